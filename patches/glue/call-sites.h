@@ -1,0 +1,49 @@
+// What libllama's loader and context call. With the cache off, every call here does nothing.
+#pragma once
+
+#include "ggml-backend.h"
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+struct LLM_TN_IMPL;
+struct llama_model;
+struct llama_model_loader;
+
+namespace expert_cache {
+
+class model_cache;
+class session;
+
+// The loader has opened its `index`th file.
+void note_file(size_t index, const char * path);
+
+// Before any tensor is made.
+void begin_load(const llama_model & model, llama_model_loader & loader);
+
+// The buffer type for a tensor: the cache's own for experts that would be in host memory, else `chosen`.
+ggml_backend_buffer_type_t claim(ggml_backend_buffer_type_t chosen, ggml_op op, const LLM_TN_IMPL & name, const ggml_tensor * tensor);
+
+// Once the buffers exist: takes the experts out of the data that is still to be loaded. Throws on failure.
+void attach(const llama_model & model, llama_model_loader & loader,
+            std::vector<std::pair<ggml_context *, std::vector<ggml_backend_buffer_t>>> & to_load);
+
+// Lives for one graph's computation, on the thread that starts it.
+class step {
+public:
+    step(const llama_model & model, bool generates_every_token);
+    ~step();
+
+    bool failed() const;
+
+private:
+    std::shared_ptr<model_cache> cache;
+    std::unique_ptr<session>     current;
+    bool                         generated;
+};
+
+// The scheduler's copy callback, for an op that is offloaded to a device. Returns false if `weights` is not cached.
+bool copy_to_device(ggml_backend_t backend, const ggml_tensor * weights, ggml_tensor * copy, ggml_cgraph * graph, const llama_model & model);
+
+} // namespace expert_cache

@@ -1,0 +1,74 @@
+// What llama.cpp's tools call. With the cache off, every call here does nothing.
+#pragma once
+
+#include "llama.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace expert_cache {
+
+// One set per process, as a process serves one target model.
+struct settings {
+    bool        enabled          = false;
+    uint64_t    l2_bytes         = 0; // 0 sizes it from the memory available
+    uint32_t    l2_policy        = 0;
+    bool        deferred_wait    = true;
+    bool        prefetch         = true;
+    bool        warm_profile     = true;
+    bool        memory_report    = false;
+    bool        route_stats      = false;
+    uint32_t    stall_timeout_ms = 0;
+    std::string trace_path;
+
+    // The flags that were given and mean nothing without --expert-cache.
+    std::vector<std::string> dependent_flags;
+
+    // libllama's own info messages are hidden by default, so a tool may lend its log.
+    void (*log_info)(const char * line) = nullptr;
+};
+
+LLAMA_API settings & options();
+
+// Throws std::invalid_argument, listing the names.
+LLAMA_API uint32_t policy_from_name(const std::string & name);
+
+// Marks the model that gets the cache. Any other, such as a draft, loads as usual.
+class LLAMA_API target_scope {
+public:
+    explicit target_scope(const std::vector<std::string> & paths);
+    ~target_scope();
+};
+
+// Marks a decode whose output is thrown away. Its experts count as zero, so that start-up reads none.
+class LLAMA_API rehearsal_scope {
+public:
+    rehearsal_scope();
+    ~rehearsal_scope();
+};
+
+// Sizes the arena and takes its memory. Logs why, if it cannot.
+LLAMA_API bool start(llama_context * ctx);
+
+// Puts start() off while a server loads its other models, so that the sizing sees them.
+class LLAMA_API late_start {
+public:
+    late_start();
+    ~late_start();
+
+    // Lowers the prompt cache's limit, if the arena is sized automatically and both would not fit.
+    bool finish(llama_context * ctx, int32_t & prompt_cache_mib);
+};
+
+// Why the last decode failed, ready to append to a message, or "" if the cache was not the cause.
+LLAMA_API std::string last_failure();
+
+// Whether any decode has failed because of the cache.
+LLAMA_API bool has_failed();
+
+// "" while no arena is running.
+LLAMA_API std::string json_report();
+LLAMA_API std::string prometheus_report();
+
+} // namespace expert_cache

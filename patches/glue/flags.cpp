@@ -1,0 +1,121 @@
+#include "flags.h"
+
+#include "arg.h"
+#include "log.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace expert_cache {
+namespace {
+
+constexpr uint64_t max_mib     = uint64_t(1) << 30;
+constexpr uint64_t max_seconds = 86400;
+
+// The settings, for a flag that needs --expert-cache to mean anything.
+settings & given(const char * flag) {
+    std::vector<std::string> & seen = options().dependent_flags;
+    if (std::find(seen.begin(), seen.end(), flag) == seen.end()) {
+        seen.emplace_back(flag);
+    }
+    return options();
+}
+
+// The host's own integer flags would take "8GB" for 8.
+uint64_t whole_number(const std::string & typed, uint64_t most, const char * unit, const char * otherwise = "") {
+    const std::string text  = string_strip(typed);
+    uint64_t          value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size() || value < 1 || value > most) {
+        throw std::invalid_argument("expected a whole number of " + std::string(unit) + " from 1 to " + std::to_string(most) + otherwise + ", got \"" + typed + "\"");
+    }
+    return value;
+}
+
+// Zero for "auto".
+uint64_t bytes_or_auto(const std::string & typed) {
+    return string_strip(typed) == "auto" ? 0 : whole_number(typed, max_mib, "MiB", ", or auto") << 20;
+}
+
+} // namespace
+
+std::vector<common_arg> flags() {
+    options().log_info = [](const char * line) { LOG_INF("%s", line); };
+    using text = const std::string &;
+    return {
+        common_arg({ "--expert-cache" }, { "--no-expert-cache" },
+            "keep a MoE model's experts in a bounded cache and read the rest from disk as they are needed (default: disabled)",
+            [](common_params &, bool on) { options().enabled = on; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE"),
+        common_arg({ "--expert-cache-l2-mib" }, "N",
+            "hard budget for experts in RAM, in MiB, or 'auto' to size it from the memory available (default: auto)",
+            [](common_params &, text value) { given("--expert-cache-l2-mib").l2_bytes = bytes_or_auto(value); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_L2_MIB"),
+        common_arg({ "--expert-cache-l2-policy" }, "P",
+            "which expert leaves RAM: reuse, lru, lfu, slfu (or cumulative-lfu), wtinylfu (or wtinylfu-w10-slru-p80) (default: reuse)",
+            [](common_params &, text value) { given("--expert-cache-l2-policy").l2_policy = policy_from_name(value); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_L2_POLICY"),
+        common_arg({ "--expert-cache-deferred-wait" }, { "--no-expert-cache-deferred-wait" },
+            "compute resident experts while the others are read (default: enabled)",
+            [](common_params &, bool on) { given("--expert-cache-deferred-wait").deferred_wait = on; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_DEFERRED_WAIT"),
+        common_arg({ "--expert-cache-prefetch" }, { "--no-expert-cache-prefetch" },
+            "read the experts that the coming layers will probably route to (default: enabled)",
+            [](common_params &, bool on) { given("--expert-cache-prefetch").prefetch = on; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_PREFETCH"),
+        common_arg({ "--expert-cache-warm" }, { "--no-expert-cache-warm" },
+            "keep a profile of hot experts in the user's cache directory, and load them in the background at start (default: enabled)",
+            [](common_params &, bool on) { given("--expert-cache-warm").warm_profile = on; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_WARM"),
+        common_arg({ "--expert-cache-stall-timeout" }, "N",
+            "fail a request when a read of experts brings nothing for N seconds (default: 30)",
+            [](common_params &, text value) { given("--expert-cache-stall-timeout").stall_timeout_ms = 1000 * whole_number(value, max_seconds, "seconds"); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_STALL_TIMEOUT"),
+        common_arg({ "--expert-cache-memory-report" }, { "--no-expert-cache-memory-report" },
+            "print where memory goes, at start (default: disabled)",
+            [](common_params &, bool on) { (on ? given("--expert-cache-memory-report") : options()).memory_report = on; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_MEMORY_REPORT"),
+        common_arg({ "--expert-cache-route-stats" }, { "--no-expert-cache-route-stats" },
+            "print hits and misses by layer, when the model is unloaded (default: disabled)",
+            [](common_params &, bool on) { (on ? given("--expert-cache-route-stats") : options()).route_stats = on; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_ROUTE_STATS"),
+        common_arg({ "--expert-cache-trace" }, "FILE",
+            "append each generated token's routes to FILE, as a line of JSON",
+            [](common_params &, text value) { given("--expert-cache-trace").trace_path = value; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_TRACE"),
+    };
+}
+
+bool take_flag(int argc, char ** argv, int & index) {
+    std::string name = argv[index];
+    std::replace(name.begin(), name.end(), '_', '-');
+    for (const common_arg & flag : flags()) {
+        const bool is_negated = !flag.args_neg.empty() && name == flag.args_neg[0];
+        if (name != flag.args[0] && !is_negated) {
+            continue;
+        }
+        common_params unused;
+        try {
+            if (flag.handler_bool != nullptr) {
+                flag.handler_bool(unused, !is_negated);
+            } else if (++index < argc) {
+                flag.handler_string(unused, argv[index]);
+            } else {
+                throw std::invalid_argument("expected a value");
+            }
+        } catch (const std::invalid_argument & error) {
+            fprintf(stderr, "error while handling argument \"%s\": %s\n", name.c_str(), error.what());
+            exit(1);
+        }
+        return true;
+    }
+    return false;
+}
+
+void print_flags() {
+    for (const common_arg & flag : flags()) {
+        printf("  %-49s %s\n", (std::string(flag.args[0]) + " " + (flag.value_hint ? flag.value_hint : "")).c_str(), flag.help.c_str());
+    }
+}
+
+} // namespace expert_cache

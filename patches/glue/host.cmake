@@ -1,0 +1,39 @@
+# Adds the expert cache's glue to llama.cpp's targets. The top CMakeLists.txt includes this last.
+
+set(EXPERT_ARENA_LIBRARY "" CACHE FILEPATH "libexpert_arena, or its import library on Windows")
+option(EXPERT_ARENA_FATAL_WARNINGS "Fail the build on a warning in the expert cache's glue" OFF)
+if (NOT EXISTS "${EXPERT_ARENA_LIBRARY}")
+    message(FATAL_ERROR "Set EXPERT_ARENA_LIBRARY to libexpert_arena, or build with `expert-arena setup`")
+endif()
+
+set(EXPERT_CACHE_DIR "${CMAKE_CURRENT_LIST_DIR}")
+
+function(expert_cache_add target)
+    if (NOT TARGET ${target})
+        return()
+    endif()
+    list(TRANSFORM ARGN PREPEND "${EXPERT_CACHE_DIR}/" OUTPUT_VARIABLE sources)
+    target_sources(${target} PRIVATE ${sources})
+    set(warnings "")
+    if (NOT MSVC)
+        set(warnings -Wall -Wextra -Wpedantic)
+        if (EXPERT_ARENA_FATAL_WARNINGS)
+            list(APPEND warnings -Werror)
+        endif()
+    endif()
+    set_source_files_properties(${sources} TARGET_DIRECTORY ${target}
+        PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${warnings}")
+endfunction()
+
+expert_cache_add(llama buffer.cpp loader.cpp model-cache.cpp offload.cpp routers.cpp step.cpp)
+expert_cache_add(llama-common flags.cpp)
+expert_cache_add(llama-server-impl routes.cpp)
+target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")
+
+# Every CPU variant gets its own copy of the op, since it calls that variant's kernels.
+get_directory_property(ggml_targets DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src" BUILDSYSTEM_TARGETS)
+foreach (target IN LISTS ggml_targets)
+    if (target MATCHES "^ggml-cpu" AND NOT target MATCHES "-feats$")
+        expert_cache_add(${target} cpu-op.cpp)
+    endif()
+endforeach()

@@ -1,0 +1,87 @@
+//! Drives CMake. The `cmake` crate prints to its own standard output and panics on failure, so it gets a process.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::process::step;
+use crate::python::Python;
+
+pub const PROGRAMS: [&str; 7] = [
+    "llama-server",
+    "llama-cli",
+    "llama-bench",
+    "llama-perplexity",
+    "llama-quantize",
+    "llama-gguf-split",
+    "ggml-rpc-server",
+];
+
+/// Nothing is downloaded, and programs find their libraries beside them.
+const DEFINITIONS: [&str; 7] = [
+    "LLAMA_OPENSSL=OFF",
+    "LLAMA_USE_PREBUILT_UI=OFF",
+    "GGML_RPC=ON",
+    "CMAKE_BUILD_RPATH_USE_ORIGIN=ON",
+    // The crate would otherwise add flags of its own.
+    "CMAKE_C_FLAGS=",
+    "CMAKE_CXX_FLAGS=",
+    "CMAKE_ASM_FLAGS=",
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Holds `source`, and gets `build`.
+    directory: PathBuf,
+    definitions: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let target = env!("EXPERT_ARENA_TARGET");
+    let mut config = cmake::Config::new(args.directory.join("source"));
+    config
+        .out_dir(&args.directory)
+        .target(target)
+        .host(target)
+        .profile("Release")
+        .generator("Ninja")
+        .no_default_flags(true);
+    for definition in DEFINITIONS.into_iter().chain(args.definitions.iter().map(String::as_str)) {
+        let (name, value) = definition.split_once('=').with_context(|| format!("{definition} is not NAME=VALUE"))?;
+        config.define(name, value);
+    }
+    config.build_target(PROGRAMS[0]);
+    for program in &PROGRAMS[1..] {
+        config.build_arg(program);
+    }
+    config.build();
+    Ok(())
+}
+
+pub fn check_compiler() -> Result<()> {
+    let found = std::env::var_os("CXX").is_some()
+        || ["c++", "g++", "clang++", "cl"].iter().any(|name| which::which(name).is_ok());
+    found.then_some(()).context("a C++ compiler is needed (on Debian or Ubuntu: sudo apt-get install build-essential)")
+}
+
+/// Builds `directory/source` into `directory/build/bin`.
+pub fn build(directory: &Path, definitions: &[String]) -> Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("run-cmake").arg(directory).args(definitions);
+    if ["cmake", "ninja"].iter().any(|tool| which::which(tool).is_err()) {
+        let python = Python::prepare()?;
+        python.install("CMake and Ninja", ["cmake>=3.25,<4", "ninja>=1.11,<2"])?;
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        command.env("PATH", std::env::join_paths(std::env::split_paths(&path).chain([python.programs()]))?);
+    }
+    command
+        .env("NUM_JOBS", std::thread::available_parallelism()?.to_string())
+        .env("OPT_LEVEL", "3")
+        .env("DEBUG", "false");
+    // With relative paths, ccache (if there is one) shares objects between the stock and patched trees.
+    command.env("CCACHE_BASEDIR", directory).env("CCACHE_NOHASHDIR", "1");
+    // Else llama.cpp would take the commit of whatever repository the cache happens to lie in for its own.
+    command.env("GIT_CEILING_DIRECTORIES", directory);
+    step("Building llama.cpp (about ten minutes on two cores, the first time)", command)
+}

@@ -1,0 +1,80 @@
+//! The patch series. A patch is a description, then unified diffs; each upstream file is in one patch at most.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::tree::Overlay;
+
+const FILE_HEADER: &str = "--- a/";
+
+pub struct PatchFile {
+    pub name: String,
+    pub description: String,
+    /// Each upstream path, with its diff.
+    pub diffs: Vec<(String, String)>,
+}
+
+impl PatchFile {
+    pub fn parse(name: &str, text: &str) -> Self {
+        let mut patch = Self { name: name.to_owned(), description: String::new(), diffs: Vec::new() };
+        for line in text.lines() {
+            if let Some(path) = line.strip_prefix(FILE_HEADER) {
+                patch.diffs.push((path.to_owned(), String::new()));
+            }
+            patch.diffs.last_mut().map_or(&mut patch.description, |(_, diff)| diff).extend([line, "\n"]);
+        }
+        patch
+    }
+
+    /// Adds the files that this patch changes in `upstream` to `overlay`.
+    pub fn apply(&self, upstream: &Path, overlay: &mut Overlay) -> Result<()> {
+        for (path, diff) in &self.diffs {
+            let failure = || format!("patches/{} does not apply to {}", self.name, upstream.join(path).display());
+            let original = read_text(&upstream.join(path)).with_context(failure)?;
+            let patch = diffy::Patch::from_str(diff).with_context(failure)?;
+            let patched =
+                diffy::apply(&original, &patch).map_err(|_| first_misfit(&original, &patch)).with_context(failure)?;
+            overlay.insert(path.into(), patched.into_bytes());
+        }
+        Ok(())
+    }
+}
+
+/// A checkout made on Windows has CRLF line ends.
+pub fn read_text(path: &Path) -> Result<String> {
+    Ok(fs::read_to_string(path)?.replace("\r\n", "\n"))
+}
+
+fn first_misfit(original: &str, patch: &diffy::Patch<str>) -> anyhow::Error {
+    for (index, hunk) in patch.hunks().iter().enumerate() {
+        let kept = hunk.lines().iter().filter_map(|line| match line {
+            diffy::Line::Context(text) | diffy::Line::Delete(text) => Some(*text),
+            diffy::Line::Insert(_) => None,
+        });
+        let expected: String = kept.collect();
+        if !original.contains(&expected) {
+            return anyhow!("hunk {} expects this near line {}:\n{expected}", index + 1, hunk.old_range().start());
+        }
+    }
+    anyhow!("its hunks overlap")
+}
+
+pub fn diff(path: &str, original: &str, changed: &str) -> String {
+    let mut options = diffy::DiffOptions::new();
+    options.set_original_filename(format!("a/{path}")).set_modified_filename(format!("b/{path}"));
+    options.create_patch(original, changed).to_string()
+}
+
+/// Everything that makes `upstream` the patched host: the series applied, and the glue beside it.
+pub fn carried_overlay(upstream: &Path) -> Result<Overlay> {
+    let mut overlay = Overlay::new();
+    for (name, bytes) in super::sources_under("patches/").filter(|(name, _)| name.ends_with(".patch")) {
+        PatchFile::parse(name, str::from_utf8(bytes)?).apply(upstream, &mut overlay)?;
+    }
+    for (name, bytes) in super::sources_under("patches/glue/").chain(super::sources_under("include/")) {
+        overlay.insert(Path::new("expert-cache").join(name), bytes.to_vec());
+    }
+    Ok(overlay)
+}

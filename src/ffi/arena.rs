@@ -1,0 +1,102 @@
+//! Making an arena, and asking it for reports.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::time::Duration;
+
+use super::boundary::{c_string, guarded};
+use super::handles::{Handle, Table};
+use super::model::MODELS;
+use super::pointers::{In, Out};
+use super::types::CConfig;
+use crate::{Arena, Config, Error, Model, PolicyKind, Result, os};
+
+const NO_DEFERRED_WAIT: u32 = 1;
+const NO_PREFETCH: u32 = 2;
+const WARM_PROFILE: u32 = 4;
+
+const REPORT_JSON: u32 = 0;
+const REPORT_PROMETHEUS: u32 = 1;
+const REPORT_MEMORY: u32 = 2;
+const REPORT_ROUTES: u32 = 3;
+
+pub static ARENAS: Table<Arena> = Table::new("arena");
+
+thread_local! {
+    static LAST_REPORT: RefCell<CString> = RefCell::default();
+}
+
+pub fn policy_from(number: u32) -> Result<PolicyKind> {
+    PolicyKind::ALL
+        .iter()
+        .copied()
+        .find(|&kind| kind as u32 == number)
+        .ok_or_else(|| Error::invalid(format!("unknown policy {number}")))
+}
+
+fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
+    if config.flags & !(NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE) != 0 {
+        return Err(Error::invalid(format!("unknown flags in {:#x}", config.flags)));
+    }
+    let mut profile_directory = None;
+    if config.flags & WARM_PROFILE != 0 {
+        profile_directory = config
+            .profile_directory
+            .optional_path("profile_directory")?
+            .or_else(|| Some(os::cache_directory()?.join("profiles")));
+        if profile_directory.is_none() {
+            model.log.warn("no warm profile is kept: there is no cache directory; set EXPERT_ARENA_CACHE");
+        }
+    }
+    Ok(Config {
+        budget_bytes: Some(config.budget_bytes).filter(|&bytes| bytes > 0),
+        reserved_bytes: config.reserved_bytes,
+        policy: policy_from(config.policy)?,
+        deferred_wait: config.flags & NO_DEFERRED_WAIT == 0,
+        prefetch: config.flags & NO_PREFETCH == 0,
+        stall_timeout: match config.stall_timeout_ms {
+            0 => Config::default().stall_timeout,
+            millis => Duration::from_millis(millis.into()),
+        },
+        profile_directory,
+        trace: config.trace_path.optional_path("trace_path")?,
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_policy_from_name(name: In<c_char>, policy: Out<u32>) -> i32 {
+    guarded(|| {
+        policy.check("policy")?.set(name.text("name")?.parse::<PolicyKind>()? as u32);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_new(model: Handle<Model>, config: In<CConfig>, arena: Out<Handle<Arena>>) -> i32 {
+    guarded(|| {
+        let (model, config, arena) = (MODELS.get(model)?, config.read("config")?, arena.check("arena")?);
+        arena.set(ARENAS.insert(Arena::new(&model, &config_from(&config, &model)?)?));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_free(arena: Handle<Arena>) -> i32 {
+    guarded(|| ARENAS.remove(arena))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_report(arena: Handle<Arena>, kind: u32, text: Out<*const c_char>) -> i32 {
+    guarded(|| {
+        let (arena, text) = (ARENAS.get(arena)?, text.check("text")?);
+        LAST_REPORT.set(c_string(&match kind {
+            REPORT_JSON => serde_json::to_string(&arena.stats()).expect("the counters are plain data"),
+            REPORT_PROMETHEUS => arena.stats().prometheus(),
+            REPORT_MEMORY => arena.memory_report(),
+            REPORT_ROUTES => arena.stats().route_report(),
+            _ => return Err(Error::invalid(format!("unknown report {kind}"))),
+        }));
+        text.set(LAST_REPORT.with_borrow(|report| report.as_ptr()));
+        Ok(())
+    })
+}

@@ -1,0 +1,73 @@
+//! `expert_arena_model_*`
+
+use super::boundary::{c_string, guarded};
+use super::handles::{Handle, Table};
+use super::pointers::{In, Out};
+use super::types::{CLayer, CModelSpec, CRouter};
+use crate::{Error, Layer, Log, MAX_FILES, MAX_LAYERS, MAX_PARTS, Model, Part, Result, RouterWeights, Selection};
+
+const MAX_ROUTER_FLOATS: usize = 1 << 30;
+
+pub static MODELS: Table<Model> = Table::new("model");
+
+fn layer_from(layer: &CLayer) -> Result<Layer> {
+    let parts = layer.parts.read_all(layer.part_count, MAX_PARTS, "parts")?;
+    let parts =
+        parts.iter().map(|part| Part { file: part.file, offset: part.offset, stride: part.stride, bytes: part.bytes });
+    Ok(Layer { block: layer.block, experts: layer.experts, top_k: layer.top_k, parts: parts.collect() })
+}
+
+fn log_from(spec: &CModelSpec) -> Log {
+    let Some(callback) = spec.log else { return Log::default() };
+    let user = spec.log_user.expose_provenance();
+    Log::new(move |level, message| {
+        // SAFETY: the header requires a callback that works from any thread for as long as the model lives.
+        unsafe { callback(std::ptr::with_exposed_provenance_mut(user), level as u32, c_string(message).as_ptr()) }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_model_open(spec: In<CModelSpec>, model: Out<Handle<Model>>) -> i32 {
+    guarded(|| {
+        let (spec, model) = (spec.read("spec")?, model.check("model")?);
+        let paths = spec.paths.slice(spec.path_count, MAX_FILES, "paths")?.iter().map(|path| path.path("paths"));
+        let paths = paths.collect::<Result<Vec<_>>>()?;
+        let layers = spec.layers.read_all(spec.layer_count, MAX_LAYERS, "layers")?;
+        let layers = layers.iter().map(layer_from).collect::<Result<Vec<_>>>()?;
+        model.set(MODELS.insert(Model::open(&paths, &layers, log_from(&spec))?));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_model_free(model: Handle<Model>) -> i32 {
+    guarded(|| MODELS.remove(model))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_model_budgets(model: Handle<Model>, smallest: Out<u64>, full: Out<u64>) -> i32 {
+    guarded(|| {
+        let (model, smallest, full) = (MODELS.get(model)?, smallest.check("smallest")?, full.check("full")?);
+        smallest.set(model.smallest_budget());
+        full.set(model.full_budget());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_model_set_router(model: Handle<Model>, layer: u32, router: In<CRouter>) -> i32 {
+    guarded(|| {
+        let (model, router) = (MODELS.get(model)?, router.read("router")?);
+        let experts = model.layout.layer(layer)?.experts as usize;
+        let selection =
+            [Selection::Logit, Selection::Sigmoid, Selection::SqrtSoftplus].get(router.selection as usize).copied();
+        let weights = RouterWeights {
+            weights: router.weights.slice(router.width.saturating_mul(experts), MAX_ROUTER_FLOATS, "weights")?,
+            bias: router.bias.optional_slice(experts, MAX_ROUTER_FLOATS, "bias")?,
+            selection: selection.ok_or_else(|| Error::invalid(format!("unknown selection {}", router.selection)))?,
+            selection_bias: router.selection_bias.optional_slice(experts, MAX_ROUTER_FLOATS, "selection_bias")?,
+            input_gains: router.input_gains.optional_slice(router.width, MAX_ROUTER_FLOATS, "input_gains")?,
+        };
+        model.set_router(layer, &weights)
+    })
+}

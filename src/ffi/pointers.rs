@@ -1,0 +1,138 @@
+//! Pointers that came from C, and the only code that follows them.
+//!
+//! Rust code cannot make these types, so each value is one that a caller has vouched for.
+
+use std::ffi::{CStr, c_char};
+use std::path::PathBuf;
+
+use crate::error::{Code, Error, Result};
+
+/// No struct of the ABI will ever be larger.
+const MAX_STRUCT_BYTES: usize = 4096;
+
+fn check<T>(pointer: *const T, name: &str) -> Result<()> {
+    if pointer.is_null() || !pointer.is_aligned() {
+        Err(Error::invalid(format!("`{name}` is null or misaligned")))
+    } else {
+        Ok(())
+    }
+}
+
+/// Something to read during the call.
+#[repr(transparent)]
+pub struct In<T>(*const T);
+
+impl<T> Clone for In<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for In<T> {}
+
+impl<T> In<T> {
+    pub fn slice(&self, count: usize, most: usize, name: &str) -> Result<&[T]> {
+        check(self.0, name)?;
+        if count > most {
+            return Err(Error::new(Code::Limit, format!("`{name}` has {count} items: the limit is {most}")));
+        }
+        // SAFETY: the caller vouches for `count` items, and the pointer is neither null nor misaligned.
+        Ok(unsafe { std::slice::from_raw_parts(self.0, count) })
+    }
+
+    /// Empty if the pointer is null.
+    pub fn optional_slice(&self, count: usize, most: usize, name: &str) -> Result<&[T]> {
+        if self.0.is_null() { Ok(&[]) } else { self.slice(count, most, name) }
+    }
+}
+
+/// A struct that starts with its own size.
+///
+/// # Safety
+/// It is `repr(C)`, starts with a `u32`, and is valid when zeroed.
+pub unsafe trait SizeTagged: Copy {
+    /// Its size in the first ABI version that had it.
+    const FIRST_SIZE: usize;
+}
+
+impl<T: SizeTagged> In<T> {
+    pub fn read(&self, name: &str) -> Result<T> {
+        Ok(self.read_all(1, 1, name)?[0])
+    }
+
+    /// Reads structs of the caller's size. Fields that it lacks are zero; fields that we lack must be.
+    pub fn read_all(&self, count: usize, most: usize, name: &str) -> Result<Vec<T>> {
+        if count == 0 || count > most {
+            return Err(Error::new(Code::Limit, format!("`{name}` has {count} items: the limit is 1 to {most}")));
+        }
+        check(self.0, name)?;
+        // SAFETY: every version of the struct starts with its size.
+        let size = unsafe { self.0.cast::<u32>().read() } as usize;
+        if !(T::FIRST_SIZE..=MAX_STRUCT_BYTES).contains(&size) || !size.is_multiple_of(align_of::<T>()) {
+            return Err(Error::invalid(format!(
+                "`{name}` has size {size}: set it to sizeof the struct, {}",
+                size_of::<T>()
+            )));
+        }
+        let known = size.min(size_of::<T>());
+        let read_one = |index: usize| {
+            // SAFETY: the caller vouches for `count` structs of `size` bytes, and `T` is valid when zeroed.
+            let (item, unknown) = unsafe {
+                let start = self.0.cast::<u8>().add(index * size);
+                let mut item: T = std::mem::zeroed();
+                std::ptr::copy_nonoverlapping(start, (&raw mut item).cast(), known);
+                (item, std::slice::from_raw_parts(start.add(known), size - known))
+            };
+            if unknown.iter().any(|&byte| byte != 0) {
+                return Err(Error::new(
+                    Code::AbiMismatch,
+                    format!("`{name}` sets fields that this library is too old to know"),
+                ));
+            }
+            Ok(item)
+        };
+        (0..count).map(read_one).collect()
+    }
+}
+
+impl In<c_char> {
+    fn bytes(&self, name: &str) -> Result<&CStr> {
+        check(self.0, name)?;
+        // SAFETY: the caller vouches for a NUL-terminated string.
+        Ok(unsafe { CStr::from_ptr(self.0) })
+    }
+
+    pub fn text(&self, name: &str) -> Result<&str> {
+        self.bytes(name)?.to_str().map_err(|_| Error::invalid(format!("`{name}` is not UTF-8")))
+    }
+
+    pub fn path(&self, name: &str) -> Result<PathBuf> {
+        #[cfg(unix)]
+        return Ok(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(self.bytes(name)?.to_bytes()).into());
+        #[cfg(not(unix))]
+        return Ok(self.text(name)?.into());
+    }
+
+    pub fn optional_path(&self, name: &str) -> Result<Option<PathBuf>> {
+        (!self.0.is_null()).then(|| self.path(name)).transpose()
+    }
+}
+
+/// Where a result goes. It is checked before the call has any effect.
+#[repr(transparent)]
+pub struct Out<T>(*mut T);
+
+pub struct Checked<T>(*mut T);
+
+impl<T> Out<T> {
+    pub fn check(self, name: &str) -> Result<Checked<T>> {
+        check(self.0, name).map(|()| Checked(self.0))
+    }
+}
+
+impl<T> Checked<T> {
+    pub fn set(self, value: T) {
+        // SAFETY: the caller vouches for room for a `T`, and the pointer is neither null nor misaligned.
+        unsafe { self.0.write(value) };
+    }
+}

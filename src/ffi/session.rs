@@ -1,0 +1,103 @@
+//! The calls that a host makes for every layer of every token.
+
+use std::ffi::c_void;
+
+use parking_lot::Mutex;
+
+use super::arena::ARENAS;
+use super::boundary::guarded;
+use super::handles::{Handle, Table};
+use super::pointers::{In, Out};
+use crate::{Arena, Code, Error, ExpertLease, MAX_BATCH_IDS, Result, Session};
+
+const MAX_INPUT_FLOATS: usize = 1 << 36;
+
+pub type SessionHandle = Handle<Mutex<Session>>;
+
+static SESSIONS: Table<Mutex<Session>> = Table::new("session");
+
+fn with_session(handle: SessionHandle, call: impl FnOnce(&mut Session) -> Result<()>) -> i32 {
+    guarded(|| {
+        let session = SESSIONS.get(handle)?;
+        call(&mut *session.try_lock().ok_or_else(|| Error::new(Code::Busy, "another thread is using the session"))?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_session_new(arena: Handle<Arena>, session: Out<SessionHandle>) -> i32 {
+    guarded(|| {
+        session.check("session")?.set(SESSIONS.insert(Mutex::new(Session::new(&*ARENAS.get(arena)?))));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_session_free(session: SessionHandle) -> i32 {
+    guarded(|| SESSIONS.remove(session))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_route(session: SessionHandle, layer: u32, ids: In<i32>, tokens: usize, top_k: u32) -> i32 {
+    with_session(session, |session| {
+        session.route(layer, ids.slice(tokens.saturating_mul(top_k as usize), MAX_BATCH_IDS, "ids")?, top_k)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_wave(
+    session: SessionHandle,
+    parts: u32,
+    leases: Out<*const ExpertLease>,
+    count: Out<usize>,
+    remaining: Out<usize>,
+) -> i32 {
+    with_session(session, |session| {
+        let (leases, count, remaining) =
+            (leases.check("leases")?, count.check("count")?, remaining.check("remaining")?);
+        let wave = session.wave(parts)?;
+        leases.set(wave.leases().as_ptr());
+        count.set(wave.leases().len());
+        remaining.set(wave.remaining());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_wait(
+    arena: Handle<Arena>,
+    lease: In<ExpertLease>,
+    part: u32,
+    bytes: Out<*const c_void>,
+) -> i32 {
+    guarded(|| {
+        let (arena, lease, bytes) = (ARENAS.get(arena)?, lease.slice(1, 1, "lease")?[0], bytes.check("bytes")?);
+        bytes.set(arena.shared().wait(&lease, part)?.as_ptr().cast());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_forecast(
+    session: SessionHandle,
+    input: In<f32>,
+    tokens: usize,
+    width: usize,
+    stride: usize,
+) -> i32 {
+    with_session(session, |session| {
+        if tokens == 0 || width == 0 || stride < width {
+            return Err(Error::invalid(format!("{tokens} rows of {width} floats cannot lie {stride} apart")));
+        }
+        let input =
+            input.slice((tokens - 1).saturating_mul(stride).saturating_add(width), MAX_INPUT_FLOATS, "input")?;
+        session.forecast(input.chunks(stride).map(|row| &row[..width]))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_end_step(session: SessionHandle, generated: u32) -> i32 {
+    with_session(session, |session| {
+        session.end_step(generated != 0);
+        Ok(())
+    })
+}

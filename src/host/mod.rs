@@ -1,0 +1,22 @@
+//! The RAM arena: carries out the cache core's plans with real memory, threads and reads.
+
+mod arena;
+mod budget;
+mod exchange;
+mod forecast;
+#[allow(unsafe_code)]
+mod memory;
+mod model;
+mod profile;
+mod router;
+mod schedule;
+mod session;
+mod sync;
+#[cfg(test)]
+mod tests;
+
+pub use arena::{Arena, Config};
+pub use model::Model;
+pub use router::{RouterWeights, Selection};
+pub use schedule::ExpertLease;
+pub use session::{Session, Wave};

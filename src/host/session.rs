@@ -1,0 +1,203 @@
+//! One stream of computation's use of the arena: route a layer, take its experts in waves, move on.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::arena::{Arena, Shared};
+use super::forecast::{Forecaster, Pace};
+use super::schedule::ExpertLease;
+use crate::cache::{ExtentSet, Routes, SCAN_TOKENS};
+use crate::error::{Code, Error, Result};
+use crate::layout::MAX_BATCH_IDS;
+use crate::telemetry::StepRoutes;
+
+/// The weight of each new layer in the average compute time.
+const PACE_RATE: f32 = 1.0 / 32.0;
+
+/// Sessions may run side by side on one arena. None allocates once it is under way.
+pub struct Session {
+    arena: Arena,
+    routes: Routes,
+    is_routed: bool,
+    /// Experts that this pass over the layer has yet to lease.
+    pending: Vec<u32>,
+    leases: Vec<ExpertLease>,
+    forecaster: Forecaster,
+    pace: Pace,
+    /// When the last layer was routed, and the stall time by then.
+    last_route: Option<(Instant, Duration)>,
+    traced: StepRoutes,
+}
+
+/// Routed experts that hold slots together. Those that need no read come first.
+pub struct Wave<'a> {
+    shared: &'a Shared,
+    leases: &'a [ExpertLease],
+    remaining: usize,
+}
+
+impl<'a> Wave<'a> {
+    pub fn leases(&self) -> &'a [ExpertLease] {
+        self.leases
+    }
+
+    /// Routed experts left for later waves.
+    pub fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    /// A part of the wave's `index`th expert, once it has been read. Any number of threads may wait at once.
+    pub fn wait(&self, index: usize, part: u32) -> Result<&'a [u8]> {
+        let lease =
+            self.leases.get(index).ok_or_else(|| Error::invalid(format!("the wave has no expert number {index}")))?;
+        self.shared.wait(lease, part)
+    }
+}
+
+impl Session {
+    pub fn new(arena: &Arena) -> Self {
+        let model = &arena.shared().model;
+        let most_experts = model.layout.layers.iter().map(|layer| layer.experts as usize).max().unwrap_or(0);
+        Self {
+            arena: arena.clone(),
+            routes: Routes::new(most_experts),
+            is_routed: false,
+            pending: Vec::with_capacity(most_experts),
+            leases: Vec::with_capacity(most_experts),
+            forecaster: Forecaster::new(model, most_experts),
+            pace: Pace::default(),
+            last_route: None,
+            traced: StepRoutes::default(),
+        }
+    }
+
+    /// Moves on to a layer, and ends the leases on the last. `ids` has `top_k` per token; -1 stands for no expert.
+    pub fn route(&mut self, layer: u32, ids: &[i32], top_k: u32) -> Result<()> {
+        let shared: &Arc<Shared> = self.arena.shared();
+        let shape = shared.model.layout.layer(layer)?;
+        if ids.len() > MAX_BATCH_IDS {
+            return Err(Error::new(
+                Code::Limit,
+                format!("{} expert ids in one batch: the limit is {MAX_BATCH_IDS}", ids.len()),
+            ));
+        }
+        if ids.is_empty() || top_k == 0 || !ids.len().is_multiple_of(top_k as usize) {
+            return Err(Error::invalid(format!(
+                "{} expert ids are not {top_k} for each of one or more tokens",
+                ids.len()
+            )));
+        }
+        if let Some(id) = ids.iter().find(|&&id| id < -1 || id >= shape.experts as i32) {
+            return Err(Error::invalid(format!(
+                "expert {id} is out of range: layer {} has {}",
+                shape.block, shape.experts
+            )));
+        }
+        self.routes.restart(layer as usize, ids.len() as u32 / top_k);
+        ids.iter().filter(|&&id| id >= 0).for_each(|&id| self.routes.add(id as u32, 1));
+        self.is_routed = true;
+        self.pending.clear();
+        self.forecaster.score(&shared.model, &self.routes);
+        // A pass that starts further in is a draft head's, not a token's.
+        if shared.trace.is_some() && (layer == 0 || !self.traced.is_empty()) {
+            self.traced.push(ids, top_k as usize);
+        }
+
+        let mut state = shared.exchange.lock();
+        shared.exchange.release(&mut state, &mut self.leases);
+        state.schedule.route(&self.routes);
+        let now = (Instant::now(), state.stalled.elapsed());
+        if let Some(last) = self.last_route.replace(now).filter(|_| self.routes.tokens() <= SCAN_TOKENS) {
+            let compute = (now.0 - last.0).saturating_sub(now.1 - last.1).as_secs_f32();
+            self.pace.compute += PACE_RATE * (compute - self.pace.compute);
+        }
+        self.pace.read = state.seconds_per_read * shape.extents.len() as f32;
+        Ok(())
+    }
+
+    /// Leases the next routed experts and starts reading `parts` of them, a bit mask of part numbers.
+    ///
+    /// Call it until none remain; the call after that starts another pass, for other parts. If all the experts fit at
+    /// once, there is one wave, its other parts are read straight after, and its leases last until the next layer.
+    pub fn wave(&mut self, parts: u32) -> Result<Wave<'_>> {
+        if !self.is_routed {
+            return Err(Error::invalid("no layer has been routed"));
+        }
+        let shared: &Shared = self.arena.shared();
+        let (exchange, layer) = (&shared.exchange, self.routes.layer());
+        let shape = &shared.model.layout.layers[layer];
+        let mut extents = shape.extents_of(parts)?;
+
+        let mut state = exchange.lock();
+        if self.leases.len() < self.routes.experts().len() {
+            exchange.release(&mut state, &mut self.leases);
+            if self.pending.is_empty() {
+                self.pending.extend_from_slice(self.routes.experts());
+            }
+            exchange.lease(&mut state, layer, &mut self.pending, &mut self.leases)?;
+        }
+        let mut reads = state.schedule.demand(&self.leases, extents);
+        if self.leases.len() == self.routes.experts().len() {
+            extents = shape.all_extents();
+            reads += extents
+                .iter()
+                .map(|extent| state.schedule.demand(&self.leases, ExtentSet::only(extent)))
+                .sum::<usize>();
+        }
+        drop(state);
+        if reads > 0 {
+            exchange.announce_work();
+        }
+        if !shared.config.deferred_wait {
+            self.leases
+                .iter()
+                .try_for_each(|lease| extents.iter().try_for_each(|extent| exchange.wait_for_extent(lease, extent)))?;
+        }
+        Ok(Wave { shared, leases: &self.leases, remaining: self.pending.len() })
+    }
+
+    /// Prefetches for the coming layers, from this layer's input: one row per token. Call it after the first wave.
+    pub fn forecast<'i>(&mut self, inputs: impl ExactSizeIterator<Item = &'i [f32]> + Clone) -> Result<()> {
+        let shared: &Shared = self.arena.shared();
+        let width = inputs.clone().next().map(<[f32]>::len);
+        if !self.is_routed || inputs.clone().any(|input| Some(input.len()) != width) {
+            return Err(Error::invalid("a forecast needs a routed layer, and rows of one width"));
+        }
+        if !(shared.config.prefetch && shared.config.deferred_wait) {
+            return Ok(());
+        }
+        let (model, layer) = (&shared.model, self.routes.layer());
+        let mut resident = 0_u32;
+        let state = shared.exchange.lock();
+        for (ahead, shape) in model.layout.layers[layer..].iter().enumerate().take(Forecaster::layers_ahead() + 1) {
+            resident |= u32::from(state.schedule.cache.resident_in(layer + ahead) == shape.experts) << ahead;
+        }
+        drop(state);
+        self.forecaster.guess(model, layer, inputs, self.pace, |target| resident >> (target - layer) & 1 == 1);
+        if self.forecaster.submit(&mut shared.exchange.lock().schedule) {
+            shared.exchange.announce_work();
+        }
+        Ok(())
+    }
+
+    /// Ends a pass through the model, and every lease. `generated` says that its tokens belong in the trace.
+    pub fn end_step(&mut self, generated: bool) {
+        let shared = self.arena.shared();
+        let mut state = shared.exchange.lock();
+        state.schedule.drop_forecasts(usize::MAX);
+        shared.exchange.release(&mut state, &mut self.leases);
+        drop(state);
+        if let Some(trace) = shared.trace.as_ref().filter(|_| generated) {
+            trace.lock().write(&self.traced);
+        }
+        self.traced.clear();
+        self.forecaster.end_step();
+        (self.is_routed, self.last_route) = (false, None);
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.end_step(false);
+    }
+}

@@ -1,0 +1,30 @@
+//! A bounded cache of a mixture-of-experts model's experts, for models that are larger than memory.
+//!
+//! Describe where the experts lie with a [`Model`], give it memory with an [`Arena`], and ask for each layer's routed
+//! experts through a [`Session`]. `include/expert_arena.h` offers the same to C.
+
+mod cache;
+mod error;
+#[allow(unsafe_code)]
+mod ffi;
+mod host;
+#[allow(unsafe_code)]
+mod kernels;
+mod layout;
+mod os;
+mod storage;
+mod telemetry;
+
+pub use cache::policy::PolicyKind;
+pub use error::{Code, Error, Result};
+pub use host::{Arena, Config, ExpertLease, Model, RouterWeights, Selection, Session, Wave};
+pub use layout::{
+    Layer, MAX_BATCH_IDS, MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_FILES, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Part,
+};
+pub use os::{available_memory, cache_directory};
+pub use telemetry::{LayerStats, Level, Log, PrefetchStats, SourceStats, Stats, TierStats};
+
+/// Identifies the sources that this library was built from.
+pub const BUILD_ID: &str = env!("EXPERT_ARENA_BUILD_ID");
+
+pub(crate) const MIB: u64 = 1 << 20;

@@ -1,0 +1,24 @@
+//! Every call that differs between operating systems.
+
+mod cgroup;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+#[allow(unsafe_code)]
+mod system;
+
+use std::path::PathBuf;
+
+pub use system::{ModelFile, Stamp, keep_resident, prefer_quick_wakeups};
+
+/// Bytes that this process can still take without swapping or being killed.
+pub fn available_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    cgroup::headroom().map_or(system.available_memory(), |headroom| headroom.min(system.available_memory()))
+}
+
+/// Where the project keeps what it can make again: `EXPERT_ARENA_CACHE`, or a folder in the user's cache directory.
+pub fn cache_directory() -> Option<PathBuf> {
+    let chosen = std::env::var_os("EXPERT_ARENA_CACHE").filter(|path| !path.is_empty());
+    chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("expert-arena")))
+}

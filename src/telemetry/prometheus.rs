@@ -1,0 +1,67 @@
+//! The counters in Prometheus's text format, under llama-server's own prefix.
+
+use std::fmt::Write;
+
+use super::{Stats, TierStats};
+
+struct Page(String);
+
+impl Page {
+    /// Label values are names and numbers of our own, so none needs escaping.
+    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let name = format!("llamacpp:expert_cache_{name}");
+        let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
+        for (labels, value) in samples {
+            let _ = writeln!(self.0, "{name}{labels} {value}");
+        }
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: f64) {
+        self.family(name, help, [(String::new(), value)]);
+    }
+}
+
+impl Stats {
+    pub fn prometheus(&self) -> String {
+        let mut page = Page(String::new());
+        let tiers = [("l2", &self.l2)];
+        let by_tier = |field: fn(&TierStats) -> u64| {
+            tiers.iter().map(move |(name, tier)| (format!("{{tier=\"{name}\"}}"), field(tier) as f64))
+        };
+        page.family("budget_bytes", "The tier's budget.", by_tier(|tier| tier.budget_bytes));
+        page.family("allocated_bytes", "Memory that the tier has taken.", by_tier(|tier| tier.allocated_bytes));
+        page.family("slots", "Experts that the tier can hold.", by_tier(|tier| tier.slots));
+        page.family("resident", "Experts that the tier holds.", by_tier(|tier| tier.resident));
+        page.family("leases", "Leases now out.", by_tier(|tier| tier.leases));
+        page.family("hits_total", "Routed experts found in the tier.", by_tier(|tier| tier.hits));
+        page.family("misses_total", "Routed experts fetched from below the tier.", by_tier(|tier| tier.misses));
+        page.family("evictions_total", "Experts evicted.", by_tier(|tier| tier.evictions));
+        page.single(
+            "source_read_bytes_total",
+            "Expert bytes read from the model's files.",
+            self.source.bytes_read as f64,
+        );
+        page.single("source_reads_total", "Reads of the model's files.", self.source.reads as f64);
+        page.single("source_failed_reads_total", "Reads that failed after retries.", self.source.failed_reads as f64);
+        page.single("source_busy_seconds_total", "Time with a read in flight.", self.source.busy_seconds);
+        page.single("stall_seconds_total", "Time that compute waited for reads.", self.stall_seconds);
+        page.single("prefetch_issued_total", "Experts read on a forecast.", self.prefetch.issued as f64);
+        page.single("prefetch_used_total", "Prefetched experts that were then routed.", self.prefetch.used as f64);
+        page.single("prefetch_warmed_total", "Experts read from the warm profile.", self.prefetch.warmed as f64);
+        // Two sets of experts can share a block, so the index keeps each series distinct.
+        let layers = || {
+            self.layers
+                .iter()
+                .enumerate()
+                .map(|(index, layer)| (format!("{{index=\"{index}\",layer=\"{}\"}}", layer.layer), layer))
+        };
+        page.family("layer_hits_total", "Hits by layer.", layers().map(|(labels, layer)| (labels, layer.hits as f64)));
+        page.family(
+            "layer_misses_total",
+            "Misses by layer.",
+            layers().map(|(labels, layer)| (labels, layer.misses as f64)),
+        );
+        page.0
+    }
+}
