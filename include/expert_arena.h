@@ -210,6 +210,30 @@ expert_arena_status expert_arena_forecast(expert_arena_session *session, const f
 /* Ends a pass through the model, and the session's leases. If `generated` is not 0, its routes go to the trace. */
 expert_arena_status expert_arena_end_step(expert_arena_session *session, uint32_t generated);
 
+/* ---- Kernels ---- */
+
+/* They aim to give the same bits as llama.cpp's x86 kernels. Check that against your own before you rely on it. */
+#define EXPERT_ARENA_KERNEL_HOISTED 1
+#define EXPERT_ARENA_KERNEL_VNNI 2
+
+/* outputs[token][row] becomes the dot product of weight row `row` and inputs[token]. */
+typedef struct expert_arena_product {
+    uint32_t size;
+    uint32_t mode;
+    uint32_t format; /* the weights' GGUF type number */
+    const void *weights;
+    size_t rows;
+    size_t row_stride; /* in bytes */
+    size_t width;
+    const void *const *inputs; /* Q8_0 rows for formats with blocks of 32, else Q8_K */
+    float *const *outputs;
+    size_t tokens;
+} expert_arena_product;
+
+/* On failure, the message says what is lacking. */
+expert_arena_status expert_arena_has_kernel(uint32_t mode, uint32_t format, size_t width);
+expert_arena_status expert_arena_multiply(const expert_arena_product *product);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,5 +1,5 @@
-// Each output value comes from the same host routine, given the same bytes, as in ggml's own op. Only the order in
-// which values are made differs: experts that are resident go first, while the others are read.
+// Each output value comes from the same routine as in ggml's own op, or from a kernel checked against it. Only the
+// order in which values are made differs: experts that are resident go first, while the others are read.
 
 #include "cpu-op.h"
 
@@ -17,7 +17,8 @@ namespace expert_cache {
 namespace {
 
 constexpr size_t  cache_line  = 64;
-constexpr int64_t chunk_rows  = 64; // claimed by a thread at a time
+constexpr int64_t chunk_rows  = 128; // claimed by a thread at a time
+constexpr int64_t kernel_tokens = 512; // passed to a kernel at a time
 constexpr int64_t tile_rows   = 16; // kept in cache across an expert's tokens
 constexpr int     max_outputs = 2;
 
@@ -33,6 +34,9 @@ struct plan {
     wave                 current;
     std::vector<int32_t> first_use; // by expert, then the end
     std::vector<use>     uses;
+    // For each use: its converted input, and where each output goes.
+    std::vector<const void *> inputs;
+    std::vector<float *>      columns[max_outputs];
 
     alignas(cache_line) std::atomic<int64_t> next_chunk{ 0 };
 };
@@ -145,6 +149,13 @@ private:
                 }
             }
         }
+        work.uses.resize(first.back());
+        work.inputs.resize(work.uses.size());
+        std::transform(work.uses.begin(), work.uses.end(), work.inputs.begin(), [&](use at) { return input_row(at); });
+        for (int i = 0; i < n_outputs; ++i) {
+            work.columns[i].resize(work.uses.size());
+            std::transform(work.uses.begin(), work.uses.end(), work.columns[i].begin(), [&](use at) { return column(outputs[i], at); });
+        }
     }
 
     // Quantised blocks are independent, so threads can take whole rows. Other types are cut where ggml cuts them,
@@ -183,18 +194,18 @@ private:
         int64_t passed  = 0;
         for (size_t index = 0; index < work.current.count; ++index) {
             const expert_arena_lease & lease = work.current.leases[index];
-            const use *   uses  = &work.uses[work.first_use[lease.expert]];
-            const int64_t count = work.first_use[lease.expert + 1] - work.first_use[lease.expert];
+            const int64_t from  = work.first_use[lease.expert];
+            const int64_t count = work.first_use[lease.expert + 1] - from;
             for (int i = 0; i < n_outputs; ++i) {
                 const void * weights = work.experts->wait(lease, places[i].part);
-                if (offer_to_tiled(outputs[i], weights, uses, count)) {
+                if (offer_to_tiled(outputs[i], weights, &work.uses[from], count)) {
                     continue;
                 }
                 const int64_t rows   = outputs[i]->ne[0];
                 const int64_t chunks = (rows + chunk_rows - 1) / chunk_rows;
                 for (; claimed < passed + chunks; claimed = work.next_chunk.fetch_add(1, std::memory_order_relaxed)) {
                     const int64_t first = std::max<int64_t>(claimed - passed, 0) * chunk_rows;
-                    multiply(outputs[i], weights, first, std::min(first + chunk_rows, rows), uses, count);
+                    multiply(work, i, weights, first, std::min(first + chunk_rows, rows), from, count);
                 }
                 passed += chunks;
             }
@@ -213,19 +224,31 @@ private:
         return ggml_compute_forward_mul_mat_id_tiled(&params, &op, 0, count, &uses->rank, tiled_scratch);
     }
 
-    void multiply(const ggml_tensor * output, const void * weights, int64_t first, int64_t end, const use * uses, int64_t count) const {
+    // Rows `first` to `end` of output `i`, for `count` uses starting at `from`.
+    void multiply(const plan & work, int i, const void * weights, int64_t first, int64_t end, int64_t from, int64_t count) const {
+        const ggml_tensor *  shape   = outputs[i]->src[0];
+        const void * const * inputs  = &work.inputs[from];
+        float * const *      columns = &work.columns[i][from];
         if (weights == nullptr) {
-            std::for_each(uses, uses + count, [&](use at) { std::fill(column(output, at) + first, column(output, at) + end, 0.0f); });
+            std::for_each(columns, columns + count, [&](float * sums) { std::fill(sums + first, sums + end, 0.0f); });
             return;
         }
-        const ggml_tensor *  shape = output->src[0];
-        const ggml_vec_dot_t dot   = ggml_get_type_traits_cpu(shape->type)->vec_dot;
+        const auto row_at = [&](int64_t row) { return static_cast<const char *>(weights) + row * shape->nb[1]; };
+        if (places[i].kernel != 0) {
+            for (int64_t done = 0; done < count; done += kernel_tokens) {
+                const int64_t tokens = std::min(kernel_tokens, count - done);
+                float *       sums[kernel_tokens];
+                std::transform(columns + done, columns + done + tokens, sums, [&](float * start) { return start + first; });
+                work.experts->multiply({ sizeof(expert_arena_product), places[i].kernel, uint32_t(shape->type), row_at(first), size_t(end - first),
+                                         shape->nb[1], size_t(shape->ne[0]), inputs + done, sums, size_t(tokens) });
+            }
+            return;
+        }
+        const ggml_vec_dot_t dot = ggml_get_type_traits_cpu(shape->type)->vec_dot;
         for (int64_t tile = first; tile < end; tile += tile_rows) {
-            for (const use * at = uses; at < uses + count; ++at) {
-                const void * values = input_row(*at);
-                float *      sums   = column(output, *at);
+            for (int64_t token = 0; token < count; ++token) {
                 for (int64_t row = tile; row < std::min(tile + tile_rows, end); ++row) {
-                    dot(shape->ne[0], sums + row, 0, static_cast<const char *>(weights) + row * shape->nb[1], 0, values, 0, 1);
+                    dot(shape->ne[0], columns[token] + row, 0, row_at(row), 0, inputs[token], 0, 1);
                 }
             }
         }

@@ -9,11 +9,17 @@
 
 namespace expert_cache {
 
+// The library's kernels keep its numbers, between these two.
+constexpr uint32_t     baseline_kernel  = 0;
+constexpr uint32_t     automatic_kernel = 3;
+constexpr const char * kernel_names[]   = { "baseline", "hoisted", "vnni", "auto" };
+
 // One set per process, as a process serves one target model.
 struct settings {
     bool        enabled          = false;
     uint64_t    l2_bytes         = 0; // 0 sizes it from the memory available
     uint32_t    l2_policy        = 0;
+    uint32_t    kernel           = automatic_kernel;
     bool        deferred_wait    = true;
     bool        prefetch         = true;
     bool        warm_profile     = true;

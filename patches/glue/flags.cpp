@@ -37,6 +37,14 @@ uint64_t bytes_or_auto(const std::string & typed) {
     return string_strip(typed) == "auto" ? 0 : whole_number(typed, max_mib, "MiB", ", or auto") << 20;
 }
 
+uint32_t kernel_from_name(const std::string & name) {
+    const auto found = std::find(std::begin(kernel_names), std::end(kernel_names), string_strip(name));
+    if (found == std::end(kernel_names)) {
+        throw std::invalid_argument("unknown kernel \"" + name + "\": expected one of auto, baseline, hoisted, vnni");
+    }
+    return found - std::begin(kernel_names);
+}
+
 } // namespace
 
 std::vector<common_arg> flags() {
@@ -55,6 +63,10 @@ std::vector<common_arg> flags() {
             "which expert leaves RAM: reuse, lru, lfu, slfu (or cumulative-lfu), wtinylfu (or wtinylfu-w10-slru-p80) (default: reuse)",
             [](common_params &, text value) { given("--expert-cache-l2-policy").l2_policy = policy_from_name(value); }
         ).set_env("LLAMA_ARG_EXPERT_CACHE_L2_POLICY"),
+        common_arg({ "--expert-cache-kernel" }, "K",
+            "what multiplies cached experts, always with the host's bits: auto, baseline, hoisted, vnni (default: auto)",
+            [](common_params &, text value) { given("--expert-cache-kernel").kernel = kernel_from_name(value); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_KERNEL"),
         common_arg({ "--expert-cache-deferred-wait" }, { "--no-expert-cache-deferred-wait" },
             "compute resident experts while the others are read (default: enabled)",
             [](common_params &, bool on) { given("--expert-cache-deferred-wait").deferred_wait = on; }

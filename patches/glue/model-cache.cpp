@@ -3,6 +3,7 @@
 #include "../src/llama-context.h"
 #include "../src/llama-ext.h"
 #include "../src/llama-impl.h"
+#include "kernels.h"
 #include "session.h"
 
 #include <sstream>
@@ -157,7 +158,7 @@ model_cache::model_cache(const llama_model & owner, const std::vector<std::strin
     std::vector<expert_arena_layer> specs;
     for (const cached_layer & layer : layers) {
         for (size_t part = 0; part < layer.tensors.size(); ++part) {
-            places[layer.tensors[part]] = { uint32_t(specs.size()), uint32_t(part) };
+            places[layer.tensors[part]] = { uint32_t(specs.size()), uint32_t(part), verified_kernel(options().kernel, layer.tensors[part]) };
         }
         specs.push_back({ sizeof(expert_arena_layer), layer.block, layer.experts, layer.top_k, layer.parts.data(), layer.parts.size() });
     }

@@ -22,6 +22,7 @@ public:
     bool         begin(uint32_t layer, uint32_t parts, const ggml_tensor * routing, const void * ids) override;
     bool         next_wave(wave & next) override;
     const void * wait(const expert_arena_lease & lease, uint32_t part) override;
+    void         multiply(const expert_arena_product & product) override;
     void         forecast(const ggml_tensor * input) override;
 
     void end_step(bool generated);

@@ -16,6 +16,7 @@ struct empty_stream final : stream {
     bool begin(uint32_t, uint32_t, const ggml_tensor *, const void *) override { return false; }
     bool next_wave(wave &) override { return false; }
     const void * wait(const expert_arena_lease &, uint32_t) override { return nullptr; }
+    void multiply(const expert_arena_product &) override {}
     void forecast(const ggml_tensor *) override {}
 };
 
@@ -135,6 +136,10 @@ bool session::next_wave(wave & next) {
 const void * session::wait(const expert_arena_lease & lease, uint32_t part) {
     const void * bytes = nullptr;
     return !has_failed && succeeded(expert_arena_wait(arena, &lease, part, &bytes)) ? bytes : nullptr;
+}
+
+void session::multiply(const expert_arena_product & product) {
+    succeeded(expert_arena_multiply(&product));
 }
 
 void session::forecast(const ggml_tensor * input) {

@@ -10,10 +10,11 @@ namespace expert_cache {
 
 constexpr const char * buffer_type_name = "ExpertCache";
 
-// Which part of which layer a tensor is, as the library numbers them.
+// Which part of which layer a tensor is, as the library numbers them, and what multiplies it.
 struct place {
     uint32_t layer;
     uint32_t part;
+    uint32_t kernel; // the library's, or 0 for the host's own
 };
 
 struct wave {
@@ -22,7 +23,7 @@ struct wave {
     size_t                     remaining = 0;
 };
 
-// One graph's experts. Only wait() may be called from other threads. After a failure, all else fails at once.
+// One graph's experts. Only wait() and multiply() may be called from other threads. After a failure, all else fails at once.
 class stream {
 public:
     // `ids` has the shape of `routing`, but is in host memory. `parts` is a bit mask.
@@ -30,6 +31,7 @@ public:
     virtual bool next_wave(wave & next) = 0;
     // Null on failure.
     virtual const void * wait(const expert_arena_lease & lease, uint32_t part) = 0;
+    virtual void multiply(const expert_arena_product & product) = 0;
     // `input` is what the op multiplies by.
     virtual void forecast(const ggml_tensor * input) = 0;
 

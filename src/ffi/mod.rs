@@ -6,6 +6,7 @@
 mod arena;
 mod boundary;
 mod handles;
+mod kernels;
 mod model;
 mod pointers;
 mod session;

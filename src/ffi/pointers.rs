@@ -57,14 +57,18 @@ pub unsafe trait SizeTagged: Copy {
 
 impl<T: SizeTagged> In<T> {
     pub fn read(&self, name: &str) -> Result<T> {
-        Ok(self.read_all(1, 1, name)?[0])
+        self.read_nth(0, name)
     }
 
-    /// Reads structs of the caller's size. Fields that it lacks are zero; fields that we lack must be.
     pub fn read_all(&self, count: usize, most: usize, name: &str) -> Result<Vec<T>> {
         if count == 0 || count > most {
             return Err(Error::new(Code::Limit, format!("`{name}` has {count} items: the limit is 1 to {most}")));
         }
+        (0..count).map(|index| self.read_nth(index, name)).collect()
+    }
+
+    /// Reads a struct of the caller's size. Fields that it lacks are zero; fields that we lack must be.
+    fn read_nth(&self, index: usize, name: &str) -> Result<T> {
         check(self.0, name)?;
         // SAFETY: every version of the struct starts with its size.
         let size = unsafe { self.0.cast::<u32>().read() } as usize;
@@ -75,23 +79,20 @@ impl<T: SizeTagged> In<T> {
             )));
         }
         let known = size.min(size_of::<T>());
-        let read_one = |index: usize| {
-            // SAFETY: the caller vouches for `count` structs of `size` bytes, and `T` is valid when zeroed.
-            let (item, unknown) = unsafe {
-                let start = self.0.cast::<u8>().add(index * size);
-                let mut item: T = std::mem::zeroed();
-                std::ptr::copy_nonoverlapping(start, (&raw mut item).cast(), known);
-                (item, std::slice::from_raw_parts(start.add(known), size - known))
-            };
-            if unknown.iter().any(|&byte| byte != 0) {
-                return Err(Error::new(
-                    Code::AbiMismatch,
-                    format!("`{name}` sets fields that this library is too old to know"),
-                ));
-            }
-            Ok(item)
+        // SAFETY: the caller vouches for more than `index` structs of `size` bytes, and `T` is valid when zeroed.
+        let (item, unknown) = unsafe {
+            let start = self.0.cast::<u8>().add(index * size);
+            let mut item: T = std::mem::zeroed();
+            std::ptr::copy_nonoverlapping(start, (&raw mut item).cast(), known);
+            (item, std::slice::from_raw_parts(start.add(known), size - known))
         };
-        (0..count).map(read_one).collect()
+        if unknown.iter().any(|&byte| byte != 0) {
+            return Err(Error::new(
+                Code::AbiMismatch,
+                format!("`{name}` sets fields that this library is too old to know"),
+            ));
+        }
+        Ok(item)
     }
 }
 

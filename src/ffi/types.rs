@@ -51,3 +51,15 @@ size_tagged!(CConfig first 48 {
     profile_directory: In<c_char>,
     trace_path: In<c_char>,
 });
+
+size_tagged!(CProduct first 72 {
+    mode: u32,
+    format: u32,
+    weights: *const u8,
+    rows: usize,
+    row_stride: usize,
+    width: usize,
+    inputs: In<*const u8>,
+    outputs: In<*mut f32>,
+    tokens: usize,
+});

@@ -1,0 +1,37 @@
+//! `expert_arena_multiply`
+
+use super::boundary::guarded;
+use super::pointers::In;
+use super::types::CProduct;
+use crate::kernels::{self, Kernel, Mode, Product};
+use crate::{Error, MAX_BATCH_IDS, Result};
+
+fn find(mode: u32, format: u32, width: usize) -> Result<Kernel> {
+    let known = [Mode::Hoisted, Mode::Vnni].into_iter().find(|&known| known as u32 == mode);
+    kernels::find(known.ok_or_else(|| Error::invalid(format!("unknown kernel {mode}")))?, format, width)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_has_kernel(mode: u32, format: u32, width: usize) -> i32 {
+    guarded(|| find(mode, format, width).map(drop))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_multiply(product: In<CProduct>) -> i32 {
+    guarded(|| {
+        let product = product.read("product")?;
+        let kernel = find(product.mode, product.format, product.width)?;
+        let inputs = product.inputs.slice(product.tokens, MAX_BATCH_IDS, "inputs")?;
+        let outputs = product.outputs.slice(product.tokens, MAX_BATCH_IDS, "outputs")?;
+        if product.weights.is_null()
+            || inputs.iter().any(|input| input.is_null())
+            || outputs.iter().any(|output| output.is_null() || !output.is_aligned())
+        {
+            return Err(Error::invalid("the weights, an input or an output is null or misaligned"));
+        }
+        let CProduct { weights, rows, row_stride, width, .. } = product;
+        // SAFETY: the kernel was found for this format and width, and the caller vouches for the pointers' extents.
+        unsafe { kernel(&Product { weights, rows, row_stride, width, inputs, outputs }) };
+        Ok(())
+    })
+}
