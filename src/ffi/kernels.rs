@@ -6,9 +6,15 @@ use super::types::CProduct;
 use crate::kernels::{self, Kernel, Mode, Product};
 use crate::{Error, MAX_BATCH_IDS, Result};
 
+const KERNEL_HOISTED: u32 = 1;
+const KERNEL_VNNI: u32 = 2;
+
 fn find(mode: u32, format: u32, width: usize) -> Result<Kernel> {
-    let known = [Mode::Hoisted, Mode::Vnni].into_iter().find(|&known| known as u32 == mode);
-    kernels::find(known.ok_or_else(|| Error::invalid(format!("unknown kernel {mode}")))?, format, width)
+    match mode {
+        KERNEL_HOISTED => kernels::find(Mode::Hoisted, format, width),
+        KERNEL_VNNI => kernels::find(Mode::Vnni, format, width),
+        _ => Err(Error::invalid(format!("unknown kernel {mode}"))),
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -21,7 +21,8 @@ use crate::error::{Code, Error, Result};
 use crate::telemetry::{LayerStats, SourceStats, Stats, TierStats, TraceWriter};
 use crate::{MIB, os};
 
-const READERS: usize = 4;
+/// Enough that a layer's misses reach the disk together.
+const READERS: usize = 12;
 const PROFILE_INTERVAL: Duration = Duration::from_secs(60);
 /// How long stopping waits for threads. One stuck in a read is left behind, with the memory that it writes to.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);

@@ -13,9 +13,6 @@ use crate::cache::{Cache, ExtentSet, Key, SlotId};
 use crate::error::{Code, Error, Result};
 use crate::layout::{Layout, MAX_EXPERTS};
 
-/// A thread that sleeps through a fast read wakes later than the read ends, so it polls this long first.
-const POLL: Duration = if cfg!(loom) { Duration::ZERO } else { Duration::from_millis(2) };
-
 const READS_AVERAGED: u64 = 128;
 
 /// Proof that these bytes of a leased slot have been read.
@@ -174,12 +171,9 @@ impl Exchange {
         if self.is_published(lease, extent) {
             return Ok(());
         }
-        self.lock().stalled.enter();
-        let started = Instant::now();
-        while started.elapsed() < POLL && !self.is_published(lease, extent) {
-            std::thread::yield_now();
-        }
+        // Polling would take the core from the reader, and in a virtual machine from the disk itself.
         let mut state = self.lock();
+        state.stalled.enter();
         let outcome = self.sleep_until_read(&mut state, lease, extent);
         state.stalled.leave();
         outcome.map_err(|error| {

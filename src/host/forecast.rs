@@ -1,7 +1,9 @@
 //! Which of the coming layers' experts are worth reading early.
 //!
-//! Every guess is scored against the real routes, read or not. A rank of guess is read only while its record repays
-//! the disk time that it risks, so prefetch turns itself off where it loses, and on again.
+//! A guess is graded by how far it clears the router's cut-off, and scored against the real routes, read or not. A
+//! grade is read only while its record repays the disk time that it risks, so prefetch turns itself off where it loses.
+
+use std::cmp::Reverse;
 
 use super::model::Model;
 use super::router::{Router, Workspace};
@@ -10,16 +12,16 @@ use crate::cache::{Key, Routes, SCAN_TOKENS};
 
 /// Layers ahead that are guessed.
 const DEPTH: usize = 2;
-/// Ranks beyond top-k that are guessed.
-const EXTRA_RANKS: usize = 2;
+const GRADES: usize = 12;
+const GRADES_PER_DEVIATION: f32 = 8.0;
 const MAX_RANKS: usize = 32;
 /// A prompt's routes are forecast from this many of its tokens.
 const SAMPLED_TOKENS: usize = 32;
-/// The weight of each new outcome in a rank's record.
-const LEARNING_RATE: f32 = 1.0 / 128.0;
-/// What a wrong guess costs even on an idle disk, in reads: it evicts an expert and takes memory bandwidth.
-const EVICTION_COST: f32 = 0.5;
-/// While no rank is worth reading, one step in this many is still guessed, to keep the records current.
+/// A record averages about this many outcomes.
+const MEMORY: f32 = 128.0;
+/// What a wrong guess costs even on an idle disk, in reads: it evicts an expert, and takes CPU time and bandwidth.
+const EVICTION_COST: f32 = 2.0;
+/// While no grade is worth reading, one step in this many is still guessed, to keep the records current.
 const PROBE_INTERVAL: u64 = 16;
 
 /// Seconds to read one expert, and seconds of compute per layer that a read could hide behind.
@@ -44,12 +46,18 @@ impl Pace {
 struct Guess {
     key: Key,
     depth: usize,
-    rank: usize,
+    grade: usize,
+}
+
+/// How often guesses of one depth and grade were right, among those that needed a read.
+#[derive(Clone, Copy)]
+struct Record {
+    chance: f32,
+    outcomes: f32,
 }
 
 pub struct Forecaster {
-    /// By depth and rank: how often a guess that needed a read was right.
-    records: [[f32; MAX_RANKS]; DEPTH],
+    records: [[Record; GRADES]; DEPTH],
     unscored: Vec<Guess>,
     guesses: Vec<Guess>,
     wishes: Vec<Wish>,
@@ -63,7 +71,7 @@ impl Forecaster {
         let widest = (0..model.layout.layers.len()).filter_map(|layer| model.router(layer)).map(Router::width).max();
         let most_guesses = DEPTH * MAX_RANKS * SCAN_TOKENS as usize;
         Self {
-            records: [[0.6; MAX_RANKS]; DEPTH],
+            records: [[Record { chance: 0.5, outcomes: 2.0 }; GRADES]; DEPTH],
             unscored: Vec::with_capacity(DEPTH * most_guesses),
             guesses: Vec::with_capacity(most_guesses),
             wishes: Vec::with_capacity(most_guesses.max(most_experts)),
@@ -82,8 +90,10 @@ impl Forecaster {
         let keys = &model.layout.keys;
         for guess in self.unscored.extract_if(.., |guess| keys.layer(guess.key) <= routes.layer()) {
             if keys.layer(guess.key) == routes.layer() {
-                let record = &mut self.records[guess.depth - 1][guess.rank];
-                *record += LEARNING_RATE * (f32::from(routes.uses(keys.expert(guess.key)).count > 0) - *record);
+                let record = &mut self.records[guess.depth - 1][guess.grade];
+                record.outcomes = (record.outcomes + 1.0).min(MEMORY);
+                record.chance +=
+                    (f32::from(routes.uses(keys.expert(guess.key)).count > 0) - record.chance) / record.outcomes;
             }
         }
     }
@@ -110,24 +120,25 @@ impl Forecaster {
             if is_scan {
                 return self.stream(model, layer, router, inputs);
             }
-            let ranks = (model.layout.layers[target].top_k as usize + EXTRA_RANKS).min(MAX_RANKS);
-            let pays = self.records[depth - 1][..ranks].iter().any(|&record| record > pace.break_even(depth));
+            let pays = self.records[depth - 1].iter().any(|record| record.chance > pace.break_even(depth));
             if !pays && !self.steps.is_multiple_of(PROBE_INTERVAL) {
                 continue;
             }
+            let top_k = (model.layout.layers[target].top_k as usize).min(MAX_RANKS);
             for input in inputs.clone() {
-                let ranking = router.rank(input, model.router(layer), ranks, &mut self.workspace).iter().enumerate();
-                self.guesses.extend(ranking.map(|(rank, &(_, expert))| Guess {
+                let ranking = router.rank(input, model.router(layer), top_k + 1, &mut self.workspace);
+                let cut_off = ranking.last().map_or(0.0, |&(score, _)| score);
+                self.guesses.extend(ranking.iter().take(top_k).map(|&(score, expert)| Guess {
                     key: model.layout.keys.key(target, expert),
                     depth,
-                    rank,
+                    grade: (((score - cut_off) * GRADES_PER_DEVIATION) as usize).min(GRADES - 1),
                 }));
             }
         }
-        self.guesses.sort_unstable_by_key(|guess| (guess.depth, guess.rank));
+        self.guesses.sort_unstable_by_key(|guess| (guess.depth, Reverse(guess.grade)));
         let wish = |guess: &Guess| Wish {
             key: guess.key,
-            read: self.records[guess.depth - 1][guess.rank] > pace.break_even(guess.depth),
+            read: self.records[guess.depth - 1][guess.grade].chance > pace.break_even(guess.depth),
         };
         self.wishes.extend(self.guesses.iter().map(wish));
     }
@@ -154,7 +165,7 @@ impl Forecaster {
         let keys = &model.layout.keys;
         self.wishes
             .extend(self.votes.experts().iter().map(|&expert| Wish { key: keys.key(target, expert), read: true }));
-        self.wishes.sort_unstable_by_key(|wish| std::cmp::Reverse(self.votes.uses(keys.expert(wish.key)).count));
+        self.wishes.sort_unstable_by_key(|wish| Reverse(self.votes.uses(keys.expert(wish.key)).count));
     }
 
     /// Hands the last guesses over. Returns whether any needs a read.

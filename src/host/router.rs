@@ -93,7 +93,8 @@ impl Router {
         self.width
     }
 
-    /// The best `count` scores and their experts, best first, for an input that was made for the router `source`.
+    /// The best `count` experts, best first, for an input that was made for the router `source`. Each comes with its
+    /// score in standard deviations of all the scores.
     pub fn rank<'w>(
         &self,
         input: &[f32],
@@ -123,12 +124,16 @@ impl Router {
             };
             ranking.push((score + row.selection_bias, expert as u32));
         }
+        let mean = ranking.iter().map(|(score, _)| score).sum::<f32>() / ranking.len() as f32;
+        let deviation =
+            (ranking.iter().map(|(score, _)| (score - mean).powi(2)).sum::<f32>() / ranking.len() as f32).sqrt();
         let best_first = |a: &(f32, u32), b: &(f32, u32)| b.0.total_cmp(&a.0);
         if count < ranking.len() {
             ranking.select_nth_unstable_by(count, best_first);
             ranking.truncate(count);
         }
         ranking.sort_unstable_by(best_first);
+        ranking.iter_mut().for_each(|(score, _)| *score /= deviation.max(f32::MIN_POSITIVE));
         ranking
     }
 }

@@ -12,7 +12,7 @@ use crate::layout::{LayerLayout, Layout};
 use crate::telemetry::{LayerStats, PrefetchStats};
 
 /// Reads in flight beyond which a guess must wait, so that it never delays a demand read by much.
-const GUESS_DEPTH: u32 = 2;
+const GUESS_DEPTH: u32 = 6;
 /// Forecasts may hold one slot in this many.
 const HELD_SHARE: u32 = 3;
 

@@ -16,11 +16,10 @@ use crate::error::{Error, Result};
 /// Rows are at most this many values long.
 const MAX_WIDTH: usize = 1 << 15;
 
-/// The numbers are part of the C ABI and never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    Hoisted = 1,
-    Vnni = 2,
+    Hoisted,
+    Vnni,
 }
 
 /// `outputs[token][row]` becomes the dot product of weight row `row` and `inputs[token]`.

@@ -74,3 +74,25 @@ pub(super) fn choose(
     }
     Ok(direct)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::fake::{FakeFile, Fault};
+
+    #[test]
+    fn direct_reads_are_used_only_if_they_are_right() {
+        for (fault, notice) in
+            [(None, ""), (Some(Fault::Eio), "are refused"), (Some(Fault::WrongBytes), "return wrong bytes")]
+        {
+            let [buffered, direct] = [0, 1].map(|seed| FakeFile::new(vec![7; 300_001], seed));
+            direct.inject(fault.map(|fault| (fault, 1.0)).as_slice());
+            let (log, heard) = Log::recording();
+            let chosen = choose(Box::new(buffered), Ok(Box::new(direct.clone())), &log).unwrap();
+            let reads = direct.reads();
+            assert_eq!(Scratch::default().read(&*chosen, 5, 3).unwrap(), [7; 3]);
+            assert_eq!(direct.reads() > reads, fault.is_none());
+            assert!(heard.lock().contains(notice) && heard.lock().is_empty() == fault.is_none());
+        }
+    }
+}

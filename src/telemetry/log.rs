@@ -30,3 +30,16 @@ impl Log {
         self.0.iter().for_each(|sink| sink(Level::Warning, message));
     }
 }
+
+#[cfg(test)]
+impl Log {
+    /// A log, and the warnings that it has had.
+    pub(crate) fn recording() -> (Self, Arc<parking_lot::Mutex<String>>) {
+        let heard = Arc::new(parking_lot::Mutex::new(String::new()));
+        let sink = heard.clone();
+        (
+            Self::new(move |level, message| sink.lock().push_str(if level == Level::Warning { message } else { "" })),
+            heard,
+        )
+    }
+}

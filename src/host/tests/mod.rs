@@ -1,1 +1,10 @@
-
+#[cfg(not(feature = "loom"))]
+mod behaviour;
+#[cfg(not(feature = "loom"))]
+mod faults;
+#[cfg(not(feature = "loom"))]
+mod fixture;
+#[cfg(feature = "loom")]
+mod hand_off;
+#[cfg(feature = "loom")]
+pub mod loom_sync;

@@ -1,0 +1,35 @@
+"""A tiny model of each MoE architecture, from a widened copy of upstream's own generator."""
+
+import os
+import re
+import subprocess
+
+from places import SOURCE, STOCK
+
+# Upstream's fixtures have two experts, and a router bias that always picks the same ones.
+WIDENING = [
+    (r"(LLM_KV_EXPERT_COUNT,\s+)uint32_t\([^;]*\)\);", r"\1uint32_t(16));"),
+    (r"(LLM_KV_ATTENTION_VALUE_EXPERT_COUNT,\s+)uint32_t\(2\)", r"\1uint32_t(16)"),
+    (r"model_params.split_mode = split_mode;", r"\g<0> model_params.load_mtp = true;"),
+    (r"ms.add_kv\(LLM_KV_BLOCK_COUNT,", r'if (getenv("MTP")) { n_layer++; ms.add_kv(LLM_KV_NEXTN_PREDICT_LAYERS, 1u); } \g<0>'),
+    (r"dst\[i\] = 2\.0f\*i;", "dst[i] = 0.001f*i;"),
+    (r"for \(bool moe : \{false, true\}\) \{\n(\s+if \(moe && !moe_implemented\(arch\)\))", r"for (bool moe : {true}) {\n\1"),
+]
+
+
+def build_generator(folder):
+    text = (SOURCE / "tests/test-llama-archs.cpp").read_text()
+    for pattern, replacement in WIDENING:
+        text, count = re.subn(pattern, replacement, text)
+        assert count, f"upstream's generator has changed: {pattern}"
+    (folder / "generator.cpp").write_text(text)
+    includes = [f"-I{SOURCE / name}" for name in ("include", "ggml/include", "common", "vendor", "tests")]
+    libraries = [f"-L{STOCK}", f"-Wl,-rpath,{STOCK}", "-lllama-common", "-lllama", "-lggml", "-lggml-base"]
+    subprocess.run(["c++", "-std=c++17", *includes, "generator.cpp", "-o", "generator", *libraries], cwd=folder, check=True)
+    return folder / "generator"
+
+
+def generate(generator, folder, architecture=".*", mtp=False):
+    env = os.environ | ({"MTP": "1"} if mtp else {})
+    subprocess.run([generator, "-s", "1", "-a", architecture, "-o", folder], check=True, capture_output=True, env=env)
+    return sorted(folder.glob("*.gguf"))

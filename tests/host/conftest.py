@@ -1,0 +1,35 @@
+import shutil
+
+import places
+import pytest
+from architectures import build_generator
+from models import Shape, write_model
+from serving import conversation, stock
+
+
+def pytest_sessionstart():
+    for needed in (places.HOST / "llama-server", places.STOCK / "llama-server", places.GRANITE):
+        if not needed.exists():
+            pytest.exit(f"{needed} is missing: run ci/test")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """48 experts of 204 KiB, so a budget of 1 MiB holds four and 5 MiB holds half."""
+    return write_model(tmp_path_factory.mktemp("tiny") / "tiny.gguf", Shape())
+
+
+@pytest.fixture(scope="session")
+def truth(tiny):
+    with stock(tiny) as server:
+        return conversation(server)
+
+
+@pytest.fixture
+def tiny_copy(tiny, tmp_path):
+    return shutil.copyfile(tiny, tmp_path / "copy.gguf")
+
+
+@pytest.fixture(scope="session")
+def generator(tmp_path_factory):
+    return build_generator(tmp_path_factory.mktemp("generator"))

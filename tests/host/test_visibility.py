@@ -1,0 +1,83 @@
+"""Counters, traces, sizing and the warm profile."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from places import GRANITE
+from serving import cached, conversation, prompt, refusal, wait_until
+
+
+def test_counters_add_up_and_match_the_metrics(tiny):
+    with cached(tiny, 5, "--metrics", "--no-expert-cache-prefetch") as server:
+        server.complete([5], 20)
+        stats, metrics = server.stats(), server.ok("/metrics")
+    l2 = stats["l2"]
+    assert l2["hits"] + l2["misses"] == 20 * 3 * 2 and l2["hits"] > 0
+    assert stats["source"]["bytes_read"] == l2["misses"] * 3 * 256 * 272
+    assert l2["evictions"] == l2["misses"] - l2["resident"]
+    assert sum(layer["misses"] for layer in stats["layers"]) == l2["misses"]
+    samples = dict(line.split(" ") for line in metrics.splitlines() if not line.startswith("#"))
+    assert samples['llamacpp:expert_cache_hits_total{tier="l2"}'] == str(l2["hits"])
+    assert samples["llamacpp:expert_cache_source_read_bytes_total"] == str(stats["source"]["bytes_read"])
+    assert "llamacpp:prompt_tokens_total" in samples
+
+
+def test_the_route_follows_the_api_key(tiny):
+    with cached(tiny, 5, "--api-key", "secret") as server:
+        assert server.call("/expert-cache")[0] == 401
+        assert server.call("/expert-cache", headers={"Authorization": "Bearer secret"})[0] == 200
+
+
+def test_the_trace_holds_generated_tokens_alone(tiny, tmp_path):
+    with cached(tiny, 5, "--expert-cache-trace", tmp_path / "trace.jsonl") as server:
+        server.complete(prompt(30), 10)
+    lines = [json.loads(line) for line in (tmp_path / "trace.jsonl").read_text().splitlines()]
+    # The first token comes from the prompt's own pass.
+    assert len(lines) == 9 and all([len(set(ids)) for ids in line["layers"]] == [2, 2, 2] for line in lines)
+    assert "cannot write the trace" in refusal(cached(tiny, 5, "--expert-cache-trace", tmp_path / "no/such"))
+
+
+def test_the_warm_profile(tiny, truth, tmp_path):
+    env = {"EXPERT_ARENA_CACHE": str(tmp_path)}
+    with cached(tiny, 5, "--no-expert-cache-warm", env=env) as server:
+        conversation(server)
+    assert not list(tmp_path.iterdir())
+    with cached(tiny, 5, env=env) as server:
+        conversation(server)
+    (profile,) = (tmp_path / "profiles").iterdir()
+    with cached(tiny, 5, env=env) as server:
+        wait_until(lambda: server.stats()["l2"]["resident"] == server.stats()["l2"]["slots"])
+        assert conversation(server) == truth
+    profile.write_bytes(b"\0damaged")
+    with cached(tiny, 5, env=env) as server:
+        assert "ignoring the warm profile" in server.log and conversation(server) == truth
+
+
+@pytest.fixture
+def limited():
+    """A command prefix that runs a server in a child of this process's control group, limited to 700 MiB."""
+    groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    parent, limit = (f"memory{groups['memory']}", "memory.limit_in_bytes") if "memory" in groups else (groups[""], "memory.max")
+    group = Path(f"/sys/fs/cgroup/{parent}/expert-arena-{os.getpid()}")
+    try:
+        group.mkdir()
+    except OSError:
+        pytest.skip("a control group cannot be made here")
+    try:
+        if not (group / limit).exists():
+            pytest.skip("the memory controller is not delegated here")
+        (group / limit).write_text(str(700 << 20))
+        yield ["sh", "-c", 'echo $$ > "$0" && exec "$@"', group / "cgroup.procs"]
+    finally:
+        group.rmdir()
+
+
+def test_the_arena_is_sized_within_a_control_groups_limit(limited):
+    with cached(GRANITE, None, wrapper=limited) as server:
+        server.complete(prompt(600, vocabulary=49000))
+        left = int(re.search(r"MiB available - \d+ MiB reserved by the host - \d+ MiB margin = (\d+)", server.log)[1])
+        assert server.stats()["l2"]["budget_bytes"] == left << 20 and 250 < left < 500
+    assert "does not fit in memory" in refusal(cached(GRANITE, 650, wrapper=limited))
