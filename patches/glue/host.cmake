@@ -1,7 +1,6 @@
 # Adds the expert cache's glue to llama.cpp's targets. The top CMakeLists.txt includes this last.
 
 set(EXPERT_ARENA_LIBRARY "" CACHE FILEPATH "libexpert_arena, or its import library on Windows")
-option(EXPERT_ARENA_FATAL_WARNINGS "Fail the build on a warning in the expert cache's glue" OFF)
 if (NOT EXISTS "${EXPERT_ARENA_LIBRARY}")
     message(FATAL_ERROR "Set EXPERT_ARENA_LIBRARY to libexpert_arena, or build with `expert-arena setup`")
 endif()
@@ -17,7 +16,7 @@ function(expert_cache_add target)
     set(warnings "")
     if (NOT MSVC)
         set(warnings -Wall -Wextra -Wpedantic)
-        if (EXPERT_ARENA_FATAL_WARNINGS)
+        if (DEFINED ENV{EXPERT_ARENA_FATAL_WARNINGS})
             list(APPEND warnings -Werror)
         endif()
     endif()

@@ -49,21 +49,24 @@ pub fn install(args: &Args) -> Result<PathBuf> {
     let upstream = Pin::carried()?.tree_or(args.source.as_deref())?;
     let overlay = if args.stock { tree::Overlay::new() } else { series::carried_overlay(&upstream)? };
 
-    // CMake remembers definitions, so each set gets its own build.
+    // CMake remembers definitions, so each set gets its own build. Stock and patched share it: they differ in little.
     let variant = hex::encode(&Sha256::digest(args.definitions.join("\n"))[..4]);
-    let work = cache.join("builds").join(format!("{flavour}-{variant}"));
+    let work = cache.join("builds").join(variant);
     let _lock = lock(&work)?;
     tree::mirror(&upstream, &overlay, &work.join("source"))?;
     let built = work.join("build/bin");
     let mut definitions = args.definitions.clone();
+    let linked = built.join(library::file_name());
     if !args.stock {
-        let linked = built.join(library::file_name());
         tree::write_if_changed(&linked, &fs::read(library::obtain()?)?)?;
         definitions.push(format!("EXPERT_ARENA_LIBRARY={}", linked.display()));
     }
     cmake::build(&work, &definitions)?;
     for entry in fs::read_dir(&built)? {
         let entry = entry?;
+        if args.stock && entry.path() == linked {
+            continue;
+        }
         replace(&entry.path(), &programs.join(entry.file_name()))
             .with_context(|| format!("cannot install into {}", programs.display()))?;
     }

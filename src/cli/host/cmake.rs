@@ -79,7 +79,7 @@ pub fn build(directory: &Path, definitions: &[String]) -> Result<()> {
         .env("NUM_JOBS", std::thread::available_parallelism()?.to_string())
         .env("OPT_LEVEL", "3")
         .env("DEBUG", "false");
-    // With relative paths, ccache (if there is one) shares objects between the stock and patched trees.
+    // With relative paths, ccache (if there is one) shares objects between builds.
     command.env("CCACHE_BASEDIR", directory).env("CCACHE_NOHASHDIR", "1");
     // Else llama.cpp would take the commit of whatever repository the cache happens to lie in for its own.
     command.env("GIT_CEILING_DIRECTORIES", directory);
