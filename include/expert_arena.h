@@ -6,9 +6,9 @@
  * Errors     Functions return EXPERT_ARENA_OK or an error code, and then expert_arena_last_error() says why. Null,
  *            misaligned, stale and out-of-range arguments are errors. No call unwinds or aborts.
  * Ownership  Each handle has one _free, which accepts NULL. A handle keeps alive what it was made from, so they can be
- *            freed in any order. Arguments are copied; nothing is kept but the log callback and its user pointer.
- * Threads    A session takes one call at a time (else EXPERT_ARENA_BUSY). Everything else may be called from any
- *            thread at any time.
+ *            freed in any order. Arguments are copied; nothing is kept but callbacks, user pointers and images.
+ * Threads    A session, tier or roller takes one call at a time (else EXPERT_ARENA_BUSY). Everything else may be
+ *            called from any thread at any time.
  * Structs    Set `size` to sizeof the struct and zero the rest: zero is always the default. Fields are only ever added
  *            at the end, so programs built against an older header keep working.
  * Text       Paths and messages are NUL-terminated. They are UTF-8, except that a Unix path may be any bytes.
@@ -46,10 +46,13 @@ typedef int32_t expert_arena_status;
 #define EXPERT_ARENA_BUSY 9
 #define EXPERT_ARENA_PANIC 10
 #define EXPERT_ARENA_ABI_MISMATCH 11
+#define EXPERT_ARENA_DEVICE 12
 
 typedef struct expert_arena_model expert_arena_model;
 typedef struct expert_arena expert_arena;
 typedef struct expert_arena_session expert_arena_session;
+typedef struct expert_arena_tier expert_arena_tier;
+typedef struct expert_arena_roller expert_arena_roller;
 
 /* ---- The library ---- */
 
@@ -148,6 +151,7 @@ expert_arena_status expert_arena_policy_from_name(const char *name, uint32_t *po
 #define EXPERT_ARENA_NO_DEFERRED_WAIT 1 /* a wave returns only once it has been read, and nothing is prefetched */
 #define EXPERT_ARENA_NO_PREFETCH 2
 #define EXPERT_ARENA_WARM_PROFILE 4 /* keep a profile of hot experts, and load them in the background at start */
+#define EXPERT_ARENA_STAGING_ONLY 8 /* no L2: only the room that reads need on their way to a device */
 
 typedef struct expert_arena_config {
     uint32_t size;
@@ -209,6 +213,98 @@ expert_arena_status expert_arena_forecast(expert_arena_session *session, const f
 
 /* Ends a pass through the model, and the session's leases. If `generated` is not 0, its routes go to the trace. */
 expert_arena_status expert_arena_end_step(expert_arena_session *session, uint32_t generated);
+
+/* ---- Devices ---- */
+
+/* The host owns device memory, as numbered banks, and the stream that computes. The library decides what goes where and
+ * when. Callbacks are made on the thread that calls the tier or roller, and return NULL or a message. They queue work on
+ * the compute stream; only `synchronize` need block. Events are numbered from 0, and the host makes them on first use. */
+typedef const char *(*expert_arena_copy_fn)(void *user, uint32_t bank, size_t offset, void *memory, size_t bytes);
+typedef const char *(*expert_arena_event_fn)(void *user, uint32_t event);
+typedef void *(*expert_arena_lookup_fn)(void *user, uint32_t number);
+
+typedef struct expert_arena_device {
+    uint32_t size;
+    void *user;
+    expert_arena_copy_fn upload;
+    expert_arena_copy_fn download;
+    expert_arena_event_fn record;
+    expert_arena_event_fn wait; /* later work on the stream waits for the event */
+    expert_arena_event_fn synchronize;
+    /* For CUDA: an event's CUevent, and a bank's address. The library then copies on a stream of its own. */
+    expert_arena_lookup_fn cuda_event;
+    expert_arena_lookup_fn cuda_bank;
+} expert_arena_device;
+
+#define EXPERT_ARENA_NO_COLD_ADMISSION 1 /* an expert's first use never brings it into K */
+#define EXPERT_ARENA_DEMOTE 2            /* K's victims move to L2, and experts leave L2 as they enter K */
+
+/* Give `k` or `budget_bytes`; either covers all devices together. K >= top-k, and R and P >= 2 x top-k. */
+typedef struct expert_arena_tier_config {
+    uint32_t size;
+    uint32_t policy;
+    uint32_t flags;
+    uint32_t k;
+    uint32_t r; /* 0: 2 x top-k */
+    uint32_t p; /* 0: 2 x top-k */
+    uint64_t budget_bytes;
+} expert_arena_tier_config;
+
+/* Layers on one device whose parts have the same sizes. Part i of slot s is in bank first_bank + i, at s x its size. */
+typedef struct expert_arena_schema {
+    uint32_t size;
+    uint32_t device;
+    uint32_t first_bank;
+    uint32_t top_k;
+    uint32_t experts; /* over all its layers */
+    uint64_t expert_bytes;
+    const uint32_t *layers; /* a plan does not need them */
+    size_t layer_count;
+} expert_arena_schema;
+
+/* Sets slots[i] to the slots that schema i's banks need; the budget also allows for one spare after them. `ring_bytes`
+ * is the host memory that the tier will take. */
+expert_arena_status expert_arena_tier_plan(const expert_arena_tier_config *config, const expert_arena_schema *schemas,
+                                           size_t schema_count, uint32_t *slots, uint64_t *ring_bytes);
+
+expert_arena_status expert_arena_tier_new(const expert_arena *arena, const expert_arena_tier_config *config,
+                                          const expert_arena_schema *schemas, size_t schema_count,
+                                          const expert_arena_device *devices, size_t device_count,
+                                          expert_arena_tier **tier);
+/* End the step first. */
+expert_arena_status expert_arena_tier_free(expert_arena_tier *tier);
+
+/* Routes the session, sets slots[e] for each routed expert e, and orders the compute stream after any uploads. Queue the
+ * layer's compute before the tier's next call. `slots` has an initialised item for every expert of the layer. A device's
+ * failure names stage, layer, bank, generation and cause. */
+expert_arena_status expert_arena_tier_place(expert_arena_tier *tier, expert_arena_session *session, uint32_t layer,
+                                            const int32_t *ids, size_t tokens, uint32_t top_k, int32_t *slots);
+
+/* The same, for a batch that the host assembles elsewhere on the device. Nothing is uploaded: experts that are not in K
+ * get -1, and the session's waves hold only those. */
+expert_arena_status expert_arena_tier_lend(expert_arena_tier *tier, expert_arena_session *session, uint32_t layer,
+                                           const int32_t *ids, size_t tokens, uint32_t top_k, int32_t *slots);
+
+/* Call it once the pass's compute has all been queued, even after a failure. It leaves no copy in flight. */
+expert_arena_status expert_arena_tier_end_step(expert_arena_tier *tier);
+
+/* Weights that pass through banks 0 and 1 of a device in turn. The image must not change while the roller lives, and
+ * for CUDA must share no page with another. */
+typedef struct expert_arena_rolled_layer {
+    uint32_t size;
+    uint32_t block;
+    const void *image;
+    size_t bytes;
+} expert_arena_rolled_layer;
+
+expert_arena_status expert_arena_roller_new(const expert_arena *arena, const expert_arena_device *device,
+                                            const expert_arena_rolled_layer *layers, size_t layer_count,
+                                            expert_arena_roller **roller);
+/* Synchronise the compute stream first. */
+expert_arena_status expert_arena_roller_free(expert_arena_roller *roller);
+
+/* Call it when all earlier compute has been queued. Compute queued next finds layer `index` in bank index % 2. */
+expert_arena_status expert_arena_roller_enter(expert_arena_roller *roller, uint32_t index);
 
 /* ---- Kernels ---- */
 

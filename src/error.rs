@@ -19,6 +19,7 @@ pub enum Code {
     Busy = 9,
     Panic = 10,
     AbiMismatch = 11,
+    Device = 12,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

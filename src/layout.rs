@@ -132,6 +132,10 @@ impl LayerLayout {
         Ok((place.extent, start..start + place.bytes))
     }
 
+    pub fn part_sizes(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.places.iter().map(|place| place.bytes)
+    }
+
     pub fn expert_bytes(&self) -> u64 {
         self.extents.iter().map(|extent| extent.source.bytes).sum()
     }
@@ -192,6 +196,10 @@ impl Layout {
         layer.ok_or_else(|| {
             Error::invalid(format!("layer {index} is out of range: the model has {}", self.layers.len()))
         })
+    }
+
+    pub fn most_experts(&self) -> usize {
+        self.layers.iter().map(|layer| layer.experts as usize).max().unwrap_or(0)
     }
 
     pub fn expert_bytes(&self) -> u64 {

@@ -4,6 +4,7 @@
 //! experts through a [`Session`]. `include/expert_arena.h` offers the same to C.
 
 mod cache;
+mod device;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
@@ -22,7 +23,7 @@ pub use layout::{
     Layer, MAX_BATCH_IDS, MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_FILES, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Part,
 };
 pub use os::{available_memory, cache_directory};
-pub use telemetry::{LayerStats, Level, Log, PrefetchStats, SourceStats, Stats, TierStats};
+pub use telemetry::{DeviceStats, FrontStats, LayerStats, Level, Log, PrefetchStats, SourceStats, Stats, TierStats};
 
 /// Identifies the sources that this library was built from.
 pub const BUILD_ID: &str = env!("EXPERT_ARENA_BUILD_ID");

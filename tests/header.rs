@@ -115,7 +115,7 @@ fn numbers_agree() {
         ("BUDGET_TOO_SMALL", Code::BudgetTooSmall as u64), ("OUT_OF_MEMORY", Code::OutOfMemory as u64), ("IO", Code::Io as u64),
         ("SOURCE_CHANGED", Code::SourceChanged as u64), ("STALLED", Code::Stalled as u64), ("STALE", Code::Stale as u64),
         ("BUSY", Code::Busy as u64), ("PANIC", Code::Panic as u64), ("ABI_MISMATCH", Code::AbiMismatch as u64),
-        ("MAX_FILES", MAX_FILES as u64), ("MAX_LAYERS", MAX_LAYERS as u64), ("MAX_EXPERTS", MAX_EXPERTS as u64),
+        ("DEVICE", Code::Device as u64), ("MAX_FILES", MAX_FILES as u64), ("MAX_LAYERS", MAX_LAYERS as u64), ("MAX_EXPERTS", MAX_EXPERTS as u64),
         ("MAX_EXPERTS_PER_LAYER", MAX_EXPERTS_PER_LAYER.into()), ("MAX_PARTS", MAX_PARTS as u64),
         ("MAX_PART_BYTES", MAX_PART_BYTES), ("MAX_BATCH_IDS", MAX_BATCH_IDS as u64),
         ("LOG_INFO", Level::Info as u64), ("LOG_WARNING", Level::Warning as u64),

@@ -111,6 +111,10 @@ impl Cache {
         self.evictions
     }
 
+    pub fn residents(&self) -> u64 {
+        (self.slots.len() - self.pools.iter().map(|pool| pool.free.len()).sum::<usize>()) as u64
+    }
+
     pub fn resident_in(&self, layer: usize) -> u32 {
         self.resident_in_layer[layer]
     }
@@ -148,6 +152,33 @@ impl Cache {
         let slot = &mut self.slots[id as usize];
         slot.leases += 1;
         Some(Lease { slot: id, generation: slot.generation })
+    }
+
+    /// Leases a slot to a newcomer if there is a free one, or if the policy prefers it to the victim, who is returned.
+    pub fn admit(&mut self, key: Key) -> Option<(Lease, Option<Key>)> {
+        let pool = self.pool_of(key);
+        let mut evicted = None;
+        if pool.free.is_empty() {
+            let victim = pool.policy.victim().filter(|&victim| pool.policy.admits(key, victim))?;
+            self.discard(victim);
+            (evicted, self.evictions) = (Some(victim), self.evictions + 1);
+        }
+        Some((self.lease(key)?, evicted))
+    }
+
+    /// Frees the slot of the policy's victim in this layer's pool. `None` when no expert there is idle.
+    pub fn evict(&mut self, layer: usize) -> Option<SlotId> {
+        let victim = self.pools[self.pool_of_layer[layer]].policy.victim()?;
+        self.evictions += 1;
+        self.discard(victim)
+    }
+
+    /// Frees the expert's slot, if it has one and is idle.
+    pub fn discard(&mut self, key: Key) -> Option<SlotId> {
+        let id = self.slot_of(key).filter(|&id| self.slot(id).is_idle())?;
+        self.pool_of(key).policy.withdraw(key);
+        self.vacate(key);
+        Some(id)
     }
 
     pub fn check(&self, lease: Lease) -> Result<&Slot, StaleLease> {
@@ -191,11 +222,7 @@ impl Cache {
 
     fn assign(&mut self, key: Key) -> Option<SlotId> {
         if self.pool_of(key).free.is_empty() {
-            let policy = &mut self.pool_of(key).policy;
-            let victim = policy.victim()?;
-            policy.withdraw(victim);
-            self.vacate(victim);
-            self.evictions += 1;
+            self.evict(self.keys.layer(key))?;
         }
         let pool = self.pool_of(key);
         let id = pool.free.pop()?;

@@ -14,6 +14,7 @@ use crate::{Arena, Config, Error, Model, PolicyKind, Result, os};
 const NO_DEFERRED_WAIT: u32 = 1;
 const NO_PREFETCH: u32 = 2;
 const WARM_PROFILE: u32 = 4;
+const STAGING_ONLY: u32 = 8;
 
 const REPORT_JSON: u32 = 0;
 const REPORT_PROMETHEUS: u32 = 1;
@@ -35,7 +36,7 @@ pub fn policy_from(number: u32) -> Result<PolicyKind> {
 }
 
 fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
-    if config.flags & !(NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE) != 0 {
+    if config.flags & !(NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE | STAGING_ONLY) != 0 {
         return Err(Error::invalid(format!("unknown flags in {:#x}", config.flags)));
     }
     let mut profile_directory = None;
@@ -52,6 +53,7 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
         budget_bytes: Some(config.budget_bytes).filter(|&bytes| bytes > 0),
         reserved_bytes: config.reserved_bytes,
         policy: policy_from(config.policy)?,
+        staging_only: config.flags & STAGING_ONLY != 0,
         deferred_wait: config.flags & NO_DEFERRED_WAIT == 0,
         prefetch: config.flags & NO_PREFETCH == 0,
         stall_timeout: match config.stall_timeout_ms {

@@ -5,12 +5,17 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::error::{Code, Error, Result};
 
 const SPACING: usize = 16;
 static NEXT: AtomicUsize = AtomicUsize::new(SPACING);
+
+/// For the handles that take one call at a time.
+pub fn exclusively<T>(value: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
+    value.try_lock().ok_or_else(|| Error::new(Code::Busy, "another thread is using the handle"))
+}
 
 /// An opaque pointer, to C.
 #[repr(transparent)]

@@ -5,7 +5,9 @@
 
 mod arena;
 mod boundary;
+mod device;
 mod handles;
+mod host_device;
 mod kernels;
 mod model;
 mod pointers;

@@ -131,6 +131,14 @@ impl<T> Out<T> {
     }
 }
 
+impl<T: Copy> Checked<T> {
+    /// For arrays of integers, which the header says must be initialised.
+    pub fn slice(&mut self, count: usize) -> &mut [T] {
+        // SAFETY: the caller vouches for `count` items, and the pointer is neither null nor misaligned.
+        unsafe { std::slice::from_raw_parts_mut(self.0, count) }
+    }
+}
+
 impl<T> Checked<T> {
     pub fn set(self, value: T) {
         // SAFETY: the caller vouches for room for a `T`, and the pointer is neither null nor misaligned.

@@ -6,20 +6,20 @@ use parking_lot::Mutex;
 
 use super::arena::ARENAS;
 use super::boundary::guarded;
-use super::handles::{Handle, Table};
+use super::handles::{Handle, Table, exclusively};
 use super::pointers::{In, Out};
-use crate::{Arena, Code, Error, ExpertLease, MAX_BATCH_IDS, Result, Session};
+use crate::{Arena, Error, ExpertLease, MAX_BATCH_IDS, Result, Session};
 
 const MAX_INPUT_FLOATS: usize = 1 << 36;
 
 pub type SessionHandle = Handle<Mutex<Session>>;
 
-static SESSIONS: Table<Mutex<Session>> = Table::new("session");
+pub static SESSIONS: Table<Mutex<Session>> = Table::new("session");
 
 fn with_session(handle: SessionHandle, call: impl FnOnce(&mut Session) -> Result<()>) -> i32 {
     guarded(|| {
         let session = SESSIONS.get(handle)?;
-        call(&mut *session.try_lock().ok_or_else(|| Error::new(Code::Busy, "another thread is using the session"))?)
+        call(&mut *exclusively(&session)?)
     })
 }
 

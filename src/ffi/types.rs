@@ -63,3 +63,40 @@ size_tagged!(CProduct first 72 {
     outputs: In<*mut f32>,
     tokens: usize,
 });
+
+pub type CopyFn = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        bank: u32,
+        offset: usize,
+        memory: *mut c_void,
+        bytes: usize,
+    ) -> *const c_char,
+>;
+pub type EventFn = Option<unsafe extern "C" fn(user: *mut c_void, event: u32) -> *const c_char>;
+pub type LookupFn = Option<unsafe extern "C" fn(user: *mut c_void, number: u32) -> *mut c_void>;
+
+size_tagged!(CDevice first 72 {
+    user: *mut c_void,
+    upload: CopyFn,
+    download: CopyFn,
+    record: EventFn,
+    wait: EventFn,
+    synchronize: EventFn,
+    cuda_event: LookupFn,
+    cuda_bank: LookupFn,
+});
+
+size_tagged!(CTierConfig first 32 { policy: u32, flags: u32, k: u32, r: u32, p: u32, budget_bytes: u64 });
+
+size_tagged!(CSchema first 48 {
+    device: u32,
+    first_bank: u32,
+    top_k: u32,
+    experts: u32,
+    expert_bytes: u64,
+    layers: In<u32>,
+    layer_count: usize,
+});
+
+size_tagged!(CRolledLayer first 24 { block: u32, image: *const u8, bytes: usize });

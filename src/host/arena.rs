@@ -18,7 +18,7 @@ use super::schedule::ExpertLease;
 use crate::cache::Cache;
 use crate::cache::policy::PolicyKind;
 use crate::error::{Code, Error, Result};
-use crate::telemetry::{LayerStats, SourceStats, Stats, TierStats, TraceWriter};
+use crate::telemetry::{DeviceStats, FrontStats, LayerStats, SourceStats, Stats, TierStats, TraceWriter};
 use crate::{MIB, os};
 
 /// Enough that a layer's misses reach the disk together.
@@ -35,6 +35,8 @@ pub struct Config {
     /// Memory that the host will need later and has not touched yet.
     pub reserved_bytes: u64,
     pub policy: PolicyKind,
+    /// No L2: the arena is only as large as reads on their way to a device need, and the budget is ignored.
+    pub staging_only: bool,
     /// Whether reads overlap compute. Without it, a wave returns only when it has been read, and nothing is prefetched.
     pub deferred_wait: bool,
     pub prefetch: bool,
@@ -51,6 +53,7 @@ impl Default for Config {
             budget_bytes: None,
             reserved_bytes: 0,
             policy: PolicyKind::default(),
+            staging_only: false,
             deferred_wait: true,
             prefetch: true,
             stall_timeout: Duration::from_secs(30),
@@ -60,13 +63,21 @@ impl Default for Config {
     }
 }
 
+/// The counters of the tiers above, kept here so that one report has everything.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct UpperStats {
+    pub l1: Option<DeviceStats>,
+    pub front: Option<FrontStats>,
+}
+
 /// What the arena's threads and sessions share.
 pub(crate) struct Shared {
     pub model: Arc<Model>,
     pub config: Config,
     pub exchange: Exchange,
     pub trace: Option<Mutex<TraceWriter>>,
-    memory: Memory,
+    pub upper: Mutex<UpperStats>,
+    pub memory: Memory,
     pools: Vec<Pool>,
     budget: u64,
 }
@@ -121,12 +132,13 @@ pub struct Arena(Arc<Running>);
 impl Arena {
     pub fn new(model: &Arc<Model>, config: &Config) -> Result<Self> {
         let room = Room { available: os::available_memory(), reserved: config.reserved_bytes };
-        let budget = room.budget(&model.layout, config.budget_bytes)?;
+        let requested = if config.staging_only { Some(model.smallest_budget()) } else { config.budget_bytes };
+        let budget = room.budget(&model.layout, requested)?;
         let pools = budget::divide(&model.layout, budget)?;
         let trace =
             config.trace.as_ref().map(|path| TraceWriter::open(path, model.log.clone())).transpose()?.map(Mutex::new);
         let memory = Memory::take(&pools)?;
-        if config.budget_bytes.is_none() {
+        if requested.is_none() {
             model.log.info(&format!("sized from memory: {}", room.sum()));
         } else if memory.bytes() > room.comfortable() {
             model.log.warn(&format!("a budget of {} MiB leaves little memory: {}", budget / MIB, room.sum()));
@@ -142,6 +154,7 @@ impl Arena {
             config: config.clone(),
             exchange,
             trace,
+            upper: Mutex::default(),
             memory,
             pools,
             budget,
@@ -186,13 +199,16 @@ impl Arena {
         let with_residents =
             |(index, layer): (usize, &LayerStats)| LayerStats { resident: cache.resident_in(index), ..*layer };
         let layers: Vec<_> = state.schedule.layers.iter().enumerate().map(with_residents).collect();
+        let UpperStats { l1, front } = *self.shared().upper.lock();
         Stats {
+            l1,
+            front,
             l2: TierStats {
-                policy: config.policy.to_string(),
-                budget_bytes: *budget,
+                policy: config.policy,
+                budget_bytes: if config.staging_only { 0 } else { *budget },
                 allocated_bytes: memory.bytes(),
                 slots: cache.slots().len() as u64,
-                resident: layers.iter().map(|layer| u64::from(layer.resident)).sum(),
+                resident: cache.residents(),
                 leases: cache.slots().iter().map(|slot| u64::from(slot.leases)).sum(),
                 hits: layers.iter().map(|layer| layer.hits).sum(),
                 misses: layers.iter().map(|layer| layer.misses).sum(),
@@ -225,6 +241,12 @@ impl Arena {
             config.policy,
             if model.source.is_direct() { "direct" } else { "buffered" },
         );
+        if config.staging_only {
+            text = format!("there is no L2: reads pass through {} MiB of RAM\n", memory.bytes().div_ceil(MIB));
+        }
+        if let Some(l1) = self.shared().upper.lock().l1 {
+            let _ = writeln!(text, "{}", l1.summary());
+        }
         for Pool { shape, slot_bytes, .. } in pools {
             let _ = writeln!(
                 text,

@@ -9,7 +9,7 @@ use crossbeam::utils::CachePadded;
 
 use super::schedule::{ExpertLease, Job, Schedule};
 use super::sync::{AtomicU64, Condvar, Mutex, MutexGuard};
-use crate::cache::{Cache, ExtentSet, Key, SlotId};
+use crate::cache::{Cache, ExtentSet, Key, Lease, SlotId};
 use crate::error::{Code, Error, Result};
 use crate::layout::{Layout, MAX_EXPERTS};
 
@@ -139,6 +139,28 @@ impl Exchange {
             state.schedule.cache.release(lease.on_slot()).expect("a session releases a lease once");
             self.publish(state, lease.slot);
         }
+        self.progress.notify_all();
+    }
+
+    pub fn release_one(&self, lease: Lease) {
+        let mut state = self.lock();
+        state.schedule.cache.release(lease).expect("a lease is released once");
+        self.publish(&state, lease.slot);
+        self.progress.notify_all();
+    }
+
+    /// The right to fill an extent from somewhere other than the source, unless it is there or on its way.
+    pub fn begin_install(&self, lease: Lease, extent: usize) -> Option<Job> {
+        let mut state = self.lock();
+        state.schedule.cache.begin_reads(lease, ExtentSet::only(extent)).ok().filter(|began| !began.is_empty())?;
+        self.publish(&state, lease.slot);
+        Some(state.schedule.job(lease.slot, extent))
+    }
+
+    pub fn finish_install(&self, job: Job) {
+        let mut state = self.lock();
+        state.schedule.cache.finish_read(job.slot, job.extent, true);
+        self.publish(&state, job.slot);
         self.progress.notify_all();
     }
 

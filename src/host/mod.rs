@@ -2,6 +2,7 @@
 
 mod arena;
 mod budget;
+mod demotion;
 mod exchange;
 mod forecast;
 #[allow(unsafe_code)]
@@ -13,7 +14,7 @@ mod schedule;
 mod session;
 mod sync;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use arena::{Arena, Config};
 pub use model::Model;

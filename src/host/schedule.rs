@@ -104,13 +104,15 @@ impl Schedule {
         self.cache.has(key, whole) && self.cache.slot_of(key).is_some_and(|slot| !self.notes[slot as usize].prefetched)
     }
 
-    /// Counts a layer's real routes, which end the forecasts for it.
-    pub fn route(&mut self, routes: &Routes) {
+    /// Counts a layer's real routes, which end the forecasts for it. Those not `wanted` are served by the tier above.
+    pub fn route(&mut self, routes: &Routes, wanted: &Routes) {
         let layer = routes.layer();
-        self.cache.record(routes);
         for &expert in routes.experts() {
+            self.heat[self.layout.keys.key(layer, expert) as usize] += routes.uses(expert).weight() as f32;
+        }
+        self.layers[layer].l1_hits += (routes.experts().len() - wanted.experts().len()) as u64;
+        for &expert in wanted.experts() {
             let key = self.layout.keys.key(layer, expert);
-            self.heat[key as usize] += routes.uses(expert).weight() as f32;
             if self.is_hit(key) {
                 self.layers[layer].hits += 1;
             } else {
@@ -225,7 +227,7 @@ impl Schedule {
         self.demand.iter().any(|job| (job.slot, job.extent) == (slot, extent))
     }
 
-    fn job(&self, slot: SlotId, extent: usize) -> Job {
+    pub fn job(&self, slot: SlotId, extent: usize) -> Job {
         let key = self.cache.slot(slot).key.expect("a slot being read has an expert");
         let layer = self.layout.keys.layer(key);
         let place = &self.layout.layers[layer].extents[extent];

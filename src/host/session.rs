@@ -18,6 +18,8 @@ const PACE_RATE: f32 = 1.0 / 32.0;
 pub struct Session {
     arena: Arena,
     routes: Routes,
+    /// The routes that the tier above does not serve.
+    wanted: Routes,
     is_routed: bool,
     /// Experts that this pass over the layer has yet to lease.
     pending: Vec<u32>,
@@ -57,10 +59,11 @@ impl<'a> Wave<'a> {
 impl Session {
     pub fn new(arena: &Arena) -> Self {
         let model = &arena.shared().model;
-        let most_experts = model.layout.layers.iter().map(|layer| layer.experts as usize).max().unwrap_or(0);
+        let most_experts = model.layout.most_experts();
         Self {
             arena: arena.clone(),
             routes: Routes::new(most_experts),
+            wanted: Routes::new(most_experts),
             is_routed: false,
             pending: Vec::with_capacity(most_experts),
             leases: Vec::with_capacity(most_experts),
@@ -73,6 +76,18 @@ impl Session {
 
     /// Moves on to a layer, and ends the leases on the last. `ids` has `top_k` per token; -1 stands for no expert.
     pub fn route(&mut self, layer: u32, ids: &[i32], top_k: u32) -> Result<()> {
+        self.route_past(layer, ids, top_k, true, |_| false)
+    }
+
+    /// As `route`, but waves leave out the experts that are `above`. `learn_all` shows those to the policy too.
+    pub(crate) fn route_past(
+        &mut self,
+        layer: u32,
+        ids: &[i32],
+        top_k: u32,
+        learn_all: bool,
+        above: impl Fn(u32) -> bool,
+    ) -> Result<()> {
         let shared: &Arc<Shared> = self.arena.shared();
         let shape = shared.model.layout.layer(layer)?;
         if ids.len() > MAX_BATCH_IDS {
@@ -95,6 +110,10 @@ impl Session {
         }
         self.routes.restart(layer as usize, ids.len() as u32 / top_k);
         ids.iter().filter(|&&id| id >= 0).for_each(|&id| self.routes.add(id as u32, 1));
+        self.wanted.restart(layer as usize, self.routes.tokens());
+        for &expert in self.routes.experts().iter().filter(|&&expert| !above(expert)) {
+            self.wanted.add(expert, self.routes.uses(expert).count);
+        }
         self.is_routed = true;
         self.pending.clear();
         self.forecaster.score(&shared.model, &self.routes);
@@ -105,7 +124,8 @@ impl Session {
 
         let mut state = shared.exchange.lock();
         shared.exchange.release(&mut state, &mut self.leases);
-        state.schedule.route(&self.routes);
+        state.schedule.cache.record(if learn_all { &self.routes } else { &self.wanted });
+        state.schedule.route(&self.routes, &self.wanted);
         let now = (Instant::now(), state.stalled.elapsed());
         if let Some(last) = self.last_route.replace(now).filter(|_| self.routes.tokens() <= SCAN_TOKENS) {
             let compute = (now.0 - last.0).saturating_sub(now.1 - last.1).as_secs_f32();
@@ -129,15 +149,15 @@ impl Session {
         let mut extents = shape.extents_of(parts)?;
 
         let mut state = exchange.lock();
-        if self.leases.len() < self.routes.experts().len() {
+        if self.leases.len() < self.wanted.experts().len() {
             exchange.release(&mut state, &mut self.leases);
             if self.pending.is_empty() {
-                self.pending.extend_from_slice(self.routes.experts());
+                self.pending.extend_from_slice(self.wanted.experts());
             }
             exchange.lease(&mut state, layer, &mut self.pending, &mut self.leases)?;
         }
         let mut reads = state.schedule.demand(&self.leases, extents);
-        if self.leases.len() == self.routes.experts().len() {
+        if self.leases.len() == self.wanted.experts().len() {
             extents = shape.all_extents();
             reads += extents
                 .iter()
@@ -178,6 +198,28 @@ impl Session {
             shared.exchange.announce_work();
         }
         Ok(())
+    }
+
+    pub(crate) fn routes(&self) -> &Routes {
+        &self.routes
+    }
+
+    pub(crate) fn wanted(&self) -> &Routes {
+        &self.wanted
+    }
+
+    pub(crate) fn is_on(&self, arena: &Arena) -> bool {
+        Arc::ptr_eq(self.arena.shared(), arena.shared())
+    }
+
+    pub(crate) fn experts_in(&self, layer: u32) -> Result<usize> {
+        Ok(self.arena.shared().model.layout.layer(layer)?.experts as usize)
+    }
+
+    /// Ends the leases before the next layer does.
+    pub(crate) fn release(&mut self) {
+        let exchange = &self.arena.shared().exchange;
+        exchange.release(&mut exchange.lock(), &mut self.leases);
     }
 
     /// Ends a pass through the model, and every lease. `generated` says that its tokens belong in the trace.

@@ -6,5 +6,5 @@ mod stats;
 mod trace;
 
 pub use log::{Level, Log};
-pub use stats::{LayerStats, PrefetchStats, SourceStats, Stats, TierStats};
+pub use stats::{DeviceStats, FrontStats, LayerStats, PrefetchStats, SourceStats, Stats, TierStats};
 pub use trace::{StepRoutes, TraceWriter};

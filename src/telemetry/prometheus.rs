@@ -25,7 +25,8 @@ impl Page {
 impl Stats {
     pub fn prometheus(&self) -> String {
         let mut page = Page(String::new());
-        let tiers = [("l2", &self.l2)];
+        let l1 = self.l1.iter().map(|l1| ("l1", &l1.tier));
+        let tiers: Vec<_> = l1.chain([("l2", &self.l2)]).filter(|(_, tier)| !tier.is_off()).collect();
         let by_tier = |field: fn(&TierStats) -> u64| {
             tiers.iter().map(move |(name, tier)| (format!("{{tier=\"{name}\"}}"), field(tier) as f64))
         };
@@ -49,6 +50,18 @@ impl Stats {
         page.single("prefetch_issued_total", "Experts read on a forecast.", self.prefetch.issued as f64);
         page.single("prefetch_used_total", "Prefetched experts that were then routed.", self.prefetch.used as f64);
         page.single("prefetch_warmed_total", "Experts read from the warm profile.", self.prefetch.warmed as f64);
+        if let Some(l1) = self.l1 {
+            page.single("l1_promotions_total", "Experts that entered K.", l1.promotions as f64);
+            page.single("l1_demotions_total", "Experts moved from K to L2.", l1.demotions as f64);
+            page.single("l1_uploaded_bytes_total", "Expert bytes sent to devices.", l1.bytes_uploaded as f64);
+            page.single("l1_downloaded_bytes_total", "Expert bytes fetched from devices.", l1.bytes_downloaded as f64);
+            page.single("l1_fence_waits_total", "Waits on a device event.", l1.fence_waits as f64);
+        }
+        if let Some(front) = self.front {
+            page.single("front_uploads_total", "Layers rolled through a bank.", front.uploads as f64);
+            page.single("front_uploaded_bytes_total", "Rolled bytes sent to devices.", front.bytes_uploaded as f64);
+            page.single("front_fence_waits_total", "Waits on a device event.", front.fence_waits as f64);
+        }
         // Two sets of experts can share a block, so the index keeps each series distinct.
         let layers = || {
             self.layers

@@ -4,12 +4,17 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use crate::MIB;
+use crate::{MIB, PolicyKind};
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub l1: Option<DeviceStats>,
+    #[serde(skip_serializing_if = "TierStats::is_off")]
     pub l2: TierStats,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub front: Option<FrontStats>,
     pub source: SourceStats,
     pub prefetch: PrefetchStats,
     /// Wall time in which at least one thread was waiting for a read.
@@ -18,10 +23,10 @@ pub struct Stats {
 }
 
 /// An expert counts once per batch. It is a hit only if no read was made for it, not even a prefetch.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct TierStats {
-    pub policy: String,
+    pub policy: PolicyKind,
     pub budget_bytes: u64,
     pub allocated_bytes: u64,
     pub slots: u64,
@@ -30,6 +35,43 @@ pub struct TierStats {
     pub hits: u64,
     pub misses: u64,
     pub evictions: u64,
+}
+
+impl TierStats {
+    pub(super) fn is_off(&self) -> bool {
+        self.budget_bytes == 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct DeviceStats {
+    /// Its slots are K's.
+    #[serde(flatten)]
+    pub tier: TierStats,
+    pub transient_slots: u32,
+    pub ring_buffers: u32,
+    pub promotions: u64,
+    pub demotions: u64,
+    pub bytes_uploaded: u64,
+    pub bytes_downloaded: u64,
+    pub fence_waits: u64,
+}
+
+impl DeviceStats {
+    pub(crate) fn summary(&self) -> String {
+        let TierStats { slots, policy, allocated_bytes, .. } = self.tier;
+        let (r, p, mib) = (self.transient_slots, self.ring_buffers, allocated_bytes.div_ceil(MIB));
+        format!("L1 has K = {slots}, R = {r} per schema and P = {p}, in {mib} MiB of device memory, policy {policy}")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct FrontStats {
+    pub uploads: u64,
+    pub bytes_uploaded: u64,
+    pub fence_waits: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -60,6 +102,8 @@ pub struct LayerStats {
     pub layer: u32,
     pub experts: u32,
     pub resident: u32,
+    /// Routes served by the device tier, which never reached L2.
+    pub l1_hits: u64,
     pub hits: u64,
     pub misses: u64,
 }
@@ -71,7 +115,7 @@ fn percent(part: u64, rest: u64) -> f64 {
 impl Stats {
     /// The route statistics, for a log.
     pub fn route_report(&self) -> String {
-        let Self { l2, source, prefetch, stall_seconds, layers } = self;
+        let Self { l1, l2, source, prefetch, stall_seconds, layers, .. } = self;
         let mut text = format!(
             "L2 hit rate {:.1}% ({} hits, {} misses, {} evictions); read {} MiB; stalled {stall_seconds:.2} s; {} of {} prefetches used\n",
             percent(l2.hits, l2.misses),
@@ -82,12 +126,18 @@ impl Stats {
             prefetch.used,
             prefetch.issued,
         );
-        for &LayerStats { layer, experts, resident, hits, misses } in layers {
+        if let Some(DeviceStats { tier, demotions, bytes_uploaded, bytes_downloaded, .. }) = l1 {
+            let (hits, misses, up, down) = (tier.hits, tier.misses, bytes_uploaded / MIB, bytes_downloaded / MIB);
             let rate = percent(hits, misses);
             let _ = writeln!(
                 text,
-                "layer {layer:3}: {rate:5.1}% of {} routes hit; {resident} of {experts} resident",
-                hits + misses
+                "L1 hit rate {rate:.1}% ({hits} hits, {misses} misses, {demotions} demotions); {up} MiB up, {down} MiB down"
+            );
+        }
+        for &LayerStats { layer, experts, resident, l1_hits, hits, misses } in layers {
+            let _ = writeln!(
+                text,
+                "layer {layer:3}: routes from L1 {l1_hits}, L2 {hits}, source {misses}; {resident} of {experts} in L2"
             );
         }
         text

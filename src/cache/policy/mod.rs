@@ -26,10 +26,15 @@ pub trait Policy: Send {
     fn withdraw(&mut self, key: Key);
     /// One of the experts on offer; `None` only if there are none.
     fn victim(&mut self) -> Option<Key>;
+    /// Whether a newcomer deserves the victim's slot, in a tier that can serve it without one.
+    fn admits(&self, _candidate: Key, _victim: Key) -> bool {
+        true
+    }
 }
 
 /// The numbers are part of the C ABI and never change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 #[repr(u32)]
 #[non_exhaustive]
 pub enum PolicyKind {

@@ -127,6 +127,10 @@ impl Policy for Reuse {
         }
     }
 
+    fn admits(&self, candidate: Key, victim: Key) -> bool {
+        self.expected_wait(candidate) < self.expected_wait(victim)
+    }
+
     fn victim(&mut self) -> Option<Key> {
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         let warm = self.latest_of(&self.warm, SAMPLED_WARM);

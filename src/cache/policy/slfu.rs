@@ -48,4 +48,8 @@ impl Policy for Slfu {
     fn victim(&mut self) -> Option<Key> {
         self.idle.least()
     }
+
+    fn admits(&self, candidate: Key, victim: Key) -> bool {
+        self.ranks[candidate as usize].uses > self.ranks[victim as usize].uses
+    }
 }

@@ -24,11 +24,21 @@ pub struct Fixture {
 impl Fixture {
     /// Offsets are unaligned, sizes differ by layer, odd layers are expert-major, and the file has no final pad.
     pub fn new(seed: u64) -> Self {
+        Self::with_sizes_shared_by(seed, 1)
+    }
+
+    /// Layers 0 and 1 have the same part sizes, and so do 2 and 3.
+    pub fn paired(seed: u64) -> Self {
+        Self::with_sizes_shared_by(seed, 2)
+    }
+
+    fn with_sizes_shared_by(seed: u64, neighbours: u32) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut end = random.u64(0..5000);
         let mut layers = Vec::new();
         for block in 0..LAYERS {
-            let sizes: Vec<u64> = (0..PARTS).map(|_| random.u64(8..6000)).collect();
+            let mut for_sizes = fastrand::Rng::with_seed(seed * 100 + u64::from(block / neighbours));
+            let sizes: Vec<u64> = (0..PARTS).map(|_| for_sizes.u64(8..6000)).collect();
             let (mut parts, mut offset, whole) = (Vec::new(), end, sizes.iter().sum::<u64>());
             for bytes in sizes {
                 let is_packed = block % 2 == 1;
@@ -50,6 +60,11 @@ impl Fixture {
         Self { bytes, file, model, warnings, layers }
     }
 
+    pub fn truth(&self, layer: u32, expert: u32, part: u32) -> &[u8] {
+        let Part { offset, stride, bytes, .. } = self.layers[layer as usize].parts[part as usize];
+        &self.bytes[(offset + stride * u64::from(expert)) as usize..][..bytes as usize]
+    }
+
     pub fn arena(&self, budget: u64, config: Config) -> Arena {
         Arena::new(&self.model, &Config { budget_bytes: Some(budget), ..config }).unwrap()
     }
@@ -64,9 +79,7 @@ impl Fixture {
                 for (index, lease) in wave.leases().iter().enumerate() {
                     lent.push(lease.expert() as i32);
                     for part in (0..PARTS).filter(|part| parts >> part & 1 == 1) {
-                        let Part { offset, stride, bytes, .. } = self.layers[layer as usize].parts[part as usize];
-                        let truth =
-                            &self.bytes[(offset + stride * u64::from(lease.expert())) as usize..][..bytes as usize];
+                        let truth = self.truth(layer, lease.expert(), part);
                         assert!(wave.wait(index, part)? == truth, "wrong bytes for {lease:?}, part {part}");
                     }
                 }

@@ -3,7 +3,7 @@ mod behaviour;
 #[cfg(not(feature = "loom"))]
 mod faults;
 #[cfg(not(feature = "loom"))]
-mod fixture;
+pub mod fixture;
 #[cfg(feature = "loom")]
 mod hand_off;
 #[cfg(feature = "loom")]

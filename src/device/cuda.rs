@@ -1,0 +1,144 @@
+//! CUDA, through the driver, which is loaded at run time. It has not run on a GPU: see `ci/gpu-check`.
+//!
+//! The host owns the banks, the compute stream and the events, all in the device's primary context. We add a copy stream
+//! that does not block on the default one, and share the events, which the runtime and the driver both accept. Every
+//! call comes between two of the host's graph launches, so none can fall inside a CUDA graph capture.
+
+use std::ffi::c_void;
+
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent, CUresult, CUstream};
+
+use super::{Device, Event, Place, Span, Stream};
+use crate::error::{Code, Error, Result};
+
+/// What only the host can do or tell.
+pub trait CudaHost: Device {
+    fn bank_address(&self, bank: u32) -> u64;
+    /// The `CUevent` behind one of the host's events.
+    fn native_event(&self, event: Event) -> *mut c_void;
+}
+
+pub struct Cuda<H: CudaHost> {
+    host: H,
+    device: CUdevice,
+    context: CUcontext,
+    copies: CUstream,
+    pinned: Vec<Span>,
+}
+
+// SAFETY: contexts and streams may be used from any thread, and every call makes the context current first.
+unsafe impl<H: CudaHost> Send for Cuda<H> {}
+
+fn check(call: &str, status: CUresult) -> Result<()> {
+    if status == CUresult::CUDA_SUCCESS {
+        Ok(())
+    } else {
+        Err(Error::new(Code::Device, format!("{call} failed: {status:?}")))
+    }
+}
+
+/// Makes a driver call in our context, and leaves the thread's own context as it was.
+macro_rules! in_context {
+    ($cuda:expr, $call:ident($($argument:expr),*)) => {
+        // SAFETY: the context is retained. Handles come from the driver or the host, device addresses lie in the
+        // host's banks, and the fences keep host memory valid until a copy has finished.
+        unsafe {
+            check("cuCtxPushCurrent", sys::cuCtxPushCurrent_v2($cuda.context)).and_then(|()| {
+                let status = sys::$call($($argument),*);
+                let popped = sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut());
+                check(stringify!($call), status).and(check("cuCtxPopCurrent", popped))
+            })
+        }
+    };
+}
+
+impl<H: CudaHost> Cuda<H> {
+    /// Works on the device that holds `bank`.
+    pub fn new(host: H, bank: u32) -> Result<Self> {
+        let (mut ordinal, mut device, mut context) = (0_i32, 0, std::ptr::null_mut());
+        // SAFETY: each result goes to a local of the documented type. cudarc would panic without the driver.
+        unsafe {
+            if !sys::is_culib_present() {
+                return Err(Error::new(Code::Device, "the CUDA driver library cannot be loaded"));
+            }
+            check("cuInit", sys::cuInit(0))?;
+            let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+            check(
+                "cuPointerGetAttribute",
+                sys::cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, host.bank_address(bank)),
+            )?;
+            check("cuDeviceGet", sys::cuDeviceGet(&mut device, ordinal))?;
+            check("cuDevicePrimaryCtxRetain", sys::cuDevicePrimaryCtxRetain(&mut context, device))?;
+        }
+        let mut cuda = Self { host, device, context, copies: std::ptr::null_mut(), pinned: Vec::new() };
+        in_context!(cuda, cuStreamCreate(&mut cuda.copies, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+        Ok(cuda)
+    }
+
+    fn address(&self, place: Place) -> u64 {
+        self.host.bank_address(place.bank) + place.offset as u64
+    }
+
+    fn event(&self, event: Event) -> CUevent {
+        self.host.native_event(event).cast()
+    }
+
+    fn register(&self, memory: Span) -> Result<()> {
+        // Not write-combined, as cudarc's own pinned memory is: demotion reads these bytes on the CPU.
+        in_context!(self, cuMemHostRegister_v2(memory.start().cast(), memory.bytes, sys::CU_MEMHOSTREGISTER_PORTABLE))
+    }
+}
+
+impl<H: CudaHost> Device for Cuda<H> {
+    fn pin(&mut self, memory: Span) -> Result<()> {
+        match self.register(memory) {
+            Ok(()) => self.pinned.push(memory),
+            // Portable memory is pinned for every context, so a second device finds it done.
+            Err(error) if error.to_string().ends_with("ALREADY_REGISTERED") => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn upload(&mut self, from: Span, to: Place) -> Result<()> {
+        in_context!(self, cuMemcpyHtoDAsync_v2(self.address(to), from.start().cast(), from.bytes, self.copies))
+    }
+
+    fn download(&mut self, from: Place, to: Span) -> Result<()> {
+        in_context!(self, cuMemcpyDtoHAsync_v2(to.start().cast(), self.address(from), to.bytes, self.copies))
+    }
+
+    fn record(&mut self, stream: Stream, event: Event) -> Result<()> {
+        match (stream, self.event(event)) {
+            (Stream::Copy, native) => in_context!(self, cuEventRecord(native, self.copies)),
+            (Stream::Compute, _) => self.host.record(stream, event),
+        }
+    }
+
+    fn wait(&mut self, stream: Stream, event: Event) -> Result<()> {
+        match (stream, self.event(event)) {
+            (Stream::Copy, native) => in_context!(self, cuStreamWaitEvent(self.copies, native, 0)),
+            (Stream::Compute, _) => self.host.wait(stream, event),
+        }
+    }
+
+    fn synchronize(&mut self, event: Event) -> Result<()> {
+        let native = self.event(event);
+        in_context!(self, cuEventSynchronize(native))
+    }
+}
+
+impl<H: CudaHost> Drop for Cuda<H> {
+    fn drop(&mut self) {
+        // Nothing can be done about a failure here, and a dead device fails them all.
+        if !self.copies.is_null() {
+            let _ = in_context!(self, cuStreamSynchronize(self.copies));
+            let _ = in_context!(self, cuStreamDestroy_v2(self.copies));
+        }
+        for memory in &self.pinned {
+            let _ = in_context!(self, cuMemHostUnregister(memory.start().cast()));
+        }
+        // SAFETY: `new` retained it.
+        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+    }
+}

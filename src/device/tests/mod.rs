@@ -1,0 +1,5 @@
+mod rolling;
+mod simulated;
+mod tiering;
+
+pub use simulated::Simulated;
