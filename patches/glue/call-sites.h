@@ -10,6 +10,7 @@
 struct LLM_TN_IMPL;
 struct llama_model;
 struct llama_model_loader;
+struct llm_graph_context;
 
 namespace expert_cache {
 
@@ -35,7 +36,8 @@ public:
     step(const llama_model & model, bool generates_every_token);
     ~step();
 
-    bool failed() const;
+    // Once the graph has been queued. Returns false if its output must not be used.
+    bool finish();
 
 private:
     std::shared_ptr<model_cache> cache;
@@ -43,7 +45,10 @@ private:
     bool                         generated;
 };
 
-// The scheduler's copy callback, for an op that is offloaded to a device. Returns false if `weights` is not cached.
+// As a layer's graph begins, for FRONT rolling. `input` is all that earlier layers leave for it.
+void roll_to_layer(const llm_graph_context & graph, const llama_model & model, ggml_tensor * input, int block);
+
+// The scheduler's copy callback, for host weights that a device needs. Returns false if `weights` is not the cache's.
 bool copy_to_device(ggml_backend_t backend, const ggml_tensor * weights, ggml_tensor * copy, ggml_cgraph * graph, const llama_model & model);
 
 } // namespace expert_cache

@@ -4,6 +4,7 @@
 #include "llama.h"
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,19 @@ struct settings {
     bool        route_stats      = false;
     uint32_t    stall_timeout_ms = 0;
     std::string trace_path;
+
+    std::optional<uint64_t> l1_bytes; // 0 sizes it from the device memory available
+    uint32_t                l1_k       = 0;
+    uint32_t                exchange_r = 0;
+    uint32_t                elevator_p = 0;
+    uint32_t                l1_policy  = 0;
+    bool                    has_l2     = true;
+    bool                    admit_cold = true;
+    bool                    demote     = false;
+    bool                    prefill    = true;
+    bool                    roll       = false;
+
+    bool has_l1() const { return l1_k != 0 || l1_bytes; }
 
     // The flags that were given and mean nothing without --expert-cache.
     std::vector<std::string> dependent_flags;
@@ -69,6 +83,9 @@ public:
 
 // Why the last decode failed, ready to append to a message, or "" if the cache was not the cause.
 LLAMA_API std::string last_failure();
+
+// Whether a device has gone, so that nothing computed since can be trusted. It is then the last failure.
+LLAMA_API bool has_lost_device();
 
 // Whether any decode has failed because of the cache.
 LLAMA_API bool has_failed();

@@ -11,6 +11,7 @@ namespace {
 
 constexpr uint64_t max_mib     = uint64_t(1) << 30;
 constexpr uint64_t max_seconds = 86400;
+constexpr uint64_t max_slots   = 1 << 20;
 
 // The settings, for a flag that needs --expert-cache to mean anything.
 settings & given(const char * flag) {
@@ -37,6 +38,14 @@ uint64_t bytes_or_auto(const std::string & typed) {
     return string_strip(typed) == "auto" ? 0 : whole_number(typed, max_mib, "MiB", ", or auto") << 20;
 }
 
+bool is_word(const std::string & typed, const char * word, const char * otherwise) {
+    const std::string text = string_strip(typed);
+    if (text != word && text != otherwise) {
+        throw std::invalid_argument("expected " + std::string(word) + " or " + otherwise + ", got \"" + typed + "\"");
+    }
+    return text == word;
+}
+
 uint32_t kernel_from_name(const std::string & name) {
     const auto found = std::find(std::begin(kernel_names), std::end(kernel_names), string_strip(name));
     if (found == std::end(kernel_names)) {
@@ -56,13 +65,52 @@ std::vector<common_arg> flags() {
             [](common_params &, bool on) { options().enabled = on; }
         ).set_env("LLAMA_ARG_EXPERT_CACHE"),
         common_arg({ "--expert-cache-l2-mib" }, "N",
-            "hard budget for experts in RAM, in MiB, or 'auto' to size it from the memory available (default: auto)",
-            [](common_params &, text value) { given("--expert-cache-l2-mib").l2_bytes = bytes_or_auto(value); }
+            "hard budget for experts in RAM, in MiB, or 'auto' to size it from the memory available, or 0 for none under an L1 (default: auto)",
+            [](common_params &, text value) {
+                given("--expert-cache-l2-mib").has_l2 = string_strip(value) != "0";
+                options().l2_bytes = options().has_l2 ? bytes_or_auto(value) : 0;
+            }
         ).set_env("LLAMA_ARG_EXPERT_CACHE_L2_MIB"),
         common_arg({ "--expert-cache-l2-policy" }, "P",
             "which expert leaves RAM: reuse, lru, lfu, slfu (or cumulative-lfu), wtinylfu (or wtinylfu-w10-slru-p80) (default: reuse)",
             [](common_params &, text value) { given("--expert-cache-l2-policy").l2_policy = policy_from_name(value); }
         ).set_env("LLAMA_ARG_EXPERT_CACHE_L2_POLICY"),
+        common_arg({ "--expert-cache-l1-mib" }, "N",
+            "hard budget for experts in device memory, in MiB over all devices, or 'auto' for what is free (default: no L1)",
+            [](common_params &, text value) { given("--expert-cache-l1-mib").l1_bytes = bytes_or_auto(value); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_L1_MIB"),
+        common_arg({ "--expert-cache-l1-k" }, "K",
+            "the same in slots: how many experts stay in device memory, at least top-k (default: no L1)",
+            [](common_params &, text value) { given("--expert-cache-l1-k").l1_k = whole_number(value, max_slots, "slots"); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_L1_K"),
+        common_arg({ "--expert-cache-exchange-r" }, "R",
+            "device slots that experts pass through, for each shape of expert (default and least: 2 x top-k)",
+            [](common_params &, text value) { given("--expert-cache-exchange-r").exchange_r = whole_number(value, max_slots, "slots"); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_EXCHANGE_R"),
+        common_arg({ "--expert-cache-elevator-p" }, "P",
+            "pinned host buffers for copies to and from the device (default and least: 2 x top-k)",
+            [](common_params &, text value) { given("--expert-cache-elevator-p").elevator_p = whole_number(value, max_slots, "buffers"); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_ELEVATOR_P"),
+        common_arg({ "--expert-cache-l1-policy" }, "P",
+            "which experts stay in device memory: the same policies as for L2 (default: reuse)",
+            [](common_params &, text value) { given("--expert-cache-l1-policy").l1_policy = policy_from_name(value); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_L1_POLICY"),
+        common_arg({ "--admit-k-cold" }, "on|off",
+            "whether an expert's first use may keep it in device memory (default: on)",
+            [](common_params &, text value) { given("--admit-k-cold").admit_cold = is_word(value, "on", "off"); }
+        ).set_env("LLAMA_ARG_ADMIT_K_COLD"),
+        common_arg({ "--demote-k-hot" }, "on|off",
+            "move experts that leave device memory into RAM, so that the two hold different ones (default: off)",
+            [](common_params &, text value) { given("--demote-k-hot").demote = is_word(value, "on", "off"); }
+        ).set_env("LLAMA_ARG_DEMOTE_K_HOT"),
+        common_arg({ "--expert-cache-prefill" }, { "--no-expert-cache-prefill" },
+            "with an L1, compute a prompt's experts on the device, from the union of each batch's routes (default: enabled)",
+            [](common_params &, bool on) { given("--expert-cache-prefill").prefill = on; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_PREFILL"),
+        common_arg({ "--expert-cache-roll" }, "off|deepseek4",
+            "keep DeepSeek4's attention-input weights in RAM, and pass them through two device banks (default: off)",
+            [](common_params &, text value) { given("--expert-cache-roll").roll = is_word(value, "deepseek4", "off"); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_ROLL"),
         common_arg({ "--expert-cache-kernel" }, "K",
             "what multiplies cached experts, always with the host's bits: auto, baseline, hoisted, vnni (default: auto)",
             [](common_params &, text value) { given("--expert-cache-kernel").kernel = kernel_from_name(value); }

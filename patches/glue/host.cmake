@@ -24,7 +24,8 @@ function(expert_cache_add target)
         PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${warnings}")
 endfunction()
 
-expert_cache_add(llama buffer.cpp kernels.cpp loader.cpp model-cache.cpp offload.cpp routers.cpp step.cpp)
+expert_cache_add(llama buffer.cpp device-link.cpp device-tier.cpp front.cpp kernels.cpp loader.cpp model-cache.cpp
+    offload.cpp routers.cpp rules.cpp step.cpp)
 expert_cache_add(llama-common flags.cpp)
 expert_cache_add(llama-server-impl routes.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")

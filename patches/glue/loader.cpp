@@ -5,7 +5,9 @@
 #include "../src/llama-model.h"
 #include "buffer.h"
 #include "call-sites.h"
+#include "front.h"
 #include "model-cache.h"
+#include "rules.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -43,6 +45,7 @@ struct load {
     std::string              target;
     std::vector<std::string> paths;
     bool                     claiming = false;
+    int                      rolled_blocks = 0;
     // Tensor names by block, family and expert count, then by order of use.
     std::map<std::tuple<int, family, int64_t>, std::map<int, std::string>> claimed;
 
@@ -117,6 +120,11 @@ void begin_load(const llama_model & model, llama_model_loader & loader) {
     }
     loading->claimed.clear();
     loading->claiming = loading->is_target() && model.hparams.n_expert > 0;
+    // --fit only measures, and is shown the FRONT tensors as if they stayed on their device. MTP layers do stay there.
+    loading->rolled_blocks = loading->claiming && options().roll && !loader.no_alloc ? model.hparams.n_layer() : 0;
+    if (loading->is_target()) {
+        check_rules(model);
+    }
     if (loading->claiming) {
         // Every token needs the dense weights. In a mapping they could be paged out, or change under us.
         loader.use_mmap = false;
@@ -124,6 +132,9 @@ void begin_load(const llama_model & model, llama_model_loader & loader) {
 }
 
 ggml_backend_buffer_type_t claim(ggml_backend_buffer_type_t chosen, ggml_op op, const LLM_TN_IMPL & name, const ggml_tensor * tensor) {
+    if (loading && name.bid >= 0 && name.bid < loading->rolled_blocks && op != GGML_OP_MUL_MAT_ID) {
+        return claim_front(chosen, name);
+    }
     // Per-expert scales carry their tensor's op too, but are small and are read by other ops.
     const bool is_matrix = name.suffix == nullptr || std::strcmp(name.suffix, "weight") == 0;
     if (!loading || !loading->claiming || op != GGML_OP_MUL_MAT_ID || !is_matrix || tensor->ne[3] != 1 || !is_in_host_memory(chosen)) {
@@ -142,6 +153,10 @@ void attach(const llama_model & model, llama_model_loader & loader,
     const auto experts = std::find_if(to_load.begin(), to_load.end(), [](const auto & entry) {
         return !entry.second.empty() && ggml_backend_buffer_get_type(entry.second[0]) == buffer_type();
     });
+    const auto is_front = [](const auto & entry) { return front::owns(entry.first); };
+    if (options().roll && (experts == to_load.end() || std::none_of(to_load.begin(), to_load.end(), is_front))) {
+        throw std::runtime_error("expert cache: --expert-cache-roll needs layers that are on a device, with their experts in host memory (see -ngl and --cpu-moe)");
+    }
     if (experts == to_load.end()) {
         LLAMA_LOG_WARN("expert cache: nothing to do, as %s\n",
                        loading->claiming ? "no experts are in host memory (see --cpu-moe)" : "this is a dense model with no experts");
@@ -151,13 +166,20 @@ void attach(const llama_model & model, llama_model_loader & loader,
         LLAMA_LOG_WARN("expert cache: --check-tensors does not cover experts, which are not read at start\n");
     }
 
-    const auto layers = claimed_layers(model, loader, experts->first);
-    bind_buffer(experts->second[0], model_cache::open(model, loading->paths, layers));
+    const auto cache = model_cache::open(model, loading->paths, claimed_layers(model, loader, experts->first));
+    bind_buffer(experts->second[0], cache);
     check_not_replaced(loader);
-    for (ggml_tensor * tensor = ggml_get_first_tensor(experts->first); tensor; tensor = ggml_get_next_tensor(experts->first, tensor)) {
-        loader.size_done += ggml_nbytes(tensor);
+    const auto count_as_loaded = [&](auto entry) {
+        for (ggml_tensor * tensor = ggml_get_first_tensor(entry->first); tensor; tensor = ggml_get_next_tensor(entry->first, tensor)) {
+            loader.size_done += ggml_nbytes(tensor);
+        }
+        return to_load.erase(entry);
+    };
+    count_as_loaded(experts);
+    for (auto entry = to_load.begin(); options().roll && (entry = std::find_if(entry, to_load.end(), is_front)) != to_load.end();) {
+        cache->fronts.push_back(std::make_unique<front>(entry->first, loader));
+        entry = count_as_loaded(entry);
     }
-    to_load.erase(experts);
 
     for (const auto & [tensors, buffers] : to_load) {
         for (ggml_backend_buffer_t buffer : buffers) {

@@ -3,6 +3,8 @@
 #include "../src/llama-context.h"
 #include "../src/llama-ext.h"
 #include "../src/llama-impl.h"
+#include "device-tier.h"
+#include "front.h"
 #include "kernels.h"
 #include "session.h"
 
@@ -57,12 +59,9 @@ llama_memory_breakdown_data host_memory(const llama_context * ctx) {
 
 // Weights and KV cache have been written, so the OS counts them as taken. Compute buffers and the prompt cache have not.
 void start_after(llama_context * ctx, model_cache & cache, int32_t & prompt_cache_mib) {
-    if (ctx->get_cparams().moe_cache_size > 0) {
-        throw std::runtime_error("--moe-cache-mib needs every expert in RAM, so it cannot be used with --expert-cache");
-    }
     const llama_memory_breakdown_data host = host_memory(ctx);
-    uint64_t reserved = host.compute;
-    if (options().l2_bytes == 0 && prompt_cache_mib != 0) {
+    uint64_t reserved = host.compute + (cache.tier != nullptr ? cache.tier->ring_bytes : 0);
+    if (options().has_l2 && options().l2_bytes == 0 && prompt_cache_mib != 0) {
         uint64_t available = 0;
         check(expert_arena_available_memory(&available));
         const uint64_t spare = available - std::min(available, reserved + cache.full_budget());
@@ -171,6 +170,7 @@ model_cache::~model_cache() {
         print_report(report(EXPERT_ARENA_REPORT_ROUTES));
     }
     idle_sessions.clear();
+    fronts.clear();
     expert_arena_free(arena);
     expert_arena_model_free(files);
 }
@@ -190,9 +190,16 @@ uint64_t model_cache::full_budget() const {
 
 void model_cache::start(uint64_t reserved_bytes) {
     std::lock_guard<std::mutex> lock(mutex);
-    if (arena != nullptr) {
-        return;
+    if (arena == nullptr) {
+        make_arena(reserved_bytes);
+        watch_remote_devices();
     }
+    if (tier != nullptr) {
+        tier->start(arena);
+    }
+}
+
+void model_cache::make_arena(uint64_t reserved_bytes) {
     const settings & chosen = options();
     if (chosen.prefetch && chosen.deferred_wait) {
         lend_routers(model, layers, files);
@@ -201,7 +208,7 @@ void model_cache::start(uint64_t reserved_bytes) {
     config.size             = sizeof(config);
     config.policy           = chosen.l2_policy;
     config.flags            = (chosen.deferred_wait ? 0 : EXPERT_ARENA_NO_DEFERRED_WAIT) | (chosen.prefetch ? 0 : EXPERT_ARENA_NO_PREFETCH) |
-                              (chosen.warm_profile ? EXPERT_ARENA_WARM_PROFILE : 0);
+                              (!chosen.has_l2 ? EXPERT_ARENA_STAGING_ONLY : chosen.warm_profile ? EXPERT_ARENA_WARM_PROFILE : 0);
     config.stall_timeout_ms = chosen.stall_timeout_ms;
     config.budget_bytes     = chosen.l2_bytes;
     config.reserved_bytes   = reserved_bytes;

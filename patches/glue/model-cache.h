@@ -10,6 +10,8 @@
 
 namespace expert_cache {
 
+class device_tier;
+class front;
 class session;
 
 struct cached_layer {
@@ -47,7 +49,7 @@ public:
 
     uint64_t full_budget() const;
 
-    // Does nothing the second time. Throws on failure.
+    // Makes the arena and L1, unless they have been made. Throws on failure.
     void start(uint64_t reserved_bytes);
 
     // Sessions are kept between steps, since they learn.
@@ -59,7 +61,12 @@ public:
     const llama_model &             model;
     const std::vector<cached_layer> layers;
 
+    std::vector<std::unique_ptr<front>> fronts;
+    device_tier *                       tier = nullptr; // the context's, while it lives
+
 private:
+    void make_arena(uint64_t reserved_bytes);
+
     std::unordered_map<const ggml_tensor *, place> places;
     expert_arena_model *                           files = nullptr;
 

@@ -1,7 +1,10 @@
-// Op offload: a large batch's experts are copied from the arena to a device, which computes them.
+// A large batch on a device: the union of its experts is gathered there, from L1 if they are in it, else from the arena.
 
 #include "../src/llama-model.h"
 #include "call-sites.h"
+#include "device-tier.h"
+#include "front.h"
+#include "model-cache.h"
 #include "session.h"
 
 #include <algorithm>
@@ -13,12 +16,21 @@ namespace {
 // CUDA's quantised kernels read this far past an expert, and must find no NaN there.
 constexpr size_t overread_bytes = 512;
 
+ggml_tensor * expert_in(ggml_context * views, ggml_tensor * experts, int64_t index) {
+    ggml_tensor * one = ggml_view_2d(views, experts, experts->ne[0], experts->ne[1], experts->nb[1], index * experts->nb[2]);
+    ggml_backend_view_init(one);
+    return one;
+}
+
 } // namespace
 
 bool copy_to_device(ggml_backend_t backend, const ggml_tensor * weights, ggml_tensor * copy, ggml_cgraph * graph, const llama_model & model) {
-    const tensor_source * source = source_of(weights);
-    if (source == nullptr) {
+    const auto cache = model_cache::of(model);
+    if (!cache) {
         return false;
+    }
+    if (source_of(weights) == nullptr) {
+        return std::any_of(cache->fronts.begin(), cache->fronts.end(), [&](const auto & rolled) { return rolled->enter(backend, weights); });
     }
     thread_local std::vector<int32_t> ids;
     thread_local std::vector<bool>    copied;
@@ -44,15 +56,24 @@ bool copy_to_device(ggml_backend_t backend, const ggml_tensor * weights, ggml_te
         all.nb[0] = all.nb[1] = sizeof(int32_t);
     }
 
-    stream &     experts = source->current_stream();
-    const place  where   = source->locate(weights);
-    const size_t bytes   = weights->nb[2];
+    session * const     experts = session::active();
+    const place         where   = cache->locate(weights);
+    const size_t        bytes   = weights->nb[2];
+    ggml_tensor * const bank    = cache->tier != nullptr ? cache->tier->bank_of(backend, where.layer, where.part) : nullptr;
     copied.assign(weights->ne[2], false);
     wave next;
-    bool more = experts.begin(where.layer, 1u << where.part, routing, ids.data());
-    while (more && experts.next_wave(next)) {
+    bool more = experts != nullptr && experts->begin_past(bank != nullptr ? cache->tier->handle : nullptr, where.layer, 1u << where.part, routing, ids.data());
+    for (size_t expert = 0; more && expert < experts->lent_slots().size(); ++expert) {
+        if (const int32_t slot = experts->lent_slots()[expert]; slot >= 0) {
+            thread_local const ggml_context_ptr views(ggml_init({ 2 * ggml_tensor_overhead(), nullptr, true }));
+            ggml_reset(views.get());
+            ggml_backend_tensor_copy_async(backend, backend, expert_in(views.get(), bank, slot), expert_in(views.get(), copy, expert));
+            copied[expert] = true;
+        }
+    }
+    while (more && experts->next_wave(next)) {
         for (size_t i = 0; i < next.count; ++i) {
-            if (const void * data = experts.wait(next.leases[i], where.part)) {
+            if (const void * data = experts->wait(next.leases[i], where.part)) {
                 ggml_backend_tensor_set_async(backend, copy, data, next.leases[i].expert * bytes, bytes);
                 copied[next.leases[i].expert] = true;
             }

@@ -2,14 +2,12 @@
 
 #include "../src/llama-impl.h"
 #include "call-sites.h"
+#include "device-link.h"
 #include "model-cache.h"
 #include "session.h"
 
 namespace expert_cache {
 namespace {
-
-// A prompt's last layer is computed only for the tokens that have outputs.
-constexpr int64_t longest_all_output_batch = 32;
 
 // Gives no experts, so that ops write zeros.
 struct empty_stream final : stream {
@@ -51,7 +49,16 @@ std::string last_failure() {
     return failure.empty() ? "" : " Expert cache: " + failure;
 }
 
+bool has_lost_device() {
+    const char * loss = device_loss();
+    if (loss != nullptr && last_failure().find(loss) == std::string::npos) {
+        record_failure(format("stage device, cause: %s", loss).c_str());
+    }
+    return loss != nullptr;
+}
+
 bool has_failed() {
+    has_lost_device();
     std::lock_guard<std::mutex> lock(failure_mutex);
     return any_failure;
 }
@@ -75,15 +82,21 @@ step::step(const llama_model & model, bool generates_every_token) : cache(model_
 }
 
 step::~step() {
-    this_threads_stream = nullptr;
-    if (current) {
-        current->end_step(generated);
-        cache->return_session(std::move(current));
-    }
+    finish();
 }
 
-bool step::failed() const {
-    return cache && !rehearsing && (!current || current->failed());
+bool step::finish() {
+    this_threads_stream = nullptr;
+    if (!current) {
+        return !cache || rehearsing;
+    }
+    const bool is_whole = current->end_step(generated);
+    cache->return_session(std::move(current));
+    return is_whole && !has_lost_device();
+}
+
+session * session::active() {
+    return &current() == &no_experts ? nullptr : static_cast<session *>(this_threads_stream);
 }
 
 stream & session::current() {
@@ -93,7 +106,7 @@ stream & session::current() {
     return *this_threads_stream;
 }
 
-session::session(const model_cache & owner, const expert_arena * lender) : cache(owner), arena(lender) {
+session::session(const model_cache & owner, const expert_arena * lender) : arena(lender), cache(owner) {
     check(expert_arena_session_new(arena, &handle));
 }
 
@@ -109,11 +122,15 @@ bool session::succeeded(expert_arena_status status) {
 }
 
 bool session::begin(uint32_t layer, uint32_t parts, const ggml_tensor * routing, const void * ids) {
+    return begin_past(nullptr, layer, parts, routing, ids);
+}
+
+bool session::begin_past(expert_arena_tier * tier, uint32_t layer, uint32_t parts, const ggml_tensor * routing, const void * ids) {
     if (has_failed) {
         return false;
     }
     parts_wanted = parts;
-    if (routing == routed_by && layer == routed_layer && (parts & parts_done) == 0) {
+    if (routing == routed_by && layer == routed_layer && (parts & parts_done) == 0 && slots_lent.empty() == (tier == nullptr)) {
         parts_done |= parts;
         return true;
     }
@@ -126,7 +143,19 @@ bool session::begin(uint32_t layer, uint32_t parts, const ggml_tensor * routing,
             packed_ids.push_back(*reinterpret_cast<const int32_t *>(static_cast<const char *>(ids) + token * routing->nb[1] + rank * routing->nb[0]));
         }
     }
-    return succeeded(expert_arena_route(handle, layer, packed_ids.data(), routing->ne[1], routing->ne[0]));
+    if (tier == nullptr) {
+        slots_lent.clear();
+        return succeeded(expert_arena_route(handle, layer, packed_ids.data(), routing->ne[1], routing->ne[0]));
+    }
+    tier_used = tier;
+    slots_lent.assign(cache.layers[layer].experts, -1);
+    return succeeded(expert_arena_tier_lend(tier, handle, layer, packed_ids.data(), routing->ne[1], routing->ne[0], slots_lent.data()));
+}
+
+bool session::place(expert_arena_tier * tier, uint32_t layer, const std::vector<int32_t> & ids, uint32_t top_k, int32_t * slots) {
+    tier_used = tier;
+    routed_by = nullptr;
+    return !has_failed && succeeded(expert_arena_tier_place(tier, handle, layer, ids.data(), ids.size() / top_k, top_k, slots));
 }
 
 bool session::next_wave(wave & next) {
@@ -145,16 +174,21 @@ void session::multiply(const expert_arena_product & product) {
 void session::forecast(const ggml_tensor * input) {
     const int64_t tokens      = input->ne[2];
     const bool    is_first_op = parts_done == parts_wanted;
-    const bool    is_wasted   = tokens > longest_all_output_batch && routed_layer + 2 == cache.layers.size();
+    // A prompt's last layer is computed only for the tokens that have outputs.
+    const bool    is_wasted   = tokens > longest_decode_batch && routed_layer + 2 == cache.layers.size();
     if (is_first_op && !is_wasted && input->type == GGML_TYPE_F32 && input->nb[2] >= input->ne[0] * sizeof(float)) {
         succeeded(expert_arena_forecast(handle, static_cast<const float *>(input->data), tokens, input->ne[0], input->nb[2] / sizeof(float)));
     }
 }
 
-void session::end_step(bool generated) {
+bool session::end_step(bool generated) {
+    if (tier_used != nullptr) {
+        succeeded(expert_arena_tier_end_step(tier_used));
+    }
     expert_arena_end_step(handle, generated && !has_failed);
-    has_failed = false;
-    routed_by  = nullptr;
+    tier_used = nullptr;
+    routed_by = nullptr;
+    return !has_failed.exchange(false);
 }
 
 } // namespace expert_cache

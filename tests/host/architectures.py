@@ -11,9 +11,15 @@ WIDENING = [
     (r"(LLM_KV_EXPERT_COUNT,\s+)uint32_t\([^;]*\)\);", r"\1uint32_t(16));"),
     (r"(LLM_KV_ATTENTION_VALUE_EXPERT_COUNT,\s+)uint32_t\(2\)", r"\1uint32_t(16)"),
     (r"model_params.split_mode = split_mode;", r"\g<0> model_params.load_mtp = true;"),
-    (r"ms.add_kv\(LLM_KV_BLOCK_COUNT,", r'if (getenv("MTP")) { n_layer++; ms.add_kv(LLM_KV_NEXTN_PREDICT_LAYERS, 1u); } \g<0>'),
+    (
+        r"ms.add_kv\(LLM_KV_BLOCK_COUNT,",
+        r'if (getenv("MTP")) { n_layer++; ms.add_kv(LLM_KV_NEXTN_PREDICT_LAYERS, 1u); } \g<0>',
+    ),
     (r"dst\[i\] = 2\.0f\*i;", "dst[i] = 0.001f*i;"),
-    (r"for \(bool moe : \{false, true\}\) \{\n(\s+if \(moe && !moe_implemented\(arch\)\))", r"for (bool moe : {true}) {\n\1"),
+    (
+        r"for \(bool moe : \{false, true\}\) \{\n(\s+if \(moe && !moe_implemented\(arch\)\))",
+        r"for (bool moe : {true}) {\n\1",
+    ),
 ]
 
 
@@ -25,7 +31,9 @@ def build_generator(folder):
     (folder / "generator.cpp").write_text(text)
     includes = [f"-I{SOURCE / name}" for name in ("include", "ggml/include", "common", "vendor", "tests")]
     libraries = [f"-L{STOCK}", f"-Wl,-rpath,{STOCK}", "-lllama-common", "-lllama", "-lggml", "-lggml-base"]
-    subprocess.run(["c++", "-std=c++17", *includes, "generator.cpp", "-o", "generator", *libraries], cwd=folder, check=True)
+    subprocess.run(
+        ["c++", "-std=c++17", *includes, "generator.cpp", "-o", "generator", *libraries], cwd=folder, check=True
+    )
     return folder / "generator"
 
 
@@ -33,3 +41,11 @@ def generate(generator, folder, architecture=".*", mtp=False):
     env = os.environ | ({"MTP": "1"} if mtp else {})
     subprocess.run([generator, "-s", "1", "-a", architecture, "-o", folder], check=True, capture_output=True, env=env)
     return sorted(folder.glob("*.gguf"))
+
+
+def with_mtp_block(generator, folder):
+    """A Qwen3.5-MoE model, and the flags that load it."""
+    (model,) = generate(generator, folder, "qwen35moe", mtp=True)
+    # Upstream's saver leaves the MTP block out of this list, so it is hidden and the pattern is given instead.
+    model.write_bytes(model.read_bytes().replace(b"recurrent_layers", b"recurrent_unused", 1))
+    return model, ["--override-kv", "qwen35moe.full_attention_interval=int:2"]

@@ -140,7 +140,8 @@ def write_lora(path, shape):
 
 
 def expert_tensors(path, mode="r"):
-    return [tensor for tensor in gguf.GGUFReader(path, mode).tensors if tensor.name.endswith("exps.weight")]
+    tensors = gguf.GGUFReader(path, mode).tensors
+    return [tensor for tensor in tensors if tensor.name.endswith("exps.weight") and len(tensor.shape) == 3]
 
 
 def shift_experts(path):

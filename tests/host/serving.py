@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -76,7 +77,8 @@ class Server:
         if failure:
             print(self.log[-4000:])
         else:
-            assert self.process.returncode == 0, self.log[-4000:]
+            # The server sets its signal handler a moment after it is ready.
+            assert self.process.returncode in (0, -signal.SIGTERM), self.log[-4000:]
 
     def stop(self):
         self.process.terminate()

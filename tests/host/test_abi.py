@@ -19,7 +19,15 @@ def tagged(**fields):
 Part = tagged(file=U32, offset=U64, stride=U64, bytes=U64)
 Layer = tagged(block=U32, experts=U32, top_k=U32, parts=POINTER, part_count=U64)
 Spec = tagged(paths=POINTER, path_count=U64, layers=POINTER, layer_count=U64, log=POINTER, log_user=POINTER)
-CONFIG = {"policy": U32, "flags": U32, "timeout": U32, "budget": U64, "reserved": U64, "profile": POINTER, "trace": POINTER}
+CONFIG = {
+    "policy": U32,
+    "flags": U32,
+    "timeout": U32,
+    "budget": U64,
+    "reserved": U64,
+    "profile": POINTER,
+    "trace": POINTER,
+}
 Config = tagged(**CONFIG)
 library = c.CDLL(str(HOST / "libexpert_arena.so"))
 library.expert_arena_last_error.restype = c.c_char_p

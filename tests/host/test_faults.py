@@ -104,8 +104,19 @@ def test_an_arena_that_cannot_be_allocated_is_refused():
 
 
 def test_llama_cli_exits_non_zero(tiny_copy, tmp_path):
-    command = [HOST / "llama-cli", "-m", tiny_copy, "-n", "4", "--simple-io", "--expert-cache", "--no-expert-cache-warm"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as cli:
+    command = [
+        HOST / "llama-cli",
+        "-m",
+        tiny_copy,
+        "-n",
+        "4",
+        "--simple-io",
+        "--expert-cache",
+        "--no-expert-cache-warm",
+    ]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as cli:
         assert any("available commands" in line for line in cli.stdout)
         os.truncate(tiny_copy, 100)
         cli.stdin.write("Hello\n/exit\n")

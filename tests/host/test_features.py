@@ -7,7 +7,7 @@ import socket
 import subprocess
 
 import pytest
-from architectures import generate
+from architectures import with_mtp_block
 from models import Shape, write_lora, write_model
 from places import HOST, STOCK
 from serving import Server, cached, completion_request, conversation, prompt, refusal, steps_of, stock, wait_until
@@ -85,8 +85,8 @@ def test_a_draft_model_does_not_take_the_cache(tiny, tmp_path):
 
 
 def test_draft_mtp(generator, tmp_path):
-    (model,) = generate(generator, tmp_path, "qwen35moe", mtp=True)
-    _, stats = both(model, 3, ["--spec-type", "draft-mtp", "--spec-draft-p-min", 0], drafted)
+    model, flags = with_mtp_block(generator, tmp_path)
+    _, stats = both(model, 3, [*flags, "--spec-type", "draft-mtp", "--spec-draft-p-min", 0], drafted)
     assert stats["layers"][-1]["misses"] > 0
 
 
@@ -111,7 +111,9 @@ def test_a_request_cancelled_in_mid_prefill(tiny, truth):
     with cached(tiny, 1, "-c", 4096, "-b", 2, "-ub", 2) as server, stock(tiny, "-c", 4096, "-b", 2, "-ub", 2) as plain:
         body = json.dumps(completion_request(prompt(4000), stream=True)).encode()
         with socket.create_connection(("127.0.0.1", server.port)) as client:
-            client.sendall(b"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body) + body)
+            client.sendall(
+                b"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body) + body
+            )
             wait_until(lambda: server.stats()["l2"]["misses"] > 0)
         wait_until(lambda: "cancel task" in server.log)
         assert conversation(server) == conversation(plain)
@@ -129,7 +131,7 @@ def test_a_long_prompt_after_a_long_answer_leaves_no_expert_resident_twice(tiny,
 
 
 def test_upstreams_own_cache_is_refused_beside_ours(tiny):
-    assert re.search("moe-cache-mib|MoE cache", refusal(cached(tiny, 2, "--moe-cache-mib", 2)))
+    assert "--moe-cache-mib" in refusal(cached(tiny, 2, "--moe-cache-mib", 2))
 
 
 CACHE_FLAGS = ["--expert-cache", "--expert-cache-l2-mib", "1", "--no-expert-cache-warm", "--expert-cache-route-stats"]
@@ -143,7 +145,9 @@ def test_llama_cli(tiny, tmp_path):
     flags = ["-m", tiny, "--no-repack", "-p", "Hello", "-n", "16", "--temp", "0", "-st", "-o"]
     run(STOCK / "llama-cli", *flags, tmp_path / "stock")
     assert "L2 hit rate" in run(HOST / "llama-cli", *flags, tmp_path / "ours", *CACHE_FLAGS).stderr
-    assert (tmp_path / "ours").read_text() == (tmp_path / "stock").read_text() and (tmp_path / "ours").stat().st_size > 40
+    assert (tmp_path / "ours").read_text() == (tmp_path / "stock").read_text() and (
+        tmp_path / "ours"
+    ).stat().st_size > 40
 
 
 def test_llama_perplexity(tiny, tmp_path):

@@ -5,8 +5,9 @@ import pytest
 from places import GRANITE, HOST
 from serving import Server, cached, conversation, refusal
 
-SWITCHES = ["", "-deferred-wait", "-prefetch", "-warm", "-memory-report", "-route-stats"]
+SWITCHES = ["", "-deferred-wait", "-prefetch", "-warm", "-memory-report", "-route-stats", "-prefill"]
 VALUES = ["-l2-mib", "-l2-policy", "-kernel", "-stall-timeout", "-trace"]
+VALUES += ["-l1-mib", "-l1-k", "-l1-policy", "-exchange-r", "-elevator-p", "-roll"]
 
 
 @pytest.mark.parametrize("program", ["llama-server", "llama-cli"])
@@ -21,8 +22,11 @@ def test_help_lists_every_flag_with_its_variable(program):
 @pytest.mark.parametrize(
     ("flag", "value", "accepted"),
     [
-        *[("-l2-mib", bad, "whole number of MiB") for bad in ("0", "-1", "8GB", "1.5", "", "9" * 30)],
+        *[("-l2-mib", bad, "whole number of MiB") for bad in ("-1", "8GB", "1.5", "", "9" * 30)],
         ("-l2-policy", "fifo", "reuse, lru, lfu, slfu, cumulative-lfu, wtinylfu, wtinylfu-w10-slru-p80"),
+        ("-l1-k", "0", "whole number of slots"),
+        ("-l1-mib", "8G", "whole number of MiB"),
+        ("-roll", "on", "deepseek4 or off"),
         ("-kernel", "fast", "auto, baseline, hoisted, vnni"),
         ("-stall-timeout", "soon", "whole number of seconds"),
     ],

@@ -60,7 +60,9 @@ def test_the_warm_profile(tiny, truth, tmp_path):
 def limited():
     """A command prefix that runs a server in a child of this process's control group, limited to 700 MiB."""
     groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    parent, limit = (f"memory{groups['memory']}", "memory.limit_in_bytes") if "memory" in groups else (groups[""], "memory.max")
+    parent, limit = (
+        (f"memory{groups['memory']}", "memory.limit_in_bytes") if "memory" in groups else (groups[""], "memory.max")
+    )
     group = Path(f"/sys/fs/cgroup/{parent}/expert-arena-{os.getpid()}")
     try:
         group.mkdir()
