@@ -2,6 +2,7 @@
 
 mod buffer;
 #[cfg(test)]
+#[cfg_attr(feature = "loom", allow(dead_code))]
 pub mod fake;
 mod file;
 mod source;

@@ -6,8 +6,13 @@ import subprocess
 
 from places import SOURCE, STOCK
 
+# These can have experts, but upstream's generator only makes them dense.
+ALSO_MOE = " || ".join(
+    f"arch == LLM_ARCH_{name}" for name in ("GEMMA4", "GRANITE_HYBRID", "GRANITE_SWA", "JAMBA", "NEMOTRON_H_MOE")
+)
 # Upstream's fixtures have two experts, and a router bias that always picks the same ones.
 WIDENING = [
+    (r"static bool moe_implemented\(const llm_arch arch\) \{", r"\g<0> if (" + ALSO_MOE + ") { return true; }"),
     (r"(LLM_KV_EXPERT_COUNT,\s+)uint32_t\([^;]*\)\);", r"\1uint32_t(16));"),
     (r"(LLM_KV_ATTENTION_VALUE_EXPERT_COUNT,\s+)uint32_t\(2\)", r"\1uint32_t(16)"),
     (r"model_params.split_mode = split_mode;", r"\g<0> model_params.load_mtp = true;"),

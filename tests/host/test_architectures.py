@@ -9,7 +9,7 @@ from models import expert_tensors, shift_experts
 from serving import Refused, budgets, cached, conversation, stock
 
 FLAGS = ("-t", 1, "-c", 256, "--fit", "off", "--no-warmup")
-MUST_INCLUDE = {"deepseek4", "qwen3moe", "qwen35moe", "gpt-oss", "grovemoe", "k2-horizon", "nemotron_h_moe"}
+MUST_INCLUDE = {"deepseek4", "qwen3moe", "qwen35moe", "gpt-oss", "grovemoe", "k2-horizon", "nemotron_h_moe", "gemma4"}
 
 
 def verdict(model):
@@ -27,6 +27,8 @@ def verdict(model):
             with cached(model, sizes[budget], *FLAGS) as server:
                 assert conversation(server) == truth, f"differs at the {budget} budget"
                 stats = server.stats()
+            if model.name.startswith("refact"):
+                return "unservable"  # it loads experts, and its graph never uses them
             assert stats["source"]["expert_bytes"] == sum(tensor.n_bytes for tensor in expert_tensors(model))
             assert stats["l2"]["evictions"] > 0 or budget == "half"
             assert min(layer["experts"] for layer in stats["layers"]) >= 16

@@ -1,6 +1,7 @@
 """With an L1, output equals the same placement with no cache."""
 
 import json
+import shlex
 
 import pytest
 from architectures import generate
@@ -8,7 +9,12 @@ from models import Shape, write_lora, write_model
 from remote import Device, endpoints, placement
 from serving import budgets, cached, completion_request, conversation, prompt, refusal, steps_of, stock
 
-SILIANG = ["-ngl", "99", "-ncmoe", "43", "-nkvo", "--no-op-offload", "-c", "4096", "-b", "512", "-ub", "512", "-t", "2", "-tb", "2", "--parallel", "1", "--expert-cache", "--expert-cache-l2-mib", "8192", "--expert-cache-l2-policy", "lru", "--expert-cache-l1-k", "216", "--expert-cache-exchange-r", "12", "--expert-cache-elevator-p", "12", "--expert-cache-l1-policy", "slfu", "--admit-k-cold", "on", "--demote-k-hot", "on", "--expert-cache-roll", "deepseek4", "--no-expert-cache-prefill"]
+SILIANG = shlex.split(
+    "-ngl 99 -ncmoe 43 -nkvo --no-op-offload -c 4096 -b 512 -ub 512 -t 2 -tb 2 --parallel 1 --expert-cache"
+    " --expert-cache-l2-mib 8192 --expert-cache-l2-policy lru --expert-cache-l1-k 216 --expert-cache-exchange-r 12"
+    " --expert-cache-elevator-p 12 --expert-cache-l1-policy slfu --admit-k-cold on --demote-k-hot on"
+    " --expert-cache-roll deepseek4 --no-expert-cache-prefill"
+)
 LEAST = ["--expert-cache-l1-k", 2, "--expert-cache-exchange-r", 4, "--expert-cache-elevator-p", 4]
 QUARTER = ["--expert-cache-l1-k", 12]
 

@@ -47,7 +47,7 @@ fn run_schedule(seed: u64) -> usize {
             (Fault::Stall(STALL), 0.004),
         ];
         let faults: Vec<_> =
-            menu.into_iter().filter_map(|(fault, most)| random.bool().then(|| (fault, most * random.f32()))).collect();
+            menu.into_iter().map(|(fault, most)| (fault, most * (2.0 * random.f32() - 1.0).max(0.0))).collect();
         fixture.file.inject(&faults);
         match random.u8(0..8) {
             0 => fixture.file.rewrite(&fixture.bytes[..random.usize(0..fixture.bytes.len())]),
