@@ -5,6 +5,11 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 export EXPERT_ARENA_CACHE="${EXPERT_ARENA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/expert-arena}"
 export PYTHONDONTWRITEBYTECODE=1
 
+# shellcheck disable=SC2034
+BUILD_PACKAGES=(build-essential cmake ninja-build ccache python3-venv)
+# shellcheck disable=SC2034
+WINDOWS_PACKAGES=(g++-mingw-w64-x86-64-posix gcc-mingw-w64-x86-64-posix wine wine64)
+
 # Installs Debian packages, or names them where it may not.
 need_packages() {
     local package missing=() as_root=()

@@ -18,6 +18,7 @@ mod telemetry;
 
 pub use cache::policy::PolicyKind;
 pub use error::{Code, Error, Result};
+pub use ffi::ABI_VERSION;
 pub use host::{Arena, Config, ExpertLease, Model, RouterWeights, Selection, Session, Wave};
 pub use layout::{
     Layer, MAX_BATCH_IDS, MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_FILES, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Part,

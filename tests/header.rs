@@ -1,4 +1,5 @@
 //! Checks the hand-written header against the Rust side: the same functions, parameters, fields and numbers.
+#![cfg(unix)]
 
 use std::collections::BTreeMap;
 

@@ -24,11 +24,16 @@ function(expert_cache_add target)
         PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${warnings}")
 endfunction()
 
-expert_cache_add(llama buffer.cpp device-link.cpp device-tier.cpp front.cpp kernels.cpp loader.cpp model-cache.cpp
-    offload.cpp routers.cpp rules.cpp step.cpp)
+expert_cache_add(llama buffer.cpp build-notice.cpp device-link.cpp device-tier.cpp front.cpp kernels.cpp loader.cpp
+    model-cache.cpp offload.cpp routers.cpp rules.cpp step.cpp)
 expert_cache_add(llama-common flags.cpp)
 expert_cache_add(llama-server-impl routes.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")
+
+if (GGML_CUDA)
+    set_source_files_properties("${EXPERT_CACHE_DIR}/build-notice.cpp" TARGET_DIRECTORY llama
+        PROPERTIES COMPILE_DEFINITIONS EXPERT_CACHE_BUILT_WITH_CUDA)
+endif()
 
 # Every CPU variant gets its own copy of the op, since it calls that variant's kernels.
 get_directory_property(ggml_targets DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src" BUILDSYSTEM_TARGETS)

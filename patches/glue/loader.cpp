@@ -94,6 +94,7 @@ std::vector<cached_layer> claimed_layers(const llama_model & model, const llama_
 } // namespace
 
 target_scope::target_scope(const std::vector<std::string> & paths) {
+    warn_of_missing_cuda();
     if (options().enabled && !paths.empty()) {
         loading.emplace().target = paths[0];
     } else if (!options().enabled) {

@@ -150,6 +150,7 @@ std::shared_ptr<model_cache> model_cache::of(const llama_model & model) {
 model_cache::model_cache(const llama_model & owner, const std::vector<std::string> & paths, const std::vector<cached_layer> & cached) :
     model(owner), layers(cached) {
     check(expert_arena_check_abi(EXPERT_ARENA_ABI_VERSION));
+    log_info(format("%s, library ABI %u, host ABI %d", expert_arena_build_id(), expert_arena_abi_version(), EXPERT_ARENA_ABI_VERSION));
     std::vector<const char *> names;
     for (const std::string & path : paths) {
         names.push_back(path.c_str());

@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
         println!("{}", model()?.display());
         return Ok(());
     }
-    let program = setup::install(&setup::Args::default())?.join("llama-server");
+    let program = setup::server()?;
     let model = model()?;
     let flags = ["-c", "2048", "--expert-cache", "--expert-cache-l2-mib", BUDGET_MIB];
     let mut command = Command::new(&program);

@@ -21,7 +21,8 @@ use crate::os;
 use boundary::guarded;
 use pointers::Out;
 
-const ABI_VERSION: u32 = 1;
+/// The newest version of the C ABI that this library offers. It offers every earlier one too.
+pub const ABI_VERSION: u32 = 1;
 
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_abi_version() -> u32 {

@@ -1,5 +1,6 @@
 //! Every call that differs between operating systems.
 
+#[cfg(unix)]
 mod cgroup;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -8,13 +9,24 @@ mod system;
 
 use std::path::PathBuf;
 
-pub use system::{ModelFile, Stamp, keep_resident, prefer_quick_wakeups};
+#[cfg(unix)]
+use cgroup::headroom;
+#[cfg(windows)]
+use system::headroom;
+pub use system::{ModelFile, keep_resident, prefer_quick_wakeups};
+
+/// Changes whenever a file may have been written to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub bytes: u64,
+    pub times: [i64; 4],
+}
 
 /// Bytes that this process can still take without swapping or being killed.
 pub fn available_memory() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    cgroup::headroom().map_or(system.available_memory(), |headroom| headroom.min(system.available_memory()))
+    headroom().map_or(system.available_memory(), |headroom| headroom.min(system.available_memory()))
 }
 
 /// Where the project keeps what it can make again: `EXPERT_ARENA_CACHE`, or a folder in the user's cache directory.

@@ -6,12 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-/// Changes whenever a file may have been written to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
-    pub bytes: u64,
-    pub times: [i64; 4],
-}
+use super::Stamp;
 
 /// A file opened for reading at any offset from many threads.
 pub struct ModelFile {

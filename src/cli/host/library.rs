@@ -13,7 +13,7 @@ pub fn file_name() -> String {
     format!("{DLL_PREFIX}expert_arena{DLL_SUFFIX}")
 }
 
-fn is_ours(path: &Path) -> bool {
+pub fn is_ours(path: &Path) -> bool {
     let id = expert_arena::BUILD_ID.as_bytes();
     std::fs::read(path).is_ok_and(|bytes| bytes.windows(id.len()).any(|window| window == id))
 }

@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 use crate::process::{lock, step};
 use crate::python::Python;
 
+pub const TEXT: &str = include_str!("../../../vendor/pin.json");
+
 #[derive(Deserialize)]
 pub struct Pin {
     pub commit: String,
@@ -26,7 +28,7 @@ struct Package {
 
 impl Pin {
     pub fn carried() -> Result<Self> {
-        Ok(serde_json::from_str(include_str!("../../../vendor/pin.json"))?)
+        Ok(serde_json::from_str(TEXT)?)
     }
 
     /// The user's own checkout if one is given, else the pinned tree.

@@ -1,0 +1,214 @@
+"""What an archive must pass. A gate returns what it found, or raises Failure or NotRun."""
+
+import dataclasses
+import gzip
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.server import token_hash
+from harness.shell import ROOT, Failure, attempt, say
+
+from . import binaries
+from .unpacked import CACHE_FLAGS, Release
+
+PROGRAMS = ("llama-server", "llama-cli", "expert-arena")
+
+
+class NotRun(Exception):
+    """The message says why."""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Failure(problem)
+
+
+def plugins(release: Release) -> list[Path]:
+    return [path for path in release.bin.iterdir() if re.fullmatch(r"(lib)?ggml-(?!base|rpc-server)[\w-]+\.(so|dll)", path.name)]
+
+
+def cpu_variants(release: Release) -> list[Path]:
+    return sorted(path for path in plugins(release) if "ggml-cpu" in path.name)
+
+
+def imports(release: Release) -> str:
+    present = {path.name.lower() for path in release.bin.iterdir()}
+    for name in (*map(release.target.program, PROGRAMS), release.target.library("expert_arena")):
+        require(name in present, f"{name} is missing")
+    found = binaries.in_folder(release.bin)
+    for binary in found:
+        for name in binaries.imports(binary):
+            require(binaries.is_of_the_os(name) or name.lower() in present, f"{binary.name} needs {name}, which is missing")
+        # Being there is not enough: the loader must also prefer it to this machine's own copy.
+        if not release.target.is_windows and binaries.is_ours(binary.name):
+            for name, path in re.findall(r"(\S+) => (.+?)(?: \(0x|$)", attempt("ldd", binary, env=release.environment())[1], re.MULTILINE):
+                require(binaries.is_of_the_os(name) or Path(path).parent == release.bin, f"{binary.name} takes {name} from {path}")
+    return f"{len(found)} binaries"
+
+
+def backends(release: Release) -> str:
+    require(not release.target.has_cuda or any("cuda" in path.name for path in plugins(release)), "there is no CUDA back end")
+    note, stubs = "", {"LD_LIBRARY_PATH": str(release.driver_stubs)} if release.driver_stubs else {}
+    for plugin in plugins(release):
+        is_cuda = "cuda" in plugin.name
+        if is_cuda and sys.platform == "win32" and not Path(os.environ["SYSTEMROOT"], "System32/nvcuda.dll").exists():
+            note = "; CUDA was not loaded, as there is no driver"
+            continue
+        note = "; CUDA against a stub driver" if is_cuda and stubs else note
+        _, log = release.run("llama-server", "-v", "--list-devices", GGML_BACKEND_PATH=release.path(plugin), **stubs)
+        # A variant for another CPU loads, and then declines.
+        fate = rf"loaded \w+ backend from .*{re.escape(plugin.name)}|{re.escape(plugin.name)} is not supported on this system"
+        require(re.search(fate, log), f"{plugin.name} does not load:\n{log[-600:]}")
+    return f"{len(plugins(release))} back ends{note}"
+
+
+def cuda_fallback(release: Release) -> str:
+    if not release.target.has_cuda:
+        raise NotRun("this archive has no CUDA")
+    with tempfile.TemporaryDirectory(dir=release.folder.parent, ignore_cleanup_errors=True) as scratch:
+        crippled = without(release, Path(scratch), [path for path in release.bin.iterdir() if "cudart" in path.name or "ggml-cuda" in path.name])
+        with crippled.serve() as server:
+            require("NOT using a GPU" in server.log, "without its CUDA libraries it runs on the CPU, and says nothing")
+    return "it warns when CUDA cannot load"
+
+
+def baseline_isa(release: Release) -> str:
+    """Libraries that choose their code at run time hold other instructions, so those are left to the emulator."""
+    fixed = [path for path in binaries.in_folder(release.bin) if binaries.is_ours(path.name) and not re.search("ggml-cpu|expert.arena", path.name)]
+    for binary in fixed:
+        found = binaries.instructions_above_baseline(binary)
+        require(not found, f"{binary.name} needs {', '.join(sorted(found)[:5])}")
+    if release.target.is_windows:
+        return f"{len(fixed)} binaries disassembled"
+    emulator = ("qemu-x86_64", "-cpu", "qemu64,-pni")
+    status, log = attempt(*emulator, *release.command("expert-arena"), "--version", env=release.environment())
+    require(status == 0, f"expert-arena fails on a baseline CPU: {log}")
+    try:
+        with release.serve(*CACHE_FLAGS, under=emulator) as server:
+            server.complete([5, 6, 7], 4)
+    except Failure as error:
+        raise Failure(f"llama-server fails on a baseline CPU: {error}") from error
+    return f"{len(fixed)} binaries disassembled, and a model run on an emulated CPU with only SSE2"
+
+
+def help_lists_flags(release: Release) -> str:
+    flags = re.findall(r'common_arg\(\{ "(--[\w-]+)"', (ROOT / "patches/glue/flags.cpp").read_text(encoding="utf-8"))
+    for program in ("llama-server", "llama-cli"):
+        _, text = release.run(program, "--help")
+        for flag in flags:
+            require(re.search(rf"{flag}[, \r\n]", text), f"{program} --help does not list {flag}")
+    require("verify" in release.run("expert-arena", "--help")[1], "expert-arena --help does not list verify")
+    return f"{len(flags)} flags"
+
+
+def abi(release: Release) -> str:
+    header = (release.folder / "include/expert_arena.h").read_text(encoding="utf-8")
+    command = release.run("expert-arena", "--version")[1]
+    with release.serve(*CACHE_FLAGS) as server:
+        log = server.log
+    versions = {
+        "header": re.findall(r"define EXPERT_ARENA_ABI_VERSION (\d+)", header),
+        "command": re.findall(r"\(ABI (\d+)\)", command),
+        "library": re.findall(r"library ABI (\d+)", log)[:1],
+        "host": re.findall(r"host ABI (\d+)", log)[:1],
+    }
+    require(all(found == versions["header"] != [] for found in versions.values()), f"the ABI versions differ: {versions}")
+    require(command.partition(" (ABI")[0] + "," in log, "the command and the library are from different sources")
+    return f"version {versions['header'][0]}"
+
+
+def licences(release: Release) -> str:
+    others = [path.name for path in binaries.in_folder(release.bin) if not binaries.is_ours(path.name)]
+    names = ["expert-arena", "llama.cpp", "rust-crates", "web-ui", *others]
+    for name in names:
+        text = release.folder / "licenses" / f"{name}.txt"
+        require(text.is_file() and text.stat().st_size > 500, f"the licence of {name} is missing")
+    return f"{len(names)} files"
+
+
+def ui(release: Release) -> str:
+    def text_of(body: bytes) -> str:
+        return (gzip.decompress(body) if body.startswith(b"\x1f\x8b") else body).decode()
+
+    with release.serve() as server:
+        try:
+            page = text_of(server.fetch("/"))
+        except Failure as error:
+            raise Failure("GET / does not serve the page: the UI's assets were not built in") from error
+        scripts = sorted(set(re.findall(r"""["'(]\.?(/[\w./-]+\.js)\b""", page)))
+        require("<html" in page and scripts, "GET / serves a page that has no script")
+        for script in scripts:
+            require(text_of(server.fetch(script)), f"{script} is empty")
+    return f"the page and its {len(scripts)} scripts"
+
+
+def without(release: Release, scratch: Path, left_out: list[Path]) -> Release:
+    names = [path.name for path in left_out]
+    shutil.copytree(release.bin, scratch / "bin", copy_function=os.link, ignore=lambda *_: names)
+    return dataclasses.replace(release, folder=scratch)
+
+
+def hash_of_run(release: Release, flags: tuple[str, ...], tokens: int) -> tuple[str, str]:
+    """The token hash of a fresh server, and its log."""
+    with release.serve(*flags) as server:
+        digest = token_hash([server.complete(list(range(3, 73)), 16), server.complete([9], tokens)])
+        require("--expert-cache" not in flags or server.json("/expert-cache")["l2"]["evictions"] > 0, "the cache was not used")
+    return digest, server.log
+
+
+def variants(release: Release) -> str:
+    every, ran = cpu_variants(release), []
+    require(every, "there is no CPU back end")
+    for variant in every:
+        require(b"ExpertCache" in variant.read_bytes(), f"{variant.name} lacks the cache's hooks")
+    for variant in every:
+        with tempfile.TemporaryDirectory(dir=release.folder.parent, ignore_cleanup_errors=True) as scratch:
+            alone = without(release, Path(scratch), [other for other in every if other != variant])
+            if len(every) == 1 or "loaded CPU backend" in alone.run("llama-server", "-v", "--list-devices")[1]:
+                require(hash_of_run(alone, CACHE_FLAGS, 8)[0] == hash_of_run(alone, (), 8)[0], f"{variant.name} differs with the cache on")
+                ran.append(variant.stem.rpartition("-")[2])
+    for line, name in re.findall(r"(loaded CPU backend) from .*[/\\](\S+)", release.run("llama-server", "-v", "--list-devices")[1]):
+        features = re.findall(r"system_info: .*?\| (CPU : .*\|)", hash_of_run(release, ("-lv", "4"), 1)[1])
+        release.cpu_dispatch = {"variant": name, "log": f"{line} from {name}", "features": "".join(features[:1])}
+    return f"all {len(every)} have the hooks; exact on those that this CPU runs: {', '.join(ran)}"
+
+
+def tokens(release: Release) -> str:
+    short = {hash_of_run(release, flags, 64)[0] for flags in (CACHE_FLAGS, (), CACHE_FLAGS, CACHE_FLAGS)}
+    require(len(short) == 1, f"fresh runs with the cache on and off give different hashes: {sorted(short)}")
+    long = {hash_of_run(release, flags, 2048)[0] for flags in (CACHE_FLAGS, ())}
+    require(len(long) == 1, f"2,048 tokens differ with the cache on and off: {sorted(long)}")
+    return f"on the CPU{' under Wine' if release.target.needs_wine else ''}: {short.pop()}, and {long.pop()} at 2,048 tokens"
+
+
+GATES: dict[str, Callable[[Release], str]] = {
+    "imports": imports,
+    "backends": backends,
+    "cuda-fallback": cuda_fallback,
+    "baseline-isa": baseline_isa,
+    "help": help_lists_flags,
+    "abi": abi,
+    "licences": licences,
+    "ui": ui,
+    "variants": variants,
+    "tokens": tokens,
+}
+
+
+def run_all(release: Release) -> dict[str, dict[str, str]]:
+    results = {}
+    for name, gate in GATES.items():
+        try:
+            result, detail = "passed", gate(release)
+        except NotRun as reason:
+            result, detail = "not_run", str(reason)
+        except Failure as problem:
+            result, detail = "failed", str(problem)
+        say(f"gate {name}: {result}: {detail}")
+        results[name] = {"result": result, "detail": detail}
+    return results

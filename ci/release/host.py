@@ -1,0 +1,112 @@
+"""Building the patched llama.cpp so that it runs on any x86-64 machine."""
+
+import os
+import re
+from pathlib import Path
+
+from harness.shell import output, run
+
+from . import conda
+from .target import Target, cache
+
+# Turing and later. The PTX entries also serve GPUs that are not listed.
+CUDA_ARCHITECTURES = "75-virtual;80-virtual;86-real;89-real;90-virtual;120a-real"
+MINGW = "x86_64-w64-mingw32"
+RECORDED = re.compile(r"(GGML_|LLAMA_|BUILD_SHARED|CMAKE_(BUILD_TYPE|CUDA_ARCHITECTURES$|(C|CXX|CUDA)_FLAGS(_RELEASE)?$))")
+
+
+def cuda_root(target: Target) -> Path:
+    return conda.cuda(target.is_windows) / ("Library" if target.is_windows else "targets/x86_64-linux")
+
+
+def nvcc(target: Target) -> Path:
+    return conda.cuda(target.is_windows) / ("Library/bin/nvcc.exe" if target.is_windows else "bin/nvcc")
+
+
+def compiler(target: Target) -> str:
+    return "cl" if target.is_msvc else f"{MINGW}-g++-posix" if target.is_mingw else "c++"
+
+
+def definitions(target: Target, rust: Path) -> dict[str, str | Path]:
+    linked = {"windows-cuda": "expert_arena.dll.lib", "windows-cpu": "libexpert_arena.dll.a"}
+    chosen: dict[str, str | Path] = {
+        "CMAKE_BUILD_TYPE": "Release",
+        "BUILD_SHARED_LIBS": "ON",
+        "GGML_NATIVE": "OFF",
+        "GGML_BACKEND_DL": "ON",
+        "GGML_CPU_ALL_VARIANTS": "ON",
+        "GGML_RPC": "ON",
+        "GGML_RPC_RDMA": "OFF",
+        "LLAMA_OPENSSL": "ON",
+        "LLAMA_USE_PREBUILT_UI": "OFF",
+        "EXPERT_ARENA_LIBRARY": rust / linked.get(target.name, "libexpert_arena.so"),
+    }
+    if target.is_windows:
+        openssl = conda.windows_openssl()
+        chosen |= {"OPENSSL_ROOT_DIR": openssl, "OPENSSL_INCLUDE_DIR": openssl / "include"}
+    else:
+        # Unlike RUNPATH, RPATH also finds what the bundled libraries need in their turn.
+        chosen |= {"CMAKE_BUILD_WITH_INSTALL_RPATH": "ON", "CMAKE_INSTALL_RPATH": "$ORIGIN"}
+        chosen |= {f"CMAKE_{kind}_LINKER_FLAGS": "-Wl,--disable-new-dtags" for kind in ("EXE", "SHARED", "MODULE")}
+    if target.is_mingw:
+        # MinGW's headers lack these three, and their namesakes for processes are laid out alike.
+        throttling = "-DTHREAD_POWER_THROTTLING_STATE=PROCESS_POWER_THROTTLING_STATE"
+        throttling += " -DTHREAD_POWER_THROTTLING_CURRENT_VERSION=1 -DTHREAD_POWER_THROTTLING_EXECUTION_SPEED=1"
+        # GCC spills AVX registers to a stack that Windows aligns to only 16 bytes.
+        unaligned = "-Wa,-muse-unaligned-vector-move"
+        chosen |= {
+            "CMAKE_SYSTEM_NAME": "Windows",
+            "CMAKE_SYSTEM_PROCESSOR": "x86_64",
+            "CMAKE_C_COMPILER": f"{MINGW}-gcc-posix",
+            "CMAKE_CXX_COMPILER": compiler(target),
+            "CMAKE_RC_COMPILER": f"{MINGW}-windres",
+            "CMAKE_C_FLAGS": f"{throttling} {unaligned}",
+            "CMAKE_CXX_FLAGS": f"{throttling} {unaligned}",
+            "GGML_OPENMP": "OFF",
+            "LIB_EAY": openssl / "lib/libcrypto.lib",
+            "SSL_EAY": openssl / "lib/libssl.lib",
+        }
+    if target.has_cuda:
+        chosen |= {
+            "GGML_CUDA": "ON",
+            "GGML_CUDA_NCCL": "OFF",
+            "CUDAToolkit_ROOT": cuda_root(target),
+            "CMAKE_CUDA_COMPILER": nvcc(target),
+            "CMAKE_CUDA_ARCHITECTURES": os.environ.get("CUDAARCHS") or CUDA_ARCHITECTURES,
+        }
+    return chosen
+
+
+def build(target: Target, rust: Path, programs: list[str]) -> Path:
+    """Builds the `source` in the target's folder. Returns the folder of the results."""
+    work = target.work
+    env = {"CCACHE_BASEDIR": str(work), "CCACHE_NOHASHDIR": "1", "GIT_CEILING_DIRECTORIES": str(work)}
+    env |= dict.fromkeys(("CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS"), "")
+    flags = [f"-D{name}={value.as_posix() if isinstance(value, Path) else value}" for name, value in definitions(target, rust).items()]
+    run("cmake", "-S", "source", "-B", "build", "-G", "Ninja", *flags, extra_env=env, cwd=work)
+    run("cmake", "--build", "build", "--parallel", os.cpu_count() or 1, "--target", *programs, extra_env=env, cwd=work)
+    return work / "build/bin"
+
+
+def configuration(target: Target) -> dict[str, str]:
+    """As CMake recorded it, less the builder's paths."""
+    text = (target.work / "build/CMakeCache.txt").read_text(encoding="utf-8")
+    entries = re.findall(r"^(\w+):(?:BOOL|STRING|UNINITIALIZED)=(.*)$", text, re.MULTILINE)
+    return {name: value for name, value in entries if RECORDED.match(name) and cache().as_posix() not in value}
+
+
+def toolchains(target: Target) -> dict[str, str]:
+    found = {
+        "c++": output(compiler(target), *([] if target.is_msvc else ["--version"])).splitlines()[0],
+        "cmake": output("cmake", "--version").splitlines()[0],
+    }
+    return found | ({"nvcc": output(nvcc(target), "--version").splitlines()[-2]} if target.has_cuda else {})
+
+
+def find_runtime_library(target: Target, name: str) -> Path | None:
+    folders = [conda.windows_openssl() / "bin"] if target.is_windows else []
+    folders += [cuda_root(target) / part for part in ("lib", "bin", "bin/x64")] if target.has_cuda else []
+    candidates = [folder / spelling for folder in folders for spelling in (name, name.lower())]
+    if not target.is_msvc:
+        candidates.append(Path(output(compiler(target), f"-print-file-name={name}").strip()))
+    return next((path for path in candidates if path.is_absolute() and path.is_file()), None)

@@ -1,0 +1,107 @@
+"""Builds a release archive, runs its gates on an unpacked copy, and seals it with their results."""
+
+import argparse
+import ctypes.util
+import hashlib
+import json
+import os
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from harness.shell import ROOT, Failure, run, say
+
+from . import components, gates, host, rust, staging, ui, unpacked
+from .target import NAMES, Target
+
+PROGRAMS = ["llama-server", "llama-cli", "ggml-rpc-server"]
+
+
+def build(target: Target, command: Path, folder: Path) -> dict[str, Any]:
+    """Stages the archive's files in `folder`. Returns the facts for its receipts."""
+    commit, is_clean = rust.revision()
+    library = rust.build(target)
+    run(command, "write-source", target.work)
+    source = target.work / "source"
+    web_ui = ui.build(source)
+    built = host.build(target, library, PROGRAMS)
+    roots = [*(built / target.program(name) for name in PROGRAMS), library / target.program("expert-arena")]
+    roots += [path for path in sorted(built.glob("*ggml-*")) if path.suffix in (".so", ".dll") and not path.is_symlink()]
+    others = [components.llama_cpp(source), *components.crates(target), *ui.components(web_ui)]
+    listed = staging.stage(folder, roots, lambda name: host.find_runtime_library(target, name), others)
+    workflow = os.environ.get("GITHUB_WORKFLOW_REF")
+    return {
+        "target": target.name,
+        "builder": f"{os.environ['GITHUB_SERVER_URL']}/{workflow}" if workflow else "urn:expert-arena:builder:local",
+        "commit": commit,
+        "clean": is_clean,
+        "toolchains": {"rustc": rust.version(), "node": ui.version(), **host.toolchains(target)},
+        "cmake": host.configuration(target),
+        "components": [{key: getattr(entry, key) for key in ("name", "version", "licence", "purl")} for entry in listed],
+        "gates": {},
+    }
+
+
+def driver_stubs(target: Target, scratch: Path) -> Path | None:
+    if target.name != "linux-cuda" or ctypes.util.find_library("cuda"):
+        return None
+    for stub in (host.cuda_root(target) / "lib/stubs").glob("*.so"):
+        if stub.stem in ("libcuda", "libnvidia-ml"):
+            (scratch / f"{stub.name}.1").symlink_to(stub)
+    return scratch
+
+
+def write_sums(out: Path) -> None:
+    lines = []
+    for archive in sorted(path for path in out.glob("expert-arena-*") if path.suffix in (".gz", ".zip")):
+        with archive.open("rb") as file:
+            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {archive.name}\n")
+    (out / "SHA256SUMS").write_text("".join(lines), encoding="utf-8", newline="\n")
+
+
+def package(target: Target, out: Path, with_gates: bool) -> Path:
+    if target.is_msvc != (sys.platform == "win32") or sys.platform == "darwin":
+        raise Failure(f"{target.name} is built on {'Windows, with MSVC' if target.is_msvc else 'Linux'}")
+    out.mkdir(parents=True, exist_ok=True)
+    version = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]["version"]
+    folder = target.work / "staged" / f"expert-arena-{version}-{target.name}"
+    name = folder.name + (".zip" if target.is_windows else ".tar.gz")
+    command = rust.own_command()
+    facts = build(target, command, folder)
+
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def seal(archive: Path) -> Path:
+            say(f"Packing {archive.name}")
+            Path(scratch, "facts.json").write_text(json.dumps(facts), encoding="utf-8")
+            run(command, "seal", folder, Path(scratch, "facts.json"), archive)
+            return archive
+
+        if with_gates:
+            with unpacked.unpack(target, seal(Path(scratch, name))) as release:
+                release.driver_stubs = driver_stubs(target, Path(scratch))
+                facts |= {"gates": gates.run_all(release), "cpu_dispatch": release.cpu_dispatch or None}
+        if failed := [gate for gate, found in facts["gates"].items() if found["result"] == "failed"]:
+            raise Failure(f"no archive was written, as these gates failed: {', '.join(failed)}")
+        seal(out / name)
+    write_sums(out)
+    run(command, "verify", out / name)
+    return out / name
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="ci/package", description=__doc__)
+    parser.add_argument("target", choices=NAMES)
+    parser.add_argument("out", type=Path, metavar="OUT_DIR")
+    parser.add_argument("--no-gates", action="store_true", help="record the gates as not run")
+    args = parser.parse_args()
+    try:
+        print(package(Target(args.target), args.out.resolve(), not args.no_gates))
+    except (Failure, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Building the library and the command for a target."""
+
+import os
+import shutil
+from pathlib import Path
+
+from harness.shell import ROOT, attempt, output, run
+
+from . import conda, wine
+from .target import Target, cache
+
+
+def version() -> str:
+    return output("rustc", "--version").strip()
+
+
+def standard_library(triple: str) -> tuple[list[str], dict[str, str]]:
+    """Cargo's flags and variables for a target. If rustup has no standard library for it, one is built from source."""
+    sysroot = Path(output("rustc", "--print", "sysroot").strip())
+    if (sysroot / "lib/rustlib" / triple).is_dir():
+        return ["--target", triple], {}
+    number = version().split()[1]
+    copy = cache() / "tools" / f"rust-{number}"
+    if not (copy / "lib/rustlib/src").exists():
+        sources = conda.environment(f"rust-src-{number}", "--no-deps", f"rust-src={number}")
+        shutil.copytree(sysroot, copy, ignore=shutil.ignore_patterns("share", "src"), dirs_exist_ok=True)
+        (copy / "lib/rustlib/src").symlink_to(sources / "lib/rustlib/src")
+    return ["-Zbuild-std", "--target", triple], {"RUSTC_BOOTSTRAP": "1", "RUSTC": str(copy / "bin/rustc")}
+
+
+def cargo(triple: str, verb: str, *arguments: str) -> Path:
+    """Returns the folder of the results."""
+    flags, env = standard_library(triple)
+    home = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
+    # These replace the builder's own flags, which could raise the instruction set.
+    options = [f"--remap-path-prefix={home / 'registry/src'}=crates", f"--remap-path-prefix={cache()}=cache"]
+    options += ["-Clink-arg=-Wl,--disable-new-dtags,-rpath,$ORIGIN"] if "linux" in triple else []
+    env |= {"CARGO_ENCODED_RUSTFLAGS": "\x1f".join(options), "CARGO_PROFILE_RELEASE_DEBUG": "false"}
+    if triple.endswith("windows-gnu"):
+        env["CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER"] = "x86_64-w64-mingw32-gcc-posix"
+        if verb == "test":
+            env["CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER"] = "wine"
+            env |= {name: value for name, value in wine.environment().items() if name not in ("PATH", "HOME")}
+    folder = cache() / "packages/rust"
+    run("cargo", verb, "--release", "--locked", "--target-dir", folder, *flags, *arguments, extra_env=env)
+    return folder / triple / "release"
+
+
+def build(target: Target) -> Path:
+    return cargo(target.triple, "build")
+
+
+def own_command() -> Path:
+    """`expert-arena` for this machine, which writes the source tree and the receipts."""
+    run("cargo", "build", "--release", "--locked", "--target-dir", ROOT / "target")
+    return ROOT / "target/release/expert-arena"
+
+
+def revision() -> tuple[str, bool]:
+    """The commit, and whether the tree is exactly that."""
+    return output("git", "rev-parse", "HEAD").strip(), attempt("git", "status", "--porcelain") == (0, "")

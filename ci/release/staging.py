@@ -1,0 +1,36 @@
+"""Gathers an archive's files in a folder."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.shell import ROOT, Failure
+
+from . import binaries, components
+from .components import Component
+
+
+def stage(folder: Path, roots: list[Path], find: Callable[[str], Path | None], others: list[Component]) -> list[Component]:
+    """Copies `roots`, and all that they import, under the names that they are imported by. Returns the SBOM's entries."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for part in ("bin", "include"):
+        (folder / part).mkdir(parents=True)
+    found, pending = list(others), [(root.name, root) for root in roots]
+    while pending:
+        name, source = pending.pop()
+        if (folder / "bin" / name).exists():
+            continue
+        shutil.copyfile(source, folder / "bin" / name)
+        (folder / "bin" / name).chmod(0o755)
+        found += [] if binaries.is_ours(name) else [components.of_library(name, source)]
+        for needed in (needed for needed in binaries.imports(source) if not binaries.is_of_the_os(needed)):
+            beside = (root.with_name(needed) for root in roots if binaries.is_ours(needed))
+            path = next((path for path in beside if path.is_file()), None) or find(needed)
+            if path is None:
+                raise Failure(f"{name} needs {needed}, which is nowhere to be found")
+            pending.append((needed, path))
+    components.write_licences(folder / "licenses", found)
+    shutil.copyfile(ROOT / "LICENSE", folder / "licenses/expert-arena.txt")
+    shutil.copyfile(ROOT / "include/expert_arena.h", folder / "include/expert_arena.h")
+    shutil.copyfile(ROOT / "ci/release/README.md", folder / "README.md")
+    return sorted(found, key=lambda component: (component.purl, component.name))

@@ -1,0 +1,51 @@
+"""The four kinds of archive, and where their builds are kept."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+NAMES = ("linux-cpu", "linux-cuda", "windows-cpu", "windows-cuda")
+
+
+def cache() -> Path:
+    return Path(os.environ["EXPERT_ARENA_CACHE"]).resolve()
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+
+    @property
+    def is_windows(self) -> bool:
+        return self.name.startswith("windows")
+
+    @property
+    def has_cuda(self) -> bool:
+        return self.name.endswith("cuda")
+
+    @property
+    def is_msvc(self) -> bool:
+        return self.name == "windows-cuda"
+
+    @property
+    def is_mingw(self) -> bool:
+        return self.name == "windows-cpu"
+
+    @property
+    def triple(self) -> str:
+        return "x86_64-" + ("pc-windows-msvc" if self.is_msvc else "pc-windows-gnu" if self.is_mingw else "unknown-linux-gnu")
+
+    @property
+    def needs_wine(self) -> bool:
+        return self.is_windows and sys.platform != "win32"
+
+    @property
+    def work(self) -> Path:
+        return cache() / "packages" / self.name
+
+    def program(self, name: str) -> str:
+        return name + ".exe" if self.is_windows else name
+
+    def library(self, name: str) -> str:
+        return f"{name}.dll" if self.is_windows else f"lib{name}.so"

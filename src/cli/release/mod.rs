@@ -1,0 +1,9 @@
+//! Release archives and their receipts. See docs/releases.md.
+
+mod listing;
+mod pack;
+mod receipts;
+pub mod seal;
+#[cfg(test)]
+mod tests;
+pub mod verify;

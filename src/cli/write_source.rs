@@ -1,0 +1,28 @@
+//! `expert-arena write-source`, for builds that drive CMake themselves.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::host::pin::Pin;
+use crate::host::{series, tree};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Its `source` folder becomes the pinned llama.cpp, patched.
+    work: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let upstream = Pin::carried()?.tree()?;
+    let marker = args.work.join(".expert-arena-source");
+    let source = args.work.join("source");
+    // Mirroring deletes what does not belong.
+    anyhow::ensure!(
+        marker.exists() || !source.exists(),
+        "{} exists, and this command did not make it",
+        source.display()
+    );
+    tree::write_if_changed(&marker, b"")?;
+    tree::mirror(&upstream, &series::carried_overlay(&upstream)?, &source)
+}

@@ -1,0 +1,126 @@
+//! Windows. It has run under Wine only.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::windows::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::windows::io::{AsRawHandle, FromRawHandle};
+use std::path::Path;
+
+use parking_lot::Mutex;
+use windows_sys::Win32::Foundation::{GENERIC_READ, INVALID_HANDLE_VALUE};
+use windows_sys::Win32::Storage::FileSystem::{FILE_FLAG_NO_BUFFERING, FILE_SHARE_DELETE, FILE_SHARE_READ, ReOpenFile};
+use windows_sys::Win32::System::Memory::VirtualLock;
+use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
+use windows_sys::Win32::System::Threading::{
+    GetCurrentProcess, GetCurrentThread, GetProcessWorkingSetSize, SetProcessWorkingSetSize, SetThreadPriority,
+    THREAD_PRIORITY_ABOVE_NORMAL,
+};
+
+use super::Stamp;
+use crate::layout::SECTOR;
+
+/// Writers are shut out, since a file's times need not move until its writer closes it.
+const SHARING: u32 = FILE_SHARE_READ | FILE_SHARE_DELETE;
+
+/// A file opened for reading at any offset from many threads.
+pub struct ModelFile {
+    original: File,
+    /// Windows serves one read at a time on a handle, so each reader takes its own.
+    idle_handles: Mutex<Vec<File>>,
+    direct: bool,
+}
+
+impl ModelFile {
+    /// With `direct`, reads bypass the system cache and must be sector-aligned.
+    pub fn open(path: &Path, direct: bool) -> io::Result<Self> {
+        let original = OpenOptions::new().read(true).share_mode(SHARING).open(path)?;
+        if !original.metadata()?.is_file() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
+        }
+        Ok(Self { original, idle_handles: Mutex::default(), direct })
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.direct
+    }
+
+    /// By handle, not by name, which may be another file's by now.
+    fn reopen(&self) -> io::Result<File> {
+        let flags = if self.direct { FILE_FLAG_NO_BUFFERING } else { 0 };
+        // SAFETY: the original is open.
+        match unsafe { ReOpenFile(self.original.as_raw_handle(), GENERIC_READ, SHARING, flags) } {
+            INVALID_HANDLE_VALUE => Err(io::Error::last_os_error()),
+            // SAFETY: the handle is new, and nothing else owns it.
+            handle => Ok(unsafe { File::from_raw_handle(handle) }),
+        }
+    }
+
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        // Windows refuses anything else. Wine does not, and would hide the mistake.
+        let is_aligned = [buffer.as_ptr().addr(), buffer.len(), offset as usize].iter().all(|n| n % SECTOR == 0);
+        assert!(is_aligned || !self.direct, "an unbuffered read is not sector-aligned");
+        let idle = self.idle_handles.lock().pop();
+        let handle = idle.map_or_else(|| self.reopen(), Ok)?;
+        let outcome = handle.seek_read(buffer, offset);
+        self.idle_handles.lock().push(handle);
+        outcome
+    }
+
+    pub fn stamp(&self) -> io::Result<Stamp> {
+        let file = self.original.metadata()?;
+        Ok(Stamp { bytes: file.len(), times: [file.last_write_time() as i64, 0, file.creation_time() as i64, 0] })
+    }
+}
+
+/// Windows does not overcommit: what this process can still commit, within any job's limit.
+pub fn headroom() -> Option<u64> {
+    let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
+    // SAFETY: the struct states its own size.
+    (unsafe { GlobalMemoryStatusEx(&mut status) } != 0).then_some(status.ullAvailPageFile)
+}
+
+/// Asks that a range is never paged out. Returns whether that was granted.
+pub fn keep_resident(address: usize, bytes: usize) -> bool {
+    let (mut least, mut most) = (0, 0);
+    // A process may lock only as much as its minimum working set.
+    let more = bytes.saturating_add(1 << 20);
+    // SAFETY: the results go to locals. Locking changes no contents, and the kernel checks the range.
+    unsafe {
+        GetProcessWorkingSetSize(GetCurrentProcess(), &mut least, &mut most) != 0
+            && SetProcessWorkingSetSize(GetCurrentProcess(), least.saturating_add(more), most.saturating_add(more)) != 0
+            && VirtualLock(address as *const _, bytes) != 0
+    }
+}
+
+/// Asks that this thread, which runs for microseconds at a time, need not wait out a compute thread's time slice.
+pub fn prefer_quick_wakeups() {
+    // SAFETY: the current thread's pseudo-handle is always valid.
+    unsafe { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_ABOVE_NORMAL) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_handle_is_not_shared_and_a_renamed_file_is_still_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("mod\u{e8}le \u{6a21}\u{578b}");
+        std::fs::write(&path, [7; SECTOR + 1]).unwrap();
+        let file = ModelFile::open(&path, true).unwrap();
+        let mut buffer = memmap2::MmapMut::map_anon(2 * SECTOR).unwrap();
+        assert_eq!(file.read_at(&mut buffer, 0).unwrap(), SECTOR + 1);
+        let busy = file.idle_handles.lock().pop().unwrap();
+        std::fs::rename(&path, folder.path().join("moved")).unwrap();
+        assert_eq!(file.read_at(&mut buffer, SECTOR as u64).unwrap(), 1);
+        assert_ne!(file.idle_handles.lock()[0].as_raw_handle(), busy.as_raw_handle());
+        assert!(OpenOptions::new().write(true).open(folder.path().join("moved")).is_err());
+    }
+
+    #[test]
+    #[should_panic(expected = "not sector-aligned")]
+    fn an_unaligned_read_is_caught() {
+        let file = ModelFile::open(&std::env::current_exe().unwrap(), true).unwrap();
+        let _ = file.read_at(&mut memmap2::MmapMut::map_anon(SECTOR).unwrap(), 512);
+    }
+}
