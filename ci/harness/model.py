@@ -87,7 +87,9 @@ def write_model(path: Path, shape: Shape) -> Path:
 
     def contents(name: str, size: tuple[int, ...], kind: int) -> bytes:
         # Each layer adds little to its input, as in a trained model. Else every token would route alike.
-        deviation = 1.0 if name.startswith("token") else (size[0] * (shape.layers if "attn_output" in name else 1)) ** -0.5
+        deviation = (
+            1.0 if name.startswith("token") else (size[0] * (shape.layers if "attn_output" in name else 1)) ** -0.5
+        )
         if kind == Q8_0:
             return b"".join(source.choices(rows(size[0], deviation), k=math.prod(size[1:])))
         values = [1.0 if len(size) == 1 else source.gauss(0, deviation) for _ in range(math.prod(size))]

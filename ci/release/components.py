@@ -33,7 +33,14 @@ def licence_texts(folder: Path, pattern: str = "*") -> tuple[str, ...]:
 
 def llama_cpp(source: Path) -> Component:
     commit = json.loads(read(ROOT / "vendor/pin.json"))["commit"]
-    return Component("llama.cpp", commit, "MIT", f"pkg:github/ggml-org/llama.cpp@{commit}", "llama.cpp", licence_texts(source, "**/*"))
+    return Component(
+        "llama.cpp",
+        commit,
+        "MIT",
+        f"pkg:github/ggml-org/llama.cpp@{commit}",
+        "llama.cpp",
+        licence_texts(source, "**/*"),
+    )
 
 
 def crates(target: Target) -> list[Component]:
@@ -50,7 +57,11 @@ def crates(target: Target) -> list[Component]:
     found = []
     for crate in (package for package in metadata["packages"] if package["id"] in linked):
         name, version, texts = crate["name"], crate["version"], licence_texts(Path(crate["manifest_path"]).parent)
-        found.append(Component(name, version, crate["license"] or "see its text", f"pkg:cargo/{name}@{version}", "rust-crates", texts))
+        found.append(
+            Component(
+                name, version, crate["license"] or "see its text", f"pkg:cargo/{name}@{version}", "rust-crates", texts
+            )
+        )
     return found
 
 
@@ -79,7 +90,9 @@ def write_licences(folder: Path, components: list[Component]) -> None:
     files: dict[str, dict[str, list[str]]] = {}
     for component in sorted(components, key=lambda component: component.purl):
         for text in component.texts or (f"Licence: {component.licence}",):
-            files.setdefault(component.licence_file, {}).setdefault(text, []).append(f"{component.name} {component.version}")
+            files.setdefault(component.licence_file, {}).setdefault(text, []).append(
+                f"{component.name} {component.version}"
+            )
     for name, users_by_text in files.items():
         sections = (f"== {', '.join(users)} ==\n\n{text}\n" for text, users in users_by_text.items())
         (folder / f"{name}.txt").write_text("\n".join(sections), encoding="utf-8", newline="\n")

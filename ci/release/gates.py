@@ -29,7 +29,11 @@ def require(condition: object, problem: str) -> None:
 
 
 def plugins(release: Release) -> list[Path]:
-    return [path for path in release.bin.iterdir() if re.fullmatch(r"(lib)?ggml-(?!base|rpc-server)[\w-]+\.(so|dll)", path.name)]
+    return [
+        path
+        for path in release.bin.iterdir()
+        if re.fullmatch(r"(lib)?ggml-(?!base|rpc-server)[\w-]+\.(so|dll)", path.name)
+    ]
 
 
 def cpu_variants(release: Release) -> list[Path]:
@@ -43,16 +47,26 @@ def imports(release: Release) -> str:
     found = binaries.in_folder(release.bin)
     for binary in found:
         for name in binaries.imports(binary):
-            require(binaries.is_of_the_os(name) or name.lower() in present, f"{binary.name} needs {name}, which is missing")
+            require(
+                binaries.is_of_the_os(name) or name.lower() in present, f"{binary.name} needs {name}, which is missing"
+            )
         # Being there is not enough: the loader must also prefer it to this machine's own copy.
         if not release.target.is_windows and binaries.is_ours(binary.name):
-            for name, path in re.findall(r"(\S+) => (.+?)(?: \(0x|$)", attempt("ldd", binary, env=release.environment())[1], re.MULTILINE):
-                require(binaries.is_of_the_os(name) or Path(path).parent == release.bin, f"{binary.name} takes {name} from {path}")
+            for name, path in re.findall(
+                r"(\S+) => (.+?)(?: \(0x|$)", attempt("ldd", binary, env=release.environment())[1], re.MULTILINE
+            ):
+                require(
+                    binaries.is_of_the_os(name) or Path(path).parent == release.bin,
+                    f"{binary.name} takes {name} from {path}",
+                )
     return f"{len(found)} binaries"
 
 
 def backends(release: Release) -> str:
-    require(not release.target.has_cuda or any("cuda" in path.name for path in plugins(release)), "there is no CUDA back end")
+    require(
+        not release.target.has_cuda or any("cuda" in path.name for path in plugins(release)),
+        "there is no CUDA back end",
+    )
     note, stubs = "", {"LD_LIBRARY_PATH": str(release.driver_stubs)} if release.driver_stubs else {}
     for plugin in plugins(release):
         is_cuda = "cuda" in plugin.name
@@ -71,7 +85,11 @@ def cuda_fallback(release: Release) -> str:
     if not release.target.has_cuda:
         raise NotRun("this archive has no CUDA")
     with tempfile.TemporaryDirectory(dir=release.folder.parent, ignore_cleanup_errors=True) as scratch:
-        crippled = without(release, Path(scratch), [path for path in release.bin.iterdir() if "cudart" in path.name or "ggml-cuda" in path.name])
+        crippled = without(
+            release,
+            Path(scratch),
+            [path for path in release.bin.iterdir() if "cudart" in path.name or "ggml-cuda" in path.name],
+        )
         with crippled.serve() as server:
             require("NOT using a GPU" in server.log, "without its CUDA libraries it runs on the CPU, and says nothing")
     return "it warns when CUDA cannot load"
@@ -79,7 +97,11 @@ def cuda_fallback(release: Release) -> str:
 
 def baseline_isa(release: Release) -> str:
     """Libraries that choose their code at run time hold other instructions, so those are left to the emulator."""
-    fixed = [path for path in binaries.in_folder(release.bin) if binaries.is_ours(path.name) and not re.search("ggml-cpu|expert.arena", path.name)]
+    fixed = [
+        path
+        for path in binaries.in_folder(release.bin)
+        if binaries.is_ours(path.name) and not re.search("ggml-cpu|expert.arena", path.name)
+    ]
     for binary in fixed:
         found = binaries.instructions_above_baseline(binary)
         require(not found, f"{binary.name} needs {', '.join(sorted(found)[:5])}")
@@ -117,7 +139,9 @@ def abi(release: Release) -> str:
         "library": re.findall(r"library ABI (\d+)", log)[:1],
         "host": re.findall(r"host ABI (\d+)", log)[:1],
     }
-    require(all(found == versions["header"] != [] for found in versions.values()), f"the ABI versions differ: {versions}")
+    require(
+        all(found == versions["header"] != [] for found in versions.values()), f"the ABI versions differ: {versions}"
+    )
     require(command.partition(" (ABI")[0] + "," in log, "the command and the library are from different sources")
     return f"version {versions['header'][0]}"
 
@@ -157,7 +181,10 @@ def hash_of_run(release: Release, flags: tuple[str, ...], tokens: int) -> tuple[
     """The token hash of a fresh server, and its log."""
     with release.serve(*flags) as server:
         digest = token_hash([server.complete(list(range(3, 73)), 16), server.complete([9], tokens)])
-        require("--expert-cache" not in flags or server.json("/expert-cache")["l2"]["evictions"] > 0, "the cache was not used")
+        require(
+            "--expert-cache" not in flags or server.json("/expert-cache")["l2"]["evictions"] > 0,
+            "the cache was not used",
+        )
     return digest, server.log
 
 
@@ -170,9 +197,14 @@ def variants(release: Release) -> str:
         with tempfile.TemporaryDirectory(dir=release.folder.parent, ignore_cleanup_errors=True) as scratch:
             alone = without(release, Path(scratch), [other for other in every if other != variant])
             if len(every) == 1 or "loaded CPU backend" in alone.run("llama-server", "-v", "--list-devices")[1]:
-                require(hash_of_run(alone, CACHE_FLAGS, 8)[0] == hash_of_run(alone, (), 8)[0], f"{variant.name} differs with the cache on")
+                require(
+                    hash_of_run(alone, CACHE_FLAGS, 8)[0] == hash_of_run(alone, (), 8)[0],
+                    f"{variant.name} differs with the cache on",
+                )
                 ran.append(variant.stem.rpartition("-")[2])
-    for line, name in re.findall(r"(loaded CPU backend) from .*[/\\](\S+)", release.run("llama-server", "-v", "--list-devices")[1]):
+    for line, name in re.findall(
+        r"(loaded CPU backend) from .*[/\\](\S+)", release.run("llama-server", "-v", "--list-devices")[1]
+    ):
         features = re.findall(r"system_info: .*?\| (CPU : .*\|)", hash_of_run(release, ("-lv", "4"), 1)[1])
         release.cpu_dispatch = {"variant": name, "log": f"{line} from {name}", "features": "".join(features[:1])}
     return f"all {len(every)} have the hooks; exact on those that this CPU runs: {', '.join(ran)}"

@@ -12,7 +12,9 @@ from .target import Target, cache
 # Turing and later. The PTX entries also serve GPUs that are not listed.
 CUDA_ARCHITECTURES = "75-virtual;80-virtual;86-real;89-real;90-virtual;120a-real"
 MINGW = "x86_64-w64-mingw32"
-RECORDED = re.compile(r"(GGML_|LLAMA_|BUILD_SHARED|CMAKE_(BUILD_TYPE|CUDA_ARCHITECTURES$|(C|CXX|CUDA)_FLAGS(_RELEASE)?$))")
+RECORDED = re.compile(
+    r"(GGML_|LLAMA_|BUILD_SHARED|CMAKE_(BUILD_TYPE|CUDA_ARCHITECTURES$|(C|CXX|CUDA)_FLAGS(_RELEASE)?$))"
+)
 
 
 def cuda_root(target: Target) -> Path:
@@ -82,7 +84,10 @@ def build(target: Target, rust: Path, programs: list[str]) -> Path:
     work = target.work
     env = {"CCACHE_BASEDIR": str(work), "CCACHE_NOHASHDIR": "1", "GIT_CEILING_DIRECTORIES": str(work)}
     env |= dict.fromkeys(("CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS"), "")
-    flags = [f"-D{name}={value.as_posix() if isinstance(value, Path) else value}" for name, value in definitions(target, rust).items()]
+    flags = [
+        f"-D{name}={value.as_posix() if isinstance(value, Path) else value}"
+        for name, value in definitions(target, rust).items()
+    ]
     run("cmake", "-S", "source", "-B", "build", "-G", "Ninja", *flags, extra_env=env, cwd=work)
     run("cmake", "--build", "build", "--parallel", os.cpu_count() or 1, "--target", *programs, extra_env=env, cwd=work)
     return work / "build/bin"

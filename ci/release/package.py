@@ -28,7 +28,9 @@ def build(target: Target, command: Path, folder: Path) -> dict[str, Any]:
     web_ui = ui.build(source)
     built = host.build(target, library, PROGRAMS)
     roots = [*(built / target.program(name) for name in PROGRAMS), library / target.program("expert-arena")]
-    roots += [path for path in sorted(built.glob("*ggml-*")) if path.suffix in (".so", ".dll") and not path.is_symlink()]
+    roots += [
+        path for path in sorted(built.glob("*ggml-*")) if path.suffix in (".so", ".dll") and not path.is_symlink()
+    ]
     others = [components.llama_cpp(source), *components.crates(target), *ui.components(web_ui)]
     listed = staging.stage(folder, roots, lambda name: host.find_runtime_library(target, name), others)
     workflow = os.environ.get("GITHUB_WORKFLOW_REF")
@@ -39,7 +41,9 @@ def build(target: Target, command: Path, folder: Path) -> dict[str, Any]:
         "clean": is_clean,
         "toolchains": {"rustc": rust.version(), "node": ui.version(), **host.toolchains(target)},
         "cmake": host.configuration(target),
-        "components": [{key: getattr(entry, key) for key in ("name", "version", "licence", "purl")} for entry in listed],
+        "components": [
+            {key: getattr(entry, key) for key in ("name", "version", "licence", "purl")} for entry in listed
+        ],
         "gates": {},
     }
 

@@ -10,7 +10,9 @@ from . import binaries, components
 from .components import Component
 
 
-def stage(folder: Path, roots: list[Path], find: Callable[[str], Path | None], others: list[Component]) -> list[Component]:
+def stage(
+    folder: Path, roots: list[Path], find: Callable[[str], Path | None], others: list[Component]
+) -> list[Component]:
     """Copies `roots`, and all that they import, under the names that they are imported by. Returns the SBOM's entries."""
     shutil.rmtree(folder, ignore_errors=True)
     for part in ("bin", "include"):

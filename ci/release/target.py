@@ -34,7 +34,9 @@ class Target:
 
     @property
     def triple(self) -> str:
-        return "x86_64-" + ("pc-windows-msvc" if self.is_msvc else "pc-windows-gnu" if self.is_mingw else "unknown-linux-gnu")
+        return "x86_64-" + (
+            "pc-windows-msvc" if self.is_msvc else "pc-windows-gnu" if self.is_mingw else "unknown-linux-gnu"
+        )
 
     @property
     def needs_wine(self) -> bool:

@@ -65,8 +65,15 @@ expert_arena_device device_link::describe() {
         event != nullptr ? ggml_backend_event_synchronize(event) : ggml_backend_synchronize(link_of(user).backend);
         return device_loss();
     };
-    // The same source built for ROCm or MUSA registers under those names.
     const char * family = ggml_backend_reg_name(ggml_backend_dev_backend_reg(ggml_backend_get_device(backend)));
+    // RPC's asynchronous call first copies the bytes, and its blocking one joins the same queue.
+    if (std::strcmp(family, "RPC") == 0) {
+        device.upload = [](void * user, uint32_t bank, size_t offset, void * memory, size_t bytes) {
+            ggml_backend_tensor_set(link_of(user).banks[bank], memory, offset, bytes);
+            return device_loss();
+        };
+    }
+    // The same source built for ROCm or MUSA registers under those names.
     if (std::strcmp(family, "CUDA") == 0 && event(0) != nullptr) {
         device.cuda_event = [](void * user, uint32_t number) { return link_of(user).event(number)->context; };
         device.cuda_bank  = [](void * user, uint32_t bank) { return link_of(user).banks[bank]->data; };

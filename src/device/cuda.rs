@@ -90,6 +90,10 @@ impl<H: CudaHost> Cuda<H> {
 }
 
 impl<H: CudaHost> Device for Cuda<H> {
+    fn wants_pinned(&self) -> bool {
+        true
+    }
+
     fn pin(&mut self, memory: Span) -> Result<()> {
         match self.register(memory) {
             Ok(()) => self.pinned.push(memory),

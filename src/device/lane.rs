@@ -58,6 +58,13 @@ impl Lane {
         Ok(())
     }
 
+    /// Blocks until every copy so far has finished.
+    pub fn finish_copies(&mut self) -> Result<()> {
+        self.device.record(Stream::Copy, UPLOADED)?;
+        self.fence_waits += 1;
+        self.device.synchronize(UPLOADED)
+    }
+
     /// Compute queued from now on comes after every copy so far.
     pub fn compute_after_copies(&mut self) -> Result<()> {
         self.device.record(Stream::Copy, UPLOADED)?;

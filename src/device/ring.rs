@@ -1,4 +1,4 @@
-//! P: the ring of pinned host buffers that every copy to or from a device passes through.
+//! P: the ring of pinned host buffers that downloads, and uploads that need pinned memory, pass through.
 
 use memmap2::{MmapMut, MmapOptions};
 

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use super::lane::{self, Generation, Lane};
 use super::ring::Ring;
-use super::{Device, Place, Plan, Schema};
+use super::{Device, Place, Plan, Schema, Span};
 use crate::cache::{Cache, ExtentSet, Key, Lease, PoolShape};
 use crate::error::{Error, Result};
 use crate::telemetry::{DeviceStats, TierStats};
@@ -42,16 +42,16 @@ struct Computing {
 }
 
 pub struct Tier {
-    arena: Arena,
     options: Options,
     cache: Cache,
     /// The bank slot behind each of the core's K slots.
     bank_slot: Vec<u32>,
     schemas: Vec<Banks>,
     schema_of_layer: Vec<Option<usize>>,
-    // Before the ring, so that copies end before its memory goes.
+    // Before the ring and the arena, so that copies end before their memory goes.
     lanes: Vec<Lane>,
     ring: Ring,
+    arena: Arena,
     computing: Computing,
     /// Victims on their way down, and the ring buffers that they are arriving in.
     demoting: VecDeque<(Key, usize)>,
@@ -245,12 +245,17 @@ impl Tier {
         }
         while remaining > 0 {
             let wave = session.wave((1 << parts) - 1)?;
-            for (index, lease) in wave.leases().iter().enumerate() {
+            let queued = wave.leases().iter().enumerate().try_for_each(|(index, lease)| {
                 let slot = self.banks().spare.pop_front().expect("there is a spare slot for each miss");
                 self.computing.staged.push((model.layout.keys.key(layer, lease.expert()), slot));
                 slots[lease.expert() as usize] = slot as i32;
-                self.upload(slot, parts, |part| wave.wait(index, part))?;
+                self.upload(slot, parts, |part| wave.wait(index, part))
+            });
+            // The wave's leases end soon, even after a failure, and copies may be reading their slots.
+            if !self.lanes[lane].device.wants_pinned() {
+                self.lanes[lane].finish_copies().map_err(self.at("fence"))?;
             }
+            queued?;
             remaining = wave.remaining();
         }
         if !self.computing.staged.is_empty() {
@@ -265,6 +270,14 @@ impl Tier {
         let reader = self.lanes[lane].generation();
         let last_reader = std::mem::replace(&mut self.banks().last_reader[slot as usize], reader);
         self.lanes[lane].copy_after(last_reader).map_err(self.at("fence"))?;
+        if !self.lanes[lane].device.wants_pinned() {
+            return (0..parts).try_for_each(|part| {
+                let bytes = bytes_of(part)?;
+                self.stats.bytes_uploaded += bytes.len() as u64;
+                let to = Place { bank: first_bank + part, offset: slot as usize * bytes.len() };
+                self.lanes[lane].device.upload(Span::new(bytes.as_ptr(), bytes.len()), to).map_err(self.at("upload"))
+            });
+        }
         let (buffer, failed) = (self.next_buffer()?, self.at("fence"));
         let room = self.ring.settled(buffer, &mut self.lanes).map_err(failed)?;
         let mut offset = 0;

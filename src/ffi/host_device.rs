@@ -44,6 +44,10 @@ fn outcome(message: *const c_char) -> Result<()> {
 
 /// Its one stream is both the copy stream and the compute stream.
 impl Device for HostDevice {
+    fn wants_pinned(&self) -> bool {
+        false
+    }
+
     fn pin(&mut self, _: Span) -> Result<()> {
         Ok(())
     }

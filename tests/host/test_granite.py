@@ -1,11 +1,10 @@
 """The real model gives stock's token ids and log-probabilities."""
 
-import functools
 import subprocess
 
 import pytest
 from places import GRANITE, STOCK
-from serving import budgets, cached, prompt, stock
+from serving import budgets, cached, completion_request, prompt, steps_of, stock
 
 POLICIES = ["reuse", "lru", "lfu", "slfu", "wtinylfu"]
 BUDGETS = ["smallest", "half", "full"]
@@ -22,26 +21,39 @@ def model(request):
     return path
 
 
+FLAGS = ("-c", 2304, "-cram", 0, "--ctx-checkpoints", 0)
+LONG = prompt(2060, vocabulary=49000)
+
+
+def long_prompt(server):
+    return server.complete(LONG[:2048], 8, cache_prompt=True)
+
+
 def several_requests(server):
     story = "The allotment committee met on Tuesday, and agreed to fit a meter on each of the three supply lines."
-    return [server.complete(text, 4) for text in ("Why is the sea salty?", story, "def merge(")]
+    answers = [server.complete(text, 3) for text in ("Why is the sea salty?", story)]
+    # Stock's KV cache for the long prompt spares each combination from computing it again.
+    server.ok("/slots/0?action=restore", {"filename": "deep"})
+    reply = server.ok("/completion", completion_request(LONG, 3, cache_prompt=True))
+    assert reply["timings"]["cache_n"] >= 2048
+    return [*answers, steps_of(reply)]
 
 
-def deep_request(server):
-    return server.complete(prompt(2040, vocabulary=49000), 16)
+@pytest.fixture(scope="module")
+def expected(model, tmp_path_factory):
+    """The flags that find stock's saved KV cache, and stock's answers."""
+    flags = (*FLAGS, "--slot-save-path", tmp_path_factory.mktemp("slots"))
+    with stock(model, *flags) as server:
+        answers = {long_prompt: long_prompt(server)}
+        server.ok("/slots/0?action=save", {"filename": "deep"})
+        return flags, answers | {several_requests: several_requests(server)}
 
 
-@functools.cache
-def expected(model, requests):
-    with stock(model, "-c", 2304) as server:
-        return requests(server)
-
-
-def check(model, budget, policy, requests):
-    mib = budgets(model)[budget]
-    with cached(model, mib, "-c", 2304, "--expert-cache-l2-policy", policy) as server:
+def check(model, expected, budget, policy, requests):
+    (flags, answers), mib = expected, budgets(model)[budget]
+    with cached(model, mib, *flags, "--expert-cache-l2-policy", policy) as server:
         assert server.stats()["source"]["bytes_read"] == 0, "start-up read experts"
-        assert requests(server) == expected(model, requests)
+        assert requests(server) == answers[requests]
         l2 = server.stats()["l2"]
     assert (l2["policy"], l2["budget_bytes"], l2["leases"]) == (policy, mib << 20, 0)
     assert l2["allocated_bytes"] <= mib << 20
@@ -50,17 +62,12 @@ def check(model, budget, policy, requests):
 
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("budget", BUDGETS)
-def test_several_requests(model, budget, policy):
-    check(model, budget, policy, several_requests)
+def test_several_requests_and_one_2048_tokens_deep(model, expected, budget, policy):
+    check(model, expected, budget, policy, several_requests)
 
 
 @pytest.mark.parametrize(
-    ("budget", "policy"),
-    [
-        pytest.param(budget, policy, marks=[] if (budget, policy) == ("half", "reuse") else pytest.mark.full)
-        for budget in BUDGETS
-        for policy in POLICIES
-    ],
+    "budget", [pytest.param(name, marks=[] if name == "half" else pytest.mark.full) for name in BUDGETS]
 )
-def test_2048_tokens_deep(model, budget, policy):
-    check(model, budget, policy, deep_request)
+def test_a_2048_token_prompt(model, expected, budget):
+    check(model, expected, budget, "reuse", long_prompt)

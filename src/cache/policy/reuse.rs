@@ -1,14 +1,16 @@
 //! The default policy: evict the expert whose next use is expected latest.
 //!
-//! That is the distance to its layer, as a fraction of a token, plus (1 - p) / p tokens, where p is its chance of being
-//! routed per token. Averages decay lazily and victims are sampled, so no step depends on the number of experts.
+//! That is the distance to its layer, in tokens, plus (1 - p) / p tokens, where p is its chance of being routed per
+//! token. Averages decay lazily and victims are sampled, so no step depends on the number of experts.
 
 use super::Policy;
 use crate::cache::{Key, Keys, SCAN_TOKENS, Uses};
 
-const SLOW_HALF_LIFE: f32 = 64.0;
+const SLOW_HALF_LIFE: f32 = 32.0;
 const FAST_HALF_LIFE: f32 = 2.0;
-const SLOW_SHARE: f32 = 0.6;
+const SLOW_SHARE: f32 = 0.65;
+/// The distance is certain and the chance is only an estimate, so the distance counts for more.
+const DISTANCE_WEIGHT: f32 = 2.0;
 /// Ages beyond this many tokens all decay alike.
 const OLDEST: usize = 1023;
 const SAMPLED_WARM: usize = 48;
@@ -76,7 +78,7 @@ impl Reuse {
         let chance = (SLOW_SHARE * slow + (1.0 - SLOW_SHARE) * fast).max(1e-5);
         let (layer, layers) = (entry.layer as usize, self.clocks.len());
         let ahead = if layer > self.current_layer { layer } else { layer + layers } - self.current_layer;
-        ahead as f32 / layers as f32 + (1.0 - chance) / chance
+        DISTANCE_WEIGHT * ahead as f32 / layers as f32 + (1.0 - chance) / chance
     }
 
     fn latest_of(&self, idle: &[Key], samples: usize) -> Option<(f32, Key)> {

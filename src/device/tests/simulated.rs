@@ -15,6 +15,7 @@ pub enum Fence {
     OverwriteAfterCompute,
     BufferAfterUpload,
     BufferAfterDownload,
+    LeaseAfterUpload,
 }
 
 /// A stream, and how much of its work must have run.
@@ -35,6 +36,7 @@ struct State {
     /// Each event's point, and whether it follows a download.
     events: HashMap<Event, (Point, bool)>,
     last_was_download: bool,
+    wants_pinned: bool,
     removed: Option<Fence>,
     failure_chance: f32,
     wrong_reads: usize,
@@ -43,7 +45,7 @@ struct State {
 impl State {
     fn run_one(&mut self, stream: Stream) {
         let Some(work) = self.queues[stream as usize].pop_front() else { return };
-        // SAFETY: spans lie in the ring or in a test's images, and both outlive the device.
+        // SAFETY: spans lie in the ring, the arena or a test's images, which all outlive the device.
         let memory = |span: Span| unsafe { std::slice::from_raw_parts_mut(span.start(), span.bytes) };
         match work {
             Work::Upload(from, to) => {
@@ -100,6 +102,7 @@ impl Simulated {
             done: [0; 2],
             events: HashMap::new(),
             last_was_download: false,
+            wants_pinned: !seed.is_multiple_of(3),
             removed: None,
             failure_chance: 0.0,
             wrong_reads: 0,
@@ -131,6 +134,10 @@ impl Simulated {
 }
 
 impl Device for Simulated {
+    fn wants_pinned(&self) -> bool {
+        self.0.lock().wants_pinned
+    }
+
     fn pin(&mut self, _: Span) -> Result<()> {
         Ok(())
     }
@@ -175,7 +182,8 @@ impl Device for Simulated {
         let mut state = self.0.lock();
         state.maybe_fail()?;
         let (point, follows_download) = state.events[&event];
-        if state.removed != Some(if follows_download { Fence::BufferAfterDownload } else { Fence::BufferAfterUpload }) {
+        let after_upload = if state.wants_pinned { Fence::BufferAfterUpload } else { Fence::LeaseAfterUpload };
+        if state.removed != Some(if follows_download { Fence::BufferAfterDownload } else { after_upload }) {
             state.run_to(point);
         }
         Ok(())

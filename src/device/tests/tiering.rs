@@ -110,9 +110,13 @@ fn compute_always_reads_the_right_expert() {
 
 #[test]
 fn removing_any_fence_is_noticed() {
-    for fence in
-        [Fence::ComputeAfterUpload, Fence::OverwriteAfterCompute, Fence::BufferAfterUpload, Fence::BufferAfterDownload]
-    {
+    for fence in [
+        Fence::ComputeAfterUpload,
+        Fence::OverwriteAfterCompute,
+        Fence::BufferAfterUpload,
+        Fence::BufferAfterDownload,
+        Fence::LeaseAfterUpload,
+    ] {
         let goes_wrong = |seed| {
             let mut rig = any_rig(seed);
             rig.devices.iter().for_each(|device| device.remove(Some(fence)));

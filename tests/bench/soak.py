@@ -1,0 +1,47 @@
+"""Mixed requests for some minutes (30 unless given): resident memory must be flat, and no lease may leak."""
+
+import random
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from models import Shape, write_model
+from serving import cached, completion_request, prompt, wait_until
+
+MINUTES = int(sys.argv[1]) if len(sys.argv) > 1 else 30
+
+
+def one_request(server, source):
+    kind, seed = source.randrange(4), source.random()
+    if kind == 0:
+        server.complete(prompt(source.randint(1, 20), seed), source.randint(1, 96))
+    elif kind == 1:
+        server.complete(prompt(source.randint(100, 480), seed), 4, cache_prompt=True)
+    elif kind == 2:
+        server.ok("/completion", completion_request([prompt(source.randint(2, 90), seed + n) for n in range(4)], 16))
+    else:
+        with server.open("/completion", completion_request(prompt(60, seed), 64, stream=True)) as abandoned:
+            abandoned.readline()
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    model = write_model(Path(scratch, "model.gguf"), Shape(layers=6, experts=64, top_k=4, expert_width=128))
+    # The server's own prompt cache grows to its limit, so that is kept small.
+    with cached(model, 16, "-np", 4, "-c", 2048, "-t", 1, "--cache-ram", 8) as server:
+        source, started, requests = random.Random(1), time.monotonic(), 0
+        canary = server.complete(prompt(9), 16, id_slot=0)
+        for minute in range(1, MINUTES + 1):
+            while time.monotonic() < started + 60 * minute:
+                one_request(server, source)
+                requests += 1
+                time.sleep(source.random())
+            wait_until(lambda: not any(slot["is_processing"] for slot in server.ok("/slots")))
+            kib = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]
+            l2 = server.stats()["l2"]
+            print(
+                f"minute {minute}: {requests} requests, {int(kib) / 1024:.1f} MiB resident, {l2['leases']} leases, {l2['evictions']} evictions",
+                flush=True,
+            )
+            assert l2["leases"] == 0 and server.complete(prompt(9), 16, id_slot=0) == canary
