@@ -13,10 +13,14 @@ from harness.shell import Failure, Word, say
 MIB = 1 << 20
 # Each is longer than the 32 tokens that upstream's cache would take as decode.
 PROMPTS = [
-    "A lighthouse keeper writes to her brother about the winter, the supply boat that did not come, and the bird that "
-    "she nursed in the lamp room. Write her letter, and keep it warm and plain.",
-    "Write a C function that reverses a singly linked list in place, then explain why it needs no extra memory, and "
-    "say which three inputs you would test it with first and what each could reveal.",
+    (
+        "A lighthouse keeper writes to her brother about the winter, the supply boat that did not come, and the bird that "
+        "she nursed in the lamp room. Write her letter, and keep it warm and plain."
+    ),
+    (
+        "Write a C function that reverses a singly linked list in place, then explain why it needs no extra memory, and "
+        "say which three inputs you would test it with first and what each could reveal."
+    ),
 ]
 
 

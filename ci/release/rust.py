@@ -14,23 +14,24 @@ def version() -> str:
     return output("rustc", "--version").strip()
 
 
-def standard_library(triple: str) -> tuple[list[str], dict[str, str]]:
-    """Cargo's flags and variables for a target. If rustup has no standard library for it, one is built from source."""
+def toolchain(triple: str) -> tuple[list[str], dict[str, str]]:
+    """The cargo command and its variables for a target. If rustup has no standard library for it, one is built from source."""
     sysroot = Path(output("rustc", "--print", "sysroot").strip())
     if (sysroot / "lib/rustlib" / triple).is_dir():
-        return ["--target", triple], {}
+        return ["cargo"], {}
     number = version().split()[1]
     copy = cache() / "tools" / f"rust-{number}"
+    # The sources must lie in the toolchain, and the user's own is left alone.
     if not (copy / "lib/rustlib/src").exists():
         sources = conda.environment(f"rust-src-{number}", "--no-deps", f"rust-src={number}")
         shutil.copytree(sysroot, copy, ignore=shutil.ignore_patterns("share", "src"), dirs_exist_ok=True)
         (copy / "lib/rustlib/src").symlink_to(sources / "lib/rustlib/src")
-    return ["-Zbuild-std", "--target", triple], {"RUSTC_BOOTSTRAP": "1", "RUSTC": str(copy / "bin/rustc")}
+    return [str(copy / "bin/cargo"), "-Zbuild-std"], {"RUSTC_BOOTSTRAP": "1", "RUSTC": str(copy / "bin/rustc")}
 
 
 def cargo(triple: str, verb: str, *arguments: str) -> Path:
     """Returns the folder of the results."""
-    flags, env = standard_library(triple)
+    command, env = toolchain(triple)
     home = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
     # These replace the builder's own flags, which could raise the instruction set.
     options = [f"--remap-path-prefix={home / 'registry/src'}=crates", f"--remap-path-prefix={cache()}=cache"]
@@ -42,7 +43,7 @@ def cargo(triple: str, verb: str, *arguments: str) -> Path:
             env["CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER"] = "wine"
             env |= {name: value for name, value in wine.environment().items() if name not in ("PATH", "HOME")}
     folder = cache() / "packages/rust"
-    run("cargo", verb, "--release", "--locked", "--target-dir", folder, *flags, *arguments, extra_env=env)
+    run(*command, verb, "--release", "--locked", "--target-dir", folder, "--target", triple, *arguments, extra_env=env)
     return folder / triple / "release"
 
 
