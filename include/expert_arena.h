@@ -115,6 +115,9 @@ typedef struct expert_arena_model_spec {
 expert_arena_status expert_arena_model_open(const expert_arena_model_spec *spec, expert_arena_model **model);
 expert_arena_status expert_arena_model_free(expert_arena_model *model);
 
+/* Fails if a file has been truncated or rewritten. For a host that maps the files too: reads of experts check it. */
+expert_arena_status expert_arena_model_check(const expert_arena_model *model);
+
 /* The least budget that works, and the one that holds every expert. */
 expert_arena_status expert_arena_model_budgets(const expert_arena_model *model, uint64_t *smallest, uint64_t *full);
 
@@ -152,6 +155,7 @@ expert_arena_status expert_arena_policy_from_name(const char *name, uint32_t *po
 #define EXPERT_ARENA_NO_PREFETCH 2
 #define EXPERT_ARENA_WARM_PROFILE 4 /* keep a profile of hot experts, and load them in the background at start */
 #define EXPERT_ARENA_STAGING_ONLY 8 /* no L2: only the room that reads need on their way to a device */
+#define EXPERT_ARENA_SSD_INCLUSIVE 16 /* experts enter the SSD tier as they are read, not as RAM evicts them */
 
 typedef struct expert_arena_config {
     uint32_t size;
@@ -162,17 +166,21 @@ typedef struct expert_arena_config {
     uint64_t reserved_bytes;       /* memory that the host will need later and has not touched yet */
     const char *profile_directory; /* NULL: in the user's cache directory */
     const char *trace_path;        /* NULL: no trace */
+    const char *ssd_directory;     /* NULL: no SSD tier */
+    uint64_t ssd_budget_bytes;     /* for every model in the directory. 0: what is there, and half of the free space */
 } expert_arena_config;
 
 /* Takes all its memory now, and reads no experts unless there is a warm profile. */
 expert_arena_status expert_arena_new(const expert_arena_model *model, const expert_arena_config *config,
                                      expert_arena **arena);
+/* With an SSD tier, the last handle to go first writes out what RAM holds. */
 expert_arena_status expert_arena_free(expert_arena *arena);
 
 #define EXPERT_ARENA_REPORT_JSON 0
 #define EXPERT_ARENA_REPORT_PROMETHEUS 1
 #define EXPERT_ARENA_REPORT_MEMORY 2
 #define EXPERT_ARENA_REPORT_ROUTES 3
+#define EXPERT_ARENA_REPORT_MAP 4 /* JSON: each expert's tier and uses */
 
 /* The text belongs to the library, and is valid until this thread's next report. */
 expert_arena_status expert_arena_report(const expert_arena *arena, uint32_t kind, const char **text);
@@ -210,6 +218,9 @@ expert_arena_status expert_arena_wait(const expert_arena *arena, const expert_ar
  * `width` floats for each token, `stride` floats apart. It leaves the wave valid. */
 expert_arena_status expert_arena_forecast(expert_arena_session *session, const float *input, size_t tokens,
                                           size_t width, size_t stride);
+
+/* Optional: the host has finished multiplying by the waves so far. It only feeds the `expert_seconds` counter. */
+expert_arena_status expert_arena_computed(expert_arena_session *session);
 
 /* Ends a pass through the model, and the session's leases. If `generated` is not 0, its routes go to the trace. */
 expert_arena_status expert_arena_end_step(expert_arena_session *session, uint32_t generated);
@@ -312,7 +323,8 @@ expert_arena_status expert_arena_roller_enter(expert_arena_roller *roller, uint3
 #define EXPERT_ARENA_KERNEL_HOISTED 1
 #define EXPERT_ARENA_KERNEL_VNNI 2
 
-/* outputs[token][row] becomes the dot product of weight row `row` and inputs[token]. */
+/* outputs[token][row] becomes the dot product of weight row `row` and inputs[token]. With Q8_K inputs, sums are rounded
+ * in one order for fewer than eight tokens and in another for more, as llama.cpp rounds them. */
 typedef struct expert_arena_product {
     uint32_t size;
     uint32_t mode;

@@ -17,14 +17,18 @@ mod storage;
 mod telemetry;
 
 pub use cache::policy::PolicyKind;
+pub use cache::replay::Trace;
 pub use error::{Code, Error, Result};
 pub use ffi::ABI_VERSION;
-pub use host::{Arena, Config, ExpertLease, Model, RouterWeights, Selection, Session, Wave};
+pub use host::{Arena, Config, ExpertLease, Model, RouterWeights, Selection, Session, Wave, comfortable_budget};
 pub use layout::{
     Layer, MAX_BATCH_IDS, MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_FILES, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Part,
 };
-pub use os::{available_memory, cache_directory};
-pub use telemetry::{DeviceStats, FrontStats, LayerStats, Level, Log, PrefetchStats, SourceStats, Stats, TierStats};
+pub use os::{available_memory, cache_directory, drop_from_page_cache, keep_resident, memory_headroom};
+pub use storage::{SsdConfig, SsdFolder, SsdModel, measure_reads};
+pub use telemetry::{
+    DeviceStats, FrontStats, LayerMap, LayerStats, Level, Log, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
+};
 
 /// Identifies the sources that this library was built from.
 pub const BUILD_ID: &str = env!("EXPERT_ARENA_BUILD_ID");

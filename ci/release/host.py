@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from harness.shell import output, run
+from harness.shell import ROOT, output, run
 
 from . import conda
 from .target import Target, cache
@@ -13,7 +13,7 @@ from .target import Target, cache
 CUDA_ARCHITECTURES = "75-virtual;80-virtual;86-real;89-real;90-virtual;120a-real"
 MINGW = "x86_64-w64-mingw32"
 RECORDED = re.compile(
-    r"(GGML_|LLAMA_|BUILD_SHARED|CMAKE_(BUILD_TYPE|CUDA_ARCHITECTURES$|(C|CXX|CUDA)_FLAGS(_RELEASE)?$))"
+    r"(GGML_|LLAMA_|EXPERT_ARENA_TRIAL|BUILD_SHARED|CMAKE_(BUILD_TYPE|CUDA_ARCHITECTURES$|(C|CXX|CUDA)_FLAGS(_RELEASE)?$))"
 )
 
 
@@ -29,7 +29,7 @@ def compiler(target: Target) -> str:
     return "cl" if target.is_msvc else f"{MINGW}-g++-posix" if target.is_mingw else "c++"
 
 
-def definitions(target: Target, rust: Path) -> dict[str, str | Path]:
+def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | Path]:
     linked = {"windows-cuda": "expert_arena.dll.lib", "windows-cpu": "libexpert_arena.dll.a"}
     chosen: dict[str, str | Path] = {
         "CMAKE_BUILD_TYPE": "Release",
@@ -41,6 +41,8 @@ def definitions(target: Target, rust: Path) -> dict[str, str | Path]:
         "GGML_RPC_RDMA": "OFF",
         "LLAMA_OPENSSL": "ON",
         "LLAMA_USE_PREBUILT_UI": "OFF",
+        "CMAKE_PROJECT_INCLUDE": ROOT / "ci/release/trial-build.cmake" if is_trial else "",
+        "EXPERT_ARENA_TRIAL": "ON" if is_trial else "OFF",
         "EXPERT_ARENA_LIBRARY": rust / linked.get(target.name, "libexpert_arena.so"),
     }
     if target.is_windows:
@@ -74,19 +76,20 @@ def definitions(target: Target, rust: Path) -> dict[str, str | Path]:
             "GGML_CUDA_NCCL": "OFF",
             "CUDAToolkit_ROOT": cuda_root(target),
             "CMAKE_CUDA_COMPILER": nvcc(target),
-            "CMAKE_CUDA_ARCHITECTURES": os.environ.get("CUDAARCHS") or CUDA_ARCHITECTURES,
+            "CMAKE_CUDA_ARCHITECTURES": os.environ.get("CUDAARCHS")
+            or ("75-virtual" if is_trial else CUDA_ARCHITECTURES),
         }
     return chosen
 
 
-def build(target: Target, rust: Path, programs: list[str]) -> Path:
+def build(target: Target, rust: Path, programs: list[str], is_trial: bool) -> Path:
     """Builds the `source` in the target's folder. Returns the folder of the results."""
     work = target.work
     env = {"CCACHE_BASEDIR": str(work), "CCACHE_NOHASHDIR": "1", "GIT_CEILING_DIRECTORIES": str(work)}
     env |= dict.fromkeys(("CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS"), "")
     flags = [
         f"-D{name}={value.as_posix() if isinstance(value, Path) else value}"
-        for name, value in definitions(target, rust).items()
+        for name, value in definitions(target, rust, is_trial).items()
     ]
     run("cmake", "-S", "source", "-B", "build", "-G", "Ninja", *flags, extra_env=env, cwd=work)
     run("cmake", "--build", "build", "--parallel", os.cpu_count() or 1, "--target", *programs, extra_env=env, cwd=work)

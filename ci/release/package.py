@@ -19,14 +19,14 @@ from .target import NAMES, Target
 PROGRAMS = ["llama-server", "llama-cli", "ggml-rpc-server"]
 
 
-def build(target: Target, command: Path, folder: Path) -> dict[str, Any]:
+def build(target: Target, command: Path, folder: Path, is_trial: bool) -> dict[str, Any]:
     """Stages the archive's files in `folder`. Returns the facts for its receipts."""
     commit, is_clean = rust.revision()
     library = rust.build(target)
     run(command, "write-source", target.work)
     source = target.work / "source"
     web_ui = ui.build(source)
-    built = host.build(target, library, PROGRAMS)
+    built = host.build(target, library, PROGRAMS, is_trial)
     roots = [*(built / target.program(name) for name in PROGRAMS), library / target.program("expert-arena")]
     roots += [
         path for path in sorted(built.glob("*ggml-*")) if path.suffix in (".so", ".dll") and not path.is_symlink()
@@ -65,15 +65,15 @@ def write_sums(out: Path) -> None:
     (out / "SHA256SUMS").write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
-def package(target: Target, out: Path, with_gates: bool) -> Path:
+def package(target: Target, out: Path, with_gates: bool, is_trial: bool) -> Path:
     if target.is_msvc != (sys.platform == "win32") or sys.platform == "darwin":
         raise Failure(f"{target.name} is built on {'Windows, with MSVC' if target.is_msvc else 'Linux'}")
     out.mkdir(parents=True, exist_ok=True)
     version = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]["version"]
-    folder = target.work / "staged" / f"expert-arena-{version}-{target.name}"
+    folder = target.work / "staged" / f"expert-arena-{version}-{target.name}{'-trial' if is_trial else ''}"
     name = folder.name + (".zip" if target.is_windows else ".tar.gz")
     command = rust.own_command()
-    facts = build(target, command, folder)
+    facts = build(target, command, folder, is_trial)
 
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -100,9 +100,10 @@ def main() -> None:
     parser.add_argument("target", choices=NAMES)
     parser.add_argument("out", type=Path, metavar="OUT_DIR")
     parser.add_argument("--no-gates", action="store_true", help="record the gates as not run")
+    parser.add_argument("--trial", action="store_true", help="leave most code unoptimised, to try packaging sooner")
     args = parser.parse_args()
     try:
-        print(package(Target(args.target), args.out.resolve(), not args.no_gates))
+        print(package(Target(args.target), args.out.resolve(), not args.no_gates, args.trial))
     except (Failure, OSError) as error:
         sys.exit(f"error: {error}")
 

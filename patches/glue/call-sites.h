@@ -20,6 +20,13 @@ class session;
 // The loader has opened its `index`th file.
 void note_file(size_t index, const char * path);
 
+// Once every file's tensors are listed: shows an expert-major file's experts as the standard tensors. Throws if its
+// metadata is inconsistent, or if the model will not get the cache.
+void unpack_expert_major(llama_model_loader & loader);
+
+// Whether a lookup table is left in its file, to be read by row. `flags` are the loader's.
+bool read_by_row(llama_model_loader & loader, const LLM_TN_IMPL & name, const ggml_tensor * tensor, int flags);
+
 // Before any tensor is made.
 void begin_load(const llama_model & model, llama_model_loader & loader);
 
@@ -35,6 +42,9 @@ class step {
 public:
     step(const llama_model & model, bool generates_every_token);
     ~step();
+
+    // False if even the rest of the graph would not be safe to compute.
+    bool can_run() const;
 
     // Once the graph has been queued. Returns false if its output must not be used.
     bool finish();

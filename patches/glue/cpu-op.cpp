@@ -89,6 +89,9 @@ public:
             const bool is_last = work.current.remaining == 0;
             compute_wave(work);
             if (is_last) {
+                if (params.ith == 0) {
+                    work.experts->computed();
+                }
                 return;
             }
             ggml_barrier(params.threadpool);
@@ -188,6 +191,8 @@ private:
         return static_cast<const char *>(params.wdata) + (rank + at.token * input->ne[1]) * input_row_bytes;
     }
 
+    uint32_t kernel_of(const plan & work, int i) const { return places[i].kernels[work.experts->kernel_mode]; }
+
     // Threads walk the same list of chunks, and each computes those that it has claimed.
     void compute_wave(plan & work) const {
         int64_t claimed = params.ith;
@@ -198,7 +203,7 @@ private:
             const int64_t count = work.first_use[lease.expert + 1] - from;
             for (int i = 0; i < n_outputs; ++i) {
                 const void * weights = work.experts->wait(lease, places[i].part);
-                if (offer_to_tiled(outputs[i], weights, &work.uses[from], count)) {
+                if (kernel_of(work, i) == 0 && offer_to_tiled(outputs[i], weights, &work.uses[from], count)) {
                     continue;
                 }
                 const int64_t rows   = outputs[i]->ne[0];
@@ -234,12 +239,13 @@ private:
             return;
         }
         const auto row_at = [&](int64_t row) { return static_cast<const char *>(weights) + row * shape->nb[1]; };
-        if (places[i].kernel != 0) {
-            for (int64_t done = 0; done < count; done += kernel_tokens) {
-                const int64_t tokens = std::min(kernel_tokens, count - done);
-                float *       sums[kernel_tokens];
+        if (const uint32_t kernel = kernel_of(work, i)) {
+            for (int64_t done = 0, tokens; done < count; done += tokens) {
+                // Never a short last call, which would round as a small batch does.
+                tokens = count - done > kernel_tokens ? kernel_tokens / 2 : count - done;
+                float * sums[kernel_tokens];
                 std::transform(columns + done, columns + done + tokens, sums, [&](float * start) { return start + first; });
-                work.experts->multiply({ sizeof(expert_arena_product), places[i].kernel, uint32_t(shape->type), row_at(first), size_t(end - first),
+                work.experts->multiply({ sizeof(expert_arena_product), kernel, uint32_t(shape->type), row_at(first), size_t(end - first),
                                          shape->nb[1], size_t(shape->ne[0]), inputs + done, sums, size_t(tokens) });
             }
             return;

@@ -3,6 +3,7 @@
 
 #include "llama.h"
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -21,6 +22,7 @@ struct settings {
     uint64_t    l2_bytes         = 0; // 0 sizes it from the memory available
     uint32_t    l2_policy        = 0;
     uint32_t    kernel           = automatic_kernel;
+    bool        control          = false;
     bool        deferred_wait    = true;
     bool        prefetch         = true;
     bool        warm_profile     = true;
@@ -28,6 +30,10 @@ struct settings {
     bool        route_stats      = false;
     uint32_t    stall_timeout_ms = 0;
     std::string trace_path;
+
+    std::string ssd_directory;
+    uint64_t    ssd_bytes     = 0; // 0 sizes it from the free space
+    bool        ssd_inclusive = false;
 
     std::optional<uint64_t> l1_bytes; // 0 sizes it from the device memory available
     uint32_t                l1_k       = 0;
@@ -51,8 +57,17 @@ struct settings {
 
 LLAMA_API settings & options();
 
+// The library's build and both ABI versions. Throws if the library is too old for this host.
+LLAMA_API std::string version();
+
 // Throws std::invalid_argument, listing the names.
 LLAMA_API uint32_t policy_from_name(const std::string & name);
+
+// The mode that the next graph will use. It starts as the flag has it.
+LLAMA_API std::atomic<uint32_t> & kernel_mode();
+
+// Why a mode cannot be used, or "".
+LLAMA_API std::string kernel_objection(uint32_t mode);
 
 // Marks the model that gets the cache. Any other, such as a draft, loads as usual.
 class LLAMA_API target_scope {
@@ -92,6 +107,7 @@ LLAMA_API bool has_failed();
 
 // "" while no arena is running.
 LLAMA_API std::string json_report();
+LLAMA_API std::string map_report();
 LLAMA_API std::string prometheus_report();
 
 } // namespace expert_cache

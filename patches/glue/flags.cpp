@@ -111,6 +111,27 @@ std::vector<common_arg> flags() {
             "keep DeepSeek4's attention-input weights in RAM, and pass them through two device banks (default: off)",
             [](common_params &, text value) { given("--expert-cache-roll").roll = is_word(value, "deepseek4", "off"); }
         ).set_env("LLAMA_ARG_EXPERT_CACHE_ROLL"),
+        common_arg({ "--expert-cache-ssd" }, "DIR",
+            "keep experts in DIR, on a disk that is faster than the model's, from one run to the next (default: no SSD tier)",
+            [](common_params &, text value) {
+                if (value.empty()) {
+                    throw std::invalid_argument("expected a directory");
+                }
+                given("--expert-cache-ssd").ssd_directory = value;
+            }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_SSD"),
+        common_arg({ "--expert-cache-ssd-mib" }, "N",
+            "hard cap on DIR, in MiB for all models and their metadata, or 'auto' to add half of the free space (default: auto)",
+            [](common_params &, text value) { given("--expert-cache-ssd-mib").ssd_bytes = bytes_or_auto(value); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_SSD_MIB"),
+        common_arg({ "--expert-cache-ssd-mode" }, "exclusive|inclusive",
+            "whether experts go to the SSD as RAM evicts them, or as they are first read (default: exclusive)",
+            [](common_params &, text value) { given("--expert-cache-ssd-mode").ssd_inclusive = !is_word(value, "exclusive", "inclusive"); }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_SSD_MODE"),
+        common_arg({ "--expert-cache-control" }, { "--no-expert-cache-control" },
+            "let programs on this machine switch kernels, at /expert-cache/kernel (default: disabled)",
+            [](common_params &, bool on) { (on ? given("--expert-cache-control") : options()).control = on; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_CONTROL"),
         common_arg({ "--expert-cache-kernel" }, "K",
             "what multiplies cached experts, always with the host's bits: auto, baseline, hoisted, vnni (default: auto)",
             [](common_params &, text value) { given("--expert-cache-kernel").kernel = kernel_from_name(value); }
@@ -143,6 +164,13 @@ std::vector<common_arg> flags() {
             "append each generated token's routes to FILE, as a line of JSON",
             [](common_params &, text value) { given("--expert-cache-trace").trace_path = value; }
         ).set_env("LLAMA_ARG_EXPERT_CACHE_TRACE"),
+        common_arg({ "--expert-cache-version" },
+            "print the expert cache's build and ABI versions, and exit",
+            [](common_params &) {
+                puts(version().c_str());
+                exit(0);
+            }
+        ),
     };
 }
 
@@ -158,12 +186,14 @@ bool take_flag(int argc, char ** argv, int & index) {
         try {
             if (flag.handler_bool != nullptr) {
                 flag.handler_bool(unused, !is_negated);
+            } else if (flag.handler_void != nullptr) {
+                flag.handler_void(unused);
             } else if (++index < argc) {
                 flag.handler_string(unused, argv[index]);
             } else {
                 throw std::invalid_argument("expected a value");
             }
-        } catch (const std::invalid_argument & error) {
+        } catch (const std::exception & error) {
             fprintf(stderr, "error while handling argument \"%s\": %s\n", name.c_str(), error.what());
             exit(1);
         }

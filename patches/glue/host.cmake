@@ -24,11 +24,21 @@ function(expert_cache_add target)
         PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${warnings}")
 endfunction()
 
-expert_cache_add(llama buffer.cpp build-notice.cpp device-link.cpp device-tier.cpp front.cpp kernels.cpp loader.cpp
-    model-cache.cpp offload.cpp routers.cpp rules.cpp step.cpp)
+expert_cache_add(llama buffer.cpp build-notice.cpp device-link.cpp device-tier.cpp expert-major.cpp front.cpp
+    kernels.cpp loader.cpp model-cache.cpp offload.cpp routers.cpp rules.cpp step.cpp)
 expert_cache_add(llama-common flags.cpp)
-expert_cache_add(llama-server-impl routes.cpp)
+expert_cache_add(llama-server-impl control.cpp routes.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")
+
+# The live page is compiled in, as a list of its bytes.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${EXPERT_CACHE_DIR}/view.html")
+file(READ "${EXPERT_CACHE_DIR}/view.html" view_page HEX)
+string(REGEX REPLACE "(..)" "0x\\1," view_page "${view_page}")
+file(CONFIGURE OUTPUT expert-cache/view-page.inc CONTENT "${view_page}")
+if (TARGET llama-server-impl)
+    set_source_files_properties("${EXPERT_CACHE_DIR}/routes.cpp" TARGET_DIRECTORY llama-server-impl
+        PROPERTIES INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}/expert-cache")
+endif()
 
 if (GGML_CUDA)
     set_source_files_properties("${EXPERT_CACHE_DIR}/build-notice.cpp" TARGET_DIRECTORY llama

@@ -12,7 +12,7 @@ namespace {
 
 // Ragged, so that each of a kernel's tile shapes is met.
 constexpr int64_t trial_rows     = 19;
-constexpr int64_t trial_tokens[] = { 1, 2, 3, 7, 21 };
+constexpr int64_t trial_tokens[] = { 1, 2, 7, 8, 27 };
 
 // Values of many sizes, since sums in the wrong order differ only when they round.
 std::vector<float> trial_values(size_t count, std::mt19937 & random) {
@@ -75,7 +75,8 @@ std::string objection(uint32_t mode, ggml_type type, int64_t width) {
 }
 
 uint32_t choose(uint32_t mode, ggml_type type, int64_t width) {
-    const std::string subject = format("%s experts, %d wide,", ggml_type_name(type), int(width));
+    const std::string when    = options().control ? format("in mode %s, ", kernel_names[mode]) : "";
+    const std::string subject = when + format("%s experts, %d wide,", ggml_type_name(type), int(width));
     std::string       why;
     for (const uint32_t candidate : { EXPERT_ARENA_KERNEL_VNNI, EXPERT_ARENA_KERNEL_HOISTED }) {
         if ((mode == automatic_kernel || mode == candidate) && (why = objection(candidate, type, width)).empty()) {
@@ -83,7 +84,7 @@ uint32_t choose(uint32_t mode, ggml_type type, int64_t width) {
             return candidate;
         }
     }
-    if (mode == automatic_kernel) {
+    if (mode == automatic_kernel || mode != options().kernel) {
         log_info(subject + " use the baseline kernel: " + why);
     } else {
         LLAMA_LOG_WARN("expert cache: %s use the baseline kernel: %s\n", subject.c_str(), why.c_str());
@@ -91,8 +92,7 @@ uint32_t choose(uint32_t mode, ggml_type type, int64_t width) {
     return baseline_kernel;
 }
 
-} // namespace
-
+// Each type and width is checked once, and the log says what came of it.
 uint32_t verified_kernel(uint32_t mode, const ggml_tensor * weights) {
     static std::mutex                                                   mutex;
     static std::map<std::tuple<uint32_t, ggml_type, int64_t>, uint32_t> chosen;
@@ -105,6 +105,32 @@ uint32_t verified_kernel(uint32_t mode, const ggml_tensor * weights) {
         entry->second = choose(mode, weights->type, weights->ne[0]);
     }
     return entry->second;
+}
+
+} // namespace
+
+std::atomic<uint32_t> & kernel_mode() {
+    static std::atomic<uint32_t> mode{ options().kernel };
+    return mode;
+}
+
+std::array<uint8_t, 4> verified_kernels(const ggml_tensor * weights) {
+    std::array<uint8_t, 4> kernels = {};
+    for (uint32_t mode = 0; mode < kernels.size(); ++mode) {
+        kernels[mode] = options().control || mode == options().kernel ? verified_kernel(mode, weights) : baseline_kernel;
+    }
+    return kernels;
+}
+
+std::string kernel_objection(uint32_t mode) {
+    if (mode == baseline_kernel || mode == automatic_kernel) {
+        return "";
+    }
+    if (expert_arena_has_kernel(mode, GGML_TYPE_Q8_0, ggml_blck_size(GGML_TYPE_Q8_0)) != EXPERT_ARENA_OK) {
+        return expert_arena_last_error();
+    }
+    const auto cache = model_cache::current();
+    return !cache || cache->uses_kernel(mode) ? "" : "it covers none of this model's experts";
 }
 
 } // namespace expert_cache

@@ -5,6 +5,7 @@
 #include "../src/llama-model.h"
 #include "buffer.h"
 #include "call-sites.h"
+#include "expert-major.h"
 #include "front.h"
 #include "model-cache.h"
 #include "rules.h"
@@ -41,11 +42,20 @@ role role_of(llm_tensor tensor) {
     }
 }
 
+// A smaller table costs less to keep than its page faults do. On Windows, a mapping would serialise the reads of experts.
+#ifdef _WIN32
+constexpr size_t large_table_bytes = size_t(4) << 30;
+#else
+constexpr size_t large_table_bytes = size_t(128) << 20;
+#endif
+
 struct load {
     std::string              target;
     std::vector<std::string> paths;
     bool                     claiming = false;
     int                      rolled_blocks = 0;
+    // By name, for the tensors of an expert-major file.
+    std::map<std::string, size_t> strides;
     // Tensor names by block, family and expert count, then by order of use.
     std::map<std::tuple<int, family, int64_t>, std::map<int, std::string>> claimed;
 
@@ -84,8 +94,10 @@ std::vector<cached_layer> claimed_layers(const llama_model & model, const llama_
         for (const auto & [order, name] : names) {
             const auto &        weight = loader.require_weight(name.c_str());
             const ggml_tensor * tensor = ggml_get_tensor(tensors, name.c_str());
+            const auto          packed = loading->strides.find(name);
+            const size_t        stride = packed != loading->strides.end() ? packed->second : tensor->nb[2];
             layer.tensors.push_back(tensor);
-            layer.parts.push_back({ sizeof(expert_arena_part), weight.idx, weight.offs, tensor->nb[2], tensor->nb[2] });
+            layer.parts.push_back({ sizeof(expert_arena_part), weight.idx, weight.offs, stride, tensor->nb[2] });
         }
     }
     return layers;
@@ -115,12 +127,37 @@ void note_file(size_t index, const char * path) {
     }
 }
 
+void unpack_expert_major(llama_model_loader & loader) {
+    std::map<std::string, size_t> strides = split_packed_experts(loader);
+    if (loading && loading->is_target()) {
+        loading->strides = std::move(strides);
+    } else if (!strides.empty()) {
+        throw std::runtime_error("this file is expert-major: it runs only as the main model, with --expert-cache. "
+                                 "`expert-arena repack --undo IN OUT` writes a standard file");
+    }
+}
+
+bool read_by_row(llama_model_loader & loader, const LLM_TN_IMPL & name, const ggml_tensor * tensor, int flags) {
+    // Without an output matrix of its own, a model multiplies by all of its token embeddings.
+    const bool is_table = (flags & llama_model_loader::TENSOR_READ_LAZY) != 0 ||
+                          (name.str() == "token_embd.weight" && loader.get_weight("output.weight") != nullptr);
+    const llama_lazy_mode mode = loader.lazy.mode;
+    if (!loading || !loading->claiming || !is_table || (flags & llama_model_loader::TENSOR_DUPLICATED) != 0 || mode == LLAMA_LAZY_MODE_OFF ||
+        (mode == LLAMA_LAZY_MODE_AUTO && ggml_nbytes(tensor) < large_table_bytes)) {
+        return false;
+    }
+    loader.lazy.mode   = LLAMA_LAZY_MODE_ON;
+    const bool is_lazy = loader.lazy.add(name.str(), tensor, loader.no_alloc ? nullptr : &loader.require_weight(name.str().c_str()));
+    loader.lazy.mode   = mode;
+    return is_lazy;
+}
+
 void begin_load(const llama_model & model, llama_model_loader & loader) {
     if (!loading) {
         return;
     }
     loading->claimed.clear();
-    loading->claiming = loading->is_target() && model.hparams.n_expert > 0;
+    loading->claiming = loading->is_target() && (model.hparams.n_expert > 0 || !loading->strides.empty());
     // --fit only measures, and is shown the FRONT tensors as if they stayed on their device. MTP layers do stay there.
     loading->rolled_blocks = loading->claiming && options().roll && !loader.no_alloc ? model.hparams.n_layer() : 0;
     if (loading->is_target()) {
@@ -138,7 +175,9 @@ ggml_backend_buffer_type_t claim(ggml_backend_buffer_type_t chosen, ggml_op op, 
     }
     // Per-expert scales carry their tensor's op too, but are small and are read by other ops.
     const bool is_matrix = name.suffix == nullptr || std::strcmp(name.suffix, "weight") == 0;
-    if (!loading || !loading->claiming || op != GGML_OP_MUL_MAT_ID || !is_matrix || tensor->ne[3] != 1 || !is_in_host_memory(chosen)) {
+    // Only the cache can read packed experts, so they stay in host memory whatever the placement says.
+    const bool is_packed = loading && loading->strides.count(ggml_get_name(tensor)) > 0;
+    if (!is_packed && (!loading || !loading->claiming || op != GGML_OP_MUL_MAT_ID || !is_matrix || tensor->ne[3] != 1 || !is_in_host_memory(chosen))) {
         return chosen;
     }
     const role place = role_of(name.tensor);
@@ -184,7 +223,9 @@ void attach(const llama_model & model, llama_model_loader & loader,
 
     for (const auto & [tensors, buffers] : to_load) {
         for (ggml_backend_buffer_t buffer : buffers) {
-            if (is_in_host_memory(ggml_backend_buffer_get_type(buffer)) && !loader.lazy.has(ggml_get_first_tensor(tensors))) {
+            if (loader.lazy.has(ggml_get_first_tensor(tensors))) {
+                cache->table_bytes += ggml_backend_buffer_get_size(buffer);
+            } else if (is_in_host_memory(ggml_backend_buffer_get_type(buffer))) {
                 keep_resident(buffer);
             }
         }

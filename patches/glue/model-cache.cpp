@@ -8,6 +8,7 @@
 #include "kernels.h"
 #include "session.h"
 
+#include <algorithm>
 #include <sstream>
 
 namespace expert_cache {
@@ -18,15 +19,13 @@ constexpr uint64_t mib = 1 << 20;
 // When memory is short, the server's prompt cache gets one part in this many.
 constexpr uint64_t prompt_cache_share = 16;
 
+// Left to the page cache, for the rows of lookup tables that are in use.
+constexpr uint64_t table_row_bytes = 64 * mib;
+
 std::mutex                 target_mutex;
 std::weak_ptr<model_cache> target;
 
 thread_local bool start_is_late = false;
-
-std::shared_ptr<model_cache> current_target() {
-    std::lock_guard<std::mutex> lock(target_mutex);
-    return target.lock();
-}
 
 void forward_log(void *, uint32_t level, const char * message) {
     if (level == EXPERT_ARENA_LOG_WARNING) {
@@ -60,7 +59,8 @@ llama_memory_breakdown_data host_memory(const llama_context * ctx) {
 // Weights and KV cache have been written, so the OS counts them as taken. Compute buffers and the prompt cache have not.
 void start_after(llama_context * ctx, model_cache & cache, int32_t & prompt_cache_mib) {
     const llama_memory_breakdown_data host = host_memory(ctx);
-    uint64_t reserved = host.compute + (cache.tier != nullptr ? cache.tier->ring_bytes : 0);
+    const uint64_t                    rows = std::min(cache.table_bytes, table_row_bytes);
+    uint64_t reserved = host.compute + rows + (cache.tier != nullptr ? cache.tier->ring_bytes : 0);
     if (options().has_l2 && options().l2_bytes == 0 && prompt_cache_mib != 0) {
         uint64_t available = 0;
         check(expert_arena_available_memory(&available));
@@ -72,8 +72,11 @@ void start_after(llama_context * ctx, model_cache & cache, int32_t & prompt_cach
         }
         reserved += prompt_cache_mib * mib;
     }
-    const std::string sum = format("the host has %.0f MiB of dense weights and %.0f MiB of KV cache, and reserves %.0f MiB for compute",
-                                   double(host.model) / mib, double(host.context) / mib, double(host.compute) / mib);
+    std::string sum = format("the host has %.0f MiB of dense weights and %.0f MiB of KV cache, and reserves %.0f MiB for compute",
+                             double(host.model - cache.table_bytes) / mib, double(host.context) / mib, double(host.compute) / mib);
+    if (cache.table_bytes != 0) {
+        sum += format(" and %.0f MiB for rows of %.0f MiB of lookup tables that stay on disk", double(rows) / mib, double(cache.table_bytes) / mib);
+    }
     log_info(sum);
     cache.start(reserved);
     if (options().memory_report) {
@@ -92,7 +95,7 @@ bool try_start(llama_context * ctx, int32_t & prompt_cache_mib) try {
 }
 
 std::string target_report(uint32_t kind) {
-    const auto cache = current_target();
+    const auto cache = model_cache::current();
     return cache ? cache->report(kind) : "";
 }
 
@@ -124,6 +127,11 @@ void keep_resident(ggml_backend_buffer_t buffer) {
     }
 }
 
+std::string version() {
+    check(expert_arena_check_abi(EXPERT_ARENA_ABI_VERSION));
+    return format("%s, library ABI %u, host ABI %d", expert_arena_build_id(), expert_arena_abi_version(), EXPERT_ARENA_ABI_VERSION);
+}
+
 uint32_t policy_from_name(const std::string & name) {
     uint32_t policy = 0;
     if (expert_arena_policy_from_name(name.c_str(), &policy) != EXPERT_ARENA_OK) {
@@ -142,15 +150,19 @@ std::shared_ptr<model_cache> model_cache::open(const llama_model & model, const 
     throw std::runtime_error(std::string("expert cache: ") + error.what());
 }
 
+std::shared_ptr<model_cache> model_cache::current() {
+    std::lock_guard<std::mutex> lock(target_mutex);
+    return target.lock();
+}
+
 std::shared_ptr<model_cache> model_cache::of(const llama_model & model) {
-    auto cache = current_target();
+    auto cache = current();
     return cache && &cache->model == &model ? cache : nullptr;
 }
 
 model_cache::model_cache(const llama_model & owner, const std::vector<std::string> & paths, const std::vector<cached_layer> & cached) :
     model(owner), layers(cached) {
-    check(expert_arena_check_abi(EXPERT_ARENA_ABI_VERSION));
-    log_info(format("%s, library ABI %u, host ABI %d", expert_arena_build_id(), expert_arena_abi_version(), EXPERT_ARENA_ABI_VERSION));
+    log_info(version());
     std::vector<const char *> names;
     for (const std::string & path : paths) {
         names.push_back(path.c_str());
@@ -158,7 +170,7 @@ model_cache::model_cache(const llama_model & owner, const std::vector<std::strin
     std::vector<expert_arena_layer> specs;
     for (const cached_layer & layer : layers) {
         for (size_t part = 0; part < layer.tensors.size(); ++part) {
-            places[layer.tensors[part]] = { uint32_t(specs.size()), uint32_t(part), verified_kernel(options().kernel, layer.tensors[part]) };
+            places[layer.tensors[part]] = { uint32_t(specs.size()), uint32_t(part), verified_kernels(layer.tensors[part]) };
         }
         specs.push_back({ sizeof(expert_arena_layer), layer.block, layer.experts, layer.top_k, layer.parts.data(), layer.parts.size() });
     }
@@ -180,6 +192,10 @@ place model_cache::locate(const ggml_tensor * weights) const {
     const auto found = places.find(weights);
     GGML_ASSERT(found != places.end() && "a view of cached experts cannot be computed");
     return found->second;
+}
+
+bool model_cache::uses_kernel(uint32_t mode) const {
+    return std::any_of(places.begin(), places.end(), [&](const auto & entry) { return entry.second.kernels[mode] != baseline_kernel; });
 }
 
 uint64_t model_cache::full_budget() const {
@@ -214,6 +230,9 @@ void model_cache::make_arena(uint64_t reserved_bytes) {
     config.budget_bytes     = chosen.l2_bytes;
     config.reserved_bytes   = reserved_bytes;
     config.trace_path       = chosen.trace_path.empty() ? nullptr : chosen.trace_path.c_str();
+    config.ssd_directory    = chosen.ssd_directory.empty() ? nullptr : chosen.ssd_directory.c_str();
+    config.ssd_budget_bytes = chosen.ssd_bytes;
+    config.flags           |= chosen.ssd_inclusive ? EXPERT_ARENA_SSD_INCLUSIVE : 0;
     const expert_arena_status status = expert_arena_new(files, &config, &arena);
     if (chosen.l2_bytes != 0 && (status == EXPERT_ARENA_BUDGET_TOO_SMALL || status == EXPERT_ARENA_OUT_OF_MEMORY)) {
         throw std::runtime_error(std::string("--expert-cache-l2-mib: ") + expert_arena_last_error());
@@ -262,6 +281,10 @@ bool late_start::finish(llama_context * ctx, int32_t & prompt_cache_mib) {
 
 std::string json_report() {
     return target_report(EXPERT_ARENA_REPORT_JSON);
+}
+
+std::string map_report() {
+    return target_report(EXPERT_ARENA_REPORT_MAP);
 }
 
 std::string prometheus_report() {

@@ -39,13 +39,18 @@ public:
     static std::shared_ptr<model_cache> open(const llama_model & model, const std::vector<std::string> & paths,
                                              const std::vector<cached_layer> & layers);
 
-    // Null if there is none, or it is another model's.
+    // Null if there is none.
+    static std::shared_ptr<model_cache> current();
+
+    // Null also if it is another model's.
     static std::shared_ptr<model_cache> of(const llama_model & model);
 
     model_cache(const llama_model & owner, const std::vector<std::string> & paths, const std::vector<cached_layer> & cached);
     ~model_cache();
 
     place locate(const ggml_tensor * weights) const;
+
+    bool uses_kernel(uint32_t mode) const;
 
     uint64_t full_budget() const;
 
@@ -60,6 +65,8 @@ public:
 
     const llama_model &             model;
     const std::vector<cached_layer> layers;
+    expert_arena_model *            files       = nullptr;
+    uint64_t                        table_bytes = 0; // of lookup tables that are mapped, and read by row
 
     std::vector<std::unique_ptr<front>> fronts;
     device_tier *                       tier = nullptr; // the context's, while it lives
@@ -68,7 +75,6 @@ private:
     void make_arena(uint64_t reserved_bytes);
 
     std::unordered_map<const ggml_tensor *, place> places;
-    expert_arena_model *                           files = nullptr;
 
     std::mutex                            mutex;
     expert_arena *                        arena = nullptr;

@@ -32,8 +32,12 @@ void check_rules(const llama_model & model) {
     refuse_if(chosen.has_l1() && model.devices.empty(), "L1" + no_device);
     refuse_if(chosen.roll && model.devices.empty(), "--expert-cache-roll" + no_device);
 
+    const auto is_given = [&](const char * flag) { return std::count(chosen.dependent_flags.begin(), chosen.dependent_flags.end(), flag) > 0; };
+    for (const char * flag : { "--expert-cache-ssd-mib", "--expert-cache-ssd-mode" }) {
+        refuse_if(chosen.ssd_directory.empty() && is_given(flag), flag + std::string(" needs a directory: add --expert-cache-ssd DIR"));
+    }
     for (const char * flag : { "--expert-cache-l1-policy", "--admit-k-cold", "--expert-cache-prefill" }) {
-        if (!chosen.has_l1() && std::count(chosen.dependent_flags.begin(), chosen.dependent_flags.end(), flag) > 0) {
+        if (!chosen.has_l1() && is_given(flag)) {
             LLAMA_LOG_WARN("expert cache: %s has no effect without an L1\n", flag);
         }
     }

@@ -30,6 +30,7 @@ public:
     const void * wait(const expert_arena_lease & lease, uint32_t part) override;
     void         multiply(const expert_arena_product & product) override;
     void         forecast(const ggml_tensor * input) override;
+    void         computed() override;
 
     // As begin(), but the waves leave out the experts that `tier` holds. lent_slots() says where those are.
     bool begin_past(expert_arena_tier * tier, uint32_t layer, uint32_t parts, const ggml_tensor * routing, const void * ids);

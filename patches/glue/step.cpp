@@ -16,6 +16,7 @@ struct empty_stream final : stream {
     const void * wait(const expert_arena_lease &, uint32_t) override { return nullptr; }
     void multiply(const expert_arena_product &) override {}
     void forecast(const ggml_tensor *) override {}
+    void computed() override {}
 };
 
 empty_stream no_experts;
@@ -73,6 +74,7 @@ step::step(const llama_model & model, bool generates_every_token) : cache(model_
     }
     try {
         current             = cache->take_session();
+        current->kernel_mode = kernel_mode();
         this_threads_stream = current.get();
         std::lock_guard<std::mutex> lock(failure_mutex);
         failure.clear();
@@ -83,6 +85,15 @@ step::step(const llama_model & model, bool generates_every_token) : cache(model_
 
 step::~step() {
     finish();
+}
+
+bool step::can_run() const {
+    // Reading a mapped table past the end of a truncated file would kill the process.
+    if (cache && cache->table_bytes != 0 && expert_arena_model_check(cache->files) != EXPERT_ARENA_OK) {
+        record_failure(format("stage lookup, cause: %s", expert_arena_last_error()).c_str());
+        return false;
+    }
+    return true;
 }
 
 bool step::finish() {
@@ -179,6 +190,10 @@ void session::forecast(const ggml_tensor * input) {
     if (is_first_op && !is_wasted && input->type == GGML_TYPE_F32 && input->nb[2] >= input->ne[0] * sizeof(float)) {
         succeeded(expert_arena_forecast(handle, static_cast<const float *>(input->data), tokens, input->ne[0], input->nb[2] / sizeof(float)));
     }
+}
+
+void session::computed() {
+    expert_arena_computed(handle);
 }
 
 bool session::end_step(bool generated) {

@@ -4,6 +4,7 @@
 #include "../ggml/src/ggml-backend-impl.h"
 #include "expert_arena.h"
 
+#include <array>
 #include <cstring>
 
 namespace expert_cache {
@@ -14,7 +15,7 @@ constexpr const char * buffer_type_name = "ExpertCache";
 struct place {
     uint32_t layer;
     uint32_t part;
-    uint32_t kernel; // the library's, or 0 for the host's own
+    std::array<uint8_t, 4> kernels; // by mode: the library's, or 0 for the host's own
 };
 
 struct wave {
@@ -34,6 +35,10 @@ public:
     virtual void multiply(const expert_arena_product & product) = 0;
     // `input` is what the op multiplies by.
     virtual void forecast(const ggml_tensor * input) = 0;
+    virtual void computed() = 0;
+
+    // Fixed for the whole graph, as its threads must all divide the work in one way.
+    uint32_t kernel_mode = 0;
 
 protected:
     ~stream() = default;

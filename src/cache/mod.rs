@@ -5,6 +5,7 @@
 mod extents;
 mod keys;
 pub mod policy;
+pub mod replay;
 mod routes;
 #[cfg(test)]
 mod tests;
@@ -43,6 +44,13 @@ impl Slot {
     }
 }
 
+/// An evicted expert whose slot is left as it was, until `Cache::finish_parting`.
+#[derive(Debug)]
+pub struct Parting {
+    pub key: Key,
+    pub slot: SlotId,
+}
+
 /// Slots of one size, with the layers that use them. Pools take consecutive slot numbers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolShape {
@@ -52,6 +60,8 @@ pub struct PoolShape {
 
 struct Pool {
     free: Vec<SlotId>,
+    /// Slots that stand in for those of parting experts. They do not count among `slots`.
+    spares: Vec<SlotId>,
     policy: Box<dyn Policy>,
     slots: u32,
 }
@@ -76,7 +86,7 @@ impl Cache {
                 pool_of_layer[layer] = pools.len();
             }
             let free = (total..total + shape.slots).rev().collect();
-            pools.push(Pool { free, policy: policy.build(keys, shape.slots), slots: shape.slots });
+            pools.push(Pool { free, spares: Vec::new(), policy: policy.build(keys, shape.slots), slots: shape.slots });
             total += shape.slots;
         }
         Self {
@@ -88,6 +98,19 @@ impl Cache {
             resident_in_layer: vec![0; keys.layers()],
             evictions: 0,
         }
+    }
+
+    /// Holds back so many slots of each pool for `make_way`. Call it while the cache is empty.
+    pub fn keep_spares(&mut self, counts: impl IntoIterator<Item = u32>) {
+        for (pool, count) in self.pools.iter_mut().zip(counts) {
+            pool.slots -= count;
+            pool.spares = pool.free.split_off(pool.slots as usize);
+        }
+    }
+
+    /// The experts that can be resident at once.
+    pub fn capacity(&self) -> u64 {
+        self.pools.iter().map(|pool| u64::from(pool.slots)).sum()
     }
 
     pub fn slots(&self) -> &[Slot] {
@@ -112,7 +135,7 @@ impl Cache {
     }
 
     pub fn residents(&self) -> u64 {
-        (self.slots.len() - self.pools.iter().map(|pool| pool.free.len()).sum::<usize>()) as u64
+        self.capacity() - self.pools.iter().map(|pool| pool.free.len() as u64).sum::<u64>()
     }
 
     pub fn resident_in(&self, layer: usize) -> u32 {
@@ -137,6 +160,7 @@ impl Cache {
         for &expert in routes.experts() {
             policy.record(self.keys.key(layer, expert), routes.uses(expert));
         }
+        policy.recorded();
     }
 
     /// Leases the expert's slot, giving it one first if need be. `None` when every slot is busy.
@@ -171,6 +195,25 @@ impl Cache {
         let victim = self.pools[self.pool_of_layer[layer]].policy.victim()?;
         self.evictions += 1;
         self.discard(victim)
+    }
+
+    /// Makes the eviction that leasing `key` would. If the victim `is_wanted`, given its ready extents, and there is a
+    /// spare, its slot is set aside.
+    pub fn make_way(&mut self, key: Key, is_wanted: impl FnOnce(Key, ExtentSet) -> bool) -> Option<Parting> {
+        if self.slot_of(key).is_some() || self.has_free_slot(self.keys.layer(key)) {
+            return None;
+        }
+        let victim = self.pool_of(key).policy.victim()?;
+        let is_wanted = is_wanted(victim, self.slot(self.slot_of(victim)?).ready);
+        let slot = self.discard(victim)?;
+        self.evictions += 1;
+        let pool = self.pool_of(key);
+        pool.free[0] = pool.spares.pop_if(|_| is_wanted)?;
+        Some(Parting { key: victim, slot })
+    }
+
+    pub fn finish_parting(&mut self, parting: Parting) {
+        self.pool_of(parting.key).spares.push(parting.slot);
     }
 
     /// Frees the expert's slot, if it has one and is idle.

@@ -1,11 +1,24 @@
 //! The `expert-arena` command.
 
+mod bench;
+mod cache;
 mod demo;
+mod doctor;
+mod gguf;
 mod host;
+mod hub;
+mod machine;
+mod plan;
 mod process;
+mod profile;
+mod programs;
 mod python;
 mod refresh_patches;
 mod release;
+mod repack;
+mod replay;
+mod report;
+mod serve;
 mod server;
 mod setup;
 mod write_source;
@@ -20,10 +33,20 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version = version())]
 enum Command {
-    Setup(setup::Args),
     Demo(demo::Args),
+    Plan(plan::Args),
+    Serve(serve::Args),
+    Doctor(doctor::Args),
+    Setup(setup::Args),
+    Bench(Box<bench::Args>),
+    Profile(profile::Args),
+    Replay(replay::Args),
+    Cache(cache::Args),
+    Repack(repack::Args),
     Verify(release::verify::Args),
     RefreshPatches(refresh_patches::Args),
+    #[command(hide = true)]
+    HoldMemory(bench::ballast::Args),
     #[command(hide = true)]
     Seal(release::seal::Args),
     #[command(hide = true)]
@@ -46,6 +69,15 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Setup(args) => setup::run(&args),
         Command::Demo(args) => demo::run(&args),
+        Command::Plan(args) => plan::run(&args),
+        Command::Serve(args) => serve::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Bench(args) => bench::run(&args),
+        Command::Profile(args) => profile::run(&args),
+        Command::Replay(args) => replay::run(&args),
+        Command::Cache(args) => cache::run(&args),
+        Command::Repack(args) => repack::run(&args),
+        Command::HoldMemory(args) => bench::ballast::run(&args),
         Command::RefreshPatches(args) => refresh_patches::run(&args),
         Command::Verify(args) => release::verify::run(&args),
         Command::Seal(args) => release::seal::run(&args),

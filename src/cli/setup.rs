@@ -39,18 +39,8 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// The llama-server that came with this command in a release archive, or else one that it builds.
-pub fn server() -> Result<PathBuf> {
-    let name = format!("llama-server{}", std::env::consts::EXE_SUFFIX);
-    let beside = std::env::current_exe()?.with_file_name(&name);
-    if beside.is_file() && library::is_ours(&beside.with_file_name(library::file_name())) {
-        return Ok(beside);
-    }
-    Ok(install(&Args::default())?.join(name))
-}
-
 /// Returns the directory that holds the programs.
-fn install(args: &Args) -> Result<PathBuf> {
+pub fn install(args: &Args) -> Result<PathBuf> {
     cmake::check_compiler()?;
     let cache = crate::cache_directory()?;
     let flavour = if args.stock { "stock" } else { "host" };

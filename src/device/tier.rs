@@ -125,6 +125,8 @@ impl Tier {
             cache,
         };
         tier.publish_stats();
+        arena.shared().in_l1.lock().reserve(tier.bank_slot.len());
+        arena.shared().model.log.info(&tier.stats.summary());
         Ok(tier)
     }
 
@@ -140,6 +142,7 @@ impl Tier {
     ) -> Result<()> {
         let outcome =
             self.find_residents(session, layer, ids, top_k, slots).and_then(|()| self.upload_misses(session, slots));
+        self.stats.upload_seconds += session.take_busy_time().as_secs_f64();
         session.release();
         self.publish_stats();
         outcome
@@ -169,6 +172,10 @@ impl Tier {
                 .try_for_each(|buffer| self.ring.settled(buffer, &mut self.lanes).map(drop))
                 .map_err(self.at("fence"))
         });
+        let mut held = self.arena.shared().in_l1.lock();
+        held.clear();
+        held.extend(self.cache.slots().iter().filter_map(|slot| slot.key));
+        drop(held);
         self.publish_stats();
         outcome
     }

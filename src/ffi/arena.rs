@@ -9,17 +9,19 @@ use super::handles::{Handle, Table};
 use super::model::MODELS;
 use super::pointers::{In, Out};
 use super::types::CConfig;
-use crate::{Arena, Config, Error, Model, PolicyKind, Result, os};
+use crate::{Arena, Config, Error, Model, PolicyKind, Result, SsdConfig, os};
 
 const NO_DEFERRED_WAIT: u32 = 1;
 const NO_PREFETCH: u32 = 2;
 const WARM_PROFILE: u32 = 4;
 const STAGING_ONLY: u32 = 8;
+const SSD_INCLUSIVE: u32 = 16;
 
 const REPORT_JSON: u32 = 0;
 const REPORT_PROMETHEUS: u32 = 1;
 const REPORT_MEMORY: u32 = 2;
 const REPORT_ROUTES: u32 = 3;
+const REPORT_MAP: u32 = 4;
 
 pub static ARENAS: Table<Arena> = Table::new("arena");
 
@@ -36,7 +38,7 @@ pub fn policy_from(number: u32) -> Result<PolicyKind> {
 }
 
 fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
-    if config.flags & !(NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE | STAGING_ONLY) != 0 {
+    if config.flags & !(NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE | STAGING_ONLY | SSD_INCLUSIVE) != 0 {
         return Err(Error::invalid(format!("unknown flags in {:#x}", config.flags)));
     }
     let mut profile_directory = None;
@@ -62,6 +64,11 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
         },
         profile_directory,
         trace: config.trace_path.optional_path("trace_path")?,
+        ssd: config.ssd_directory.optional_path("ssd_directory")?.map(|directory| SsdConfig {
+            directory,
+            budget_bytes: Some(config.ssd_budget_bytes).filter(|&bytes| bytes > 0),
+            inclusive: config.flags & SSD_INCLUSIVE != 0,
+        }),
     })
 }
 
@@ -96,6 +103,7 @@ extern "C" fn expert_arena_report(arena: Handle<Arena>, kind: u32, text: Out<*co
             REPORT_PROMETHEUS => arena.stats().prometheus(),
             REPORT_MEMORY => arena.memory_report(),
             REPORT_ROUTES => arena.stats().route_report(),
+            REPORT_MAP => serde_json::json!({"layers": arena.map()}).to_string(),
             _ => return Err(Error::invalid(format!("unknown report {kind}"))),
         }));
         text.set(LAST_REPORT.with_borrow(|report| report.as_ptr()));

@@ -37,7 +37,7 @@ extern "C" fn expert_arena_multiply(product: In<CProduct>) -> i32 {
         }
         let CProduct { weights, rows, row_stride, width, .. } = product;
         // SAFETY: the kernel was found for this format and width, and the caller vouches for the pointers' extents.
-        unsafe { kernel(&Product { weights, rows, row_stride, width, inputs, outputs }) };
+        unsafe { kernel.run(&Product { weights, rows, row_stride, width, inputs, outputs }) };
         Ok(())
     })
 }

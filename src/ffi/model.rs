@@ -45,6 +45,11 @@ extern "C" fn expert_arena_model_free(model: Handle<Model>) -> i32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn expert_arena_model_check(model: Handle<Model>) -> i32 {
+    guarded(|| MODELS.get(model)?.check())
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn expert_arena_model_budgets(model: Handle<Model>, smallest: Out<u64>, full: Out<u64>) -> i32 {
     guarded(|| {
         let (model, smallest, full) = (MODELS.get(model)?, smallest.check("smallest")?, full.check("full")?);

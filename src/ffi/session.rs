@@ -95,6 +95,14 @@ extern "C" fn expert_arena_forecast(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn expert_arena_computed(session: SessionHandle) -> i32 {
+    with_session(session, |session| {
+        session.computed();
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn expert_arena_end_step(session: SessionHandle, generated: u32) -> i32 {
     with_session(session, |session| {
         session.end_step(generated != 0);

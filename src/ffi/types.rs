@@ -50,6 +50,8 @@ size_tagged!(CConfig first 48 {
     reserved_bytes: u64,
     profile_directory: In<c_char>,
     trace_path: In<c_char>,
+    ssd_directory: In<c_char>,
+    ssd_budget_bytes: u64,
 });
 
 size_tagged!(CProduct first 72 {

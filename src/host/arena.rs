@@ -1,6 +1,5 @@
 //! An arena's life: its memory and threads, from start to stop.
 
-use std::fmt::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,14 +14,14 @@ use super::memory::Memory;
 use super::model::Model;
 use super::profile::Profile;
 use super::schedule::ExpertLease;
-use crate::cache::Cache;
+use super::spill::{self, Outbox, Spill};
 use crate::cache::policy::PolicyKind;
+use crate::cache::{Cache, Key};
 use crate::error::{Code, Error, Result};
-use crate::telemetry::{DeviceStats, FrontStats, LayerStats, SourceStats, Stats, TierStats, TraceWriter};
+use crate::storage::{READERS, Ssd, SsdConfig, Workspace, Writer};
+use crate::telemetry::{DeviceStats, FrontStats, TraceWriter};
 use crate::{MIB, os};
 
-/// Enough that a layer's misses reach the disk together.
-const READERS: usize = 12;
 const PROFILE_INTERVAL: Duration = Duration::from_secs(60);
 /// How long stopping waits for threads. One stuck in a read is left behind, with the memory that it writes to.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
@@ -45,6 +44,7 @@ pub struct Config {
     /// Where warm profiles are kept, if anywhere.
     pub profile_directory: Option<PathBuf>,
     pub trace: Option<PathBuf>,
+    pub ssd: Option<SsdConfig>,
 }
 
 impl Default for Config {
@@ -59,6 +59,7 @@ impl Default for Config {
             stall_timeout: Duration::from_secs(30),
             profile_directory: None,
             trace: None,
+            ssd: None,
         }
     }
 }
@@ -77,9 +78,12 @@ pub(crate) struct Shared {
     pub exchange: Exchange,
     pub trace: Option<Mutex<TraceWriter>>,
     pub upper: Mutex<UpperStats>,
+    /// The experts that a device held at the end of the last step.
+    pub in_l1: Mutex<Vec<Key>>,
     pub memory: Memory,
-    pools: Vec<Pool>,
-    budget: u64,
+    pub ssd: Option<Arc<Ssd>>,
+    pub(super) pools: Vec<Pool>,
+    pub(super) budget: u64,
 }
 
 impl Shared {
@@ -89,11 +93,14 @@ impl Shared {
 
     fn read_until_closed(&self) {
         os::prefer_quick_wakeups();
-        let mut done = None;
+        let (mut done, mut workspace, source) = (None, Workspace::default(), &self.model.source);
         while let Some(mut job) = self.exchange.next_job(done.take()) {
-            let (layer, expert, extent) = (job.layer, job.expert, job.extent);
+            let (key, extent) = (self.model.layout.keys.key(job.layer, job.expert), job.extent);
             let room = self.memory.room(&mut job);
-            let outcome = catch_unwind(AssertUnwindSafe(|| self.model.source.read(layer, expert, extent, room)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| match &self.ssd {
+                Some(ssd) if ssd.read(source, key, extent, room, &mut workspace) => Ok(()),
+                _ => source.read(key, extent, room),
+            }));
             done = Some((job, outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))));
         }
     }
@@ -121,7 +128,12 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.shared.exchange.close();
         self.stop = None;
-        let _ = self.stopped.recv_timeout(STOP_PATIENCE);
+        // Parking experts on the SSD is waited for as long as it moves.
+        let writes = || self.shared.ssd.as_ref().map(|ssd| ssd.stats().writes);
+        let mut seen = writes();
+        while self.stopped.recv_timeout(STOP_PATIENCE) == Err(RecvTimeoutError::Timeout)
+            && std::mem::replace(&mut seen, writes()) != seen
+        {}
     }
 }
 
@@ -144,26 +156,39 @@ impl Arena {
             model.log.warn(&format!("a budget of {} MiB leaves little memory: {}", budget / MIB, room.sum()));
         }
         let shapes: Vec<_> = pools.iter().map(|pool| pool.shape.clone()).collect();
-        let exchange = Exchange::new(
-            model.layout.clone(),
-            Cache::new(&model.layout.keys, &shapes, config.policy),
-            config.stall_timeout,
-        );
-        let arena = Self::start(Shared {
+        let mut cache = Cache::new(&model.layout.keys, &shapes, config.policy);
+        let (ssd, writer) =
+            config.ssd.as_ref().map(|ssd| Ssd::open(ssd, &model.source, &model.log)).transpose()?.unzip();
+        if let (Some(ssd), Some(Some(_))) = (&ssd, &writer) {
+            let has_no_spare = |pool: &Pool| pool.shape.slots < pool.experts && spill::spares_in(pool) == 0;
+            if !ssd.stats().inclusive && pools.iter().any(has_no_spare) {
+                model.log.warn("the SSD tier is inclusive, as RAM has no slot to spare for experts on their way out");
+                ssd.count(|counters| counters.inclusive = true);
+            }
+            if !ssd.stats().inclusive {
+                cache.keep_spares(pools.iter().map(spill::spares_in));
+            }
+        }
+        let exchange = Exchange::new(model.layout.clone(), cache, config.stall_timeout);
+        let shared = Shared {
             model: model.clone(),
             config: config.clone(),
             exchange,
             trace,
             upper: Mutex::default(),
+            in_l1: Mutex::default(),
             memory,
+            ssd,
             pools,
             budget,
-        })?;
+        };
+        let arena = Self::start(shared, writer.flatten())?;
         model.log.info(arena.memory_report().lines().next().unwrap_or_default());
+        arena.shared().ssd.iter().for_each(|ssd| model.log.info(&ssd.stats().summary()));
         Ok(arena)
     }
 
-    fn start(shared: Shared) -> Result<Self> {
+    fn start(shared: Shared, writer: Option<Writer>) -> Result<Self> {
         let shared = Arc::new(shared);
         let ((stop, stop_signal), (alive, stopped)) = (channel::bounded(0), channel::bounded(0));
         let arena = Self(Arc::new(Running { shared: shared.clone(), stop: Some(stop), stopped }));
@@ -177,6 +202,13 @@ impl Arena {
             });
             thread.map(drop).map_err(|error| Error::new(Code::OutOfMemory, format!("cannot start a thread: {error}")))
         };
+        if let (Some(ssd), Some(writer)) = (shared.ssd.clone(), writer) {
+            let schedule = &mut shared.exchange.lock().schedule;
+            let (outbox, errands) = Outbox::new(ssd.clone(), schedule.cache.slots().len(), ssd.stats().inclusive);
+            schedule.outbox = Some(outbox);
+            let stop = stop_signal.clone();
+            spawn("expert-spill", Box::new(move |shared| Spill { shared, ssd: &ssd, writer }.run(&errands, &stop)))?;
+        }
         if let Some(directory) = &shared.config.profile_directory {
             let mut profile = Profile::new(directory, &shared.model);
             profile.apply(&shared.model, &mut shared.exchange.lock().schedule);
@@ -190,78 +222,5 @@ impl Arena {
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0.shared
-    }
-
-    pub fn stats(&self) -> Stats {
-        let Shared { model, config, exchange, memory, budget, .. } = &**self.shared();
-        let state = exchange.lock();
-        let cache = &state.schedule.cache;
-        let with_residents =
-            |(index, layer): (usize, &LayerStats)| LayerStats { resident: cache.resident_in(index), ..*layer };
-        let layers: Vec<_> = state.schedule.layers.iter().enumerate().map(with_residents).collect();
-        let UpperStats { l1, front } = *self.shared().upper.lock();
-        Stats {
-            l1,
-            front,
-            l2: TierStats {
-                policy: config.policy,
-                budget_bytes: if config.staging_only { 0 } else { *budget },
-                allocated_bytes: memory.bytes(),
-                slots: cache.slots().len() as u64,
-                resident: cache.residents(),
-                leases: cache.slots().iter().map(|slot| u64::from(slot.leases)).sum(),
-                hits: layers.iter().map(|layer| layer.hits).sum(),
-                misses: layers.iter().map(|layer| layer.misses).sum(),
-                evictions: cache.evictions(),
-            },
-            source: SourceStats {
-                expert_bytes: model.layout.expert_bytes(),
-                direct: model.source.is_direct(),
-                bytes_read: model.source.bytes_read(),
-                reads: state.reads,
-                failed_reads: state.failed_reads,
-                busy_seconds: state.reading.elapsed().as_secs_f64(),
-            },
-            prefetch: state.schedule.prefetch,
-            stall_seconds: state.stalled.elapsed().as_secs_f64(),
-            layers,
-        }
-    }
-
-    /// Where the arena's memory goes, for a log. The first line is the summary.
-    pub fn memory_report(&self) -> String {
-        let Shared { model, config, memory, pools, budget, .. } = &**self.shared();
-        let slots: u32 = pools.iter().map(|pool| pool.shape.slots).sum();
-        let mut text = format!(
-            "L2 holds {slots} of {} experts in {} MiB (budget {} MiB, all experts {} MiB), policy {}, {} reads\n",
-            model.layout.keys.count(),
-            memory.bytes().div_ceil(MIB),
-            budget / MIB,
-            model.full_budget().div_ceil(MIB),
-            config.policy,
-            if model.source.is_direct() { "direct" } else { "buffered" },
-        );
-        if config.staging_only {
-            text = format!("there is no L2: reads pass through {} MiB of RAM\n", memory.bytes().div_ceil(MIB));
-        }
-        if let Some(l1) = self.shared().upper.lock().l1 {
-            let _ = writeln!(text, "{}", l1.summary());
-        }
-        for Pool { shape, slot_bytes, .. } in pools {
-            let _ = writeln!(
-                text,
-                "L2 pool: {} slots of {} KiB, for {} layers",
-                shape.slots,
-                slot_bytes >> 10,
-                shape.layers.len()
-            );
-        }
-        let _ = writeln!(
-            text,
-            "L2 is {}locked in RAM; the smallest budget is {} MiB",
-            if memory.is_locked() { "" } else { "not " },
-            model.smallest_budget().div_ceil(MIB)
-        );
-        text
     }
 }

@@ -15,8 +15,8 @@ const MARGIN_BOUNDS: (u64, u64) = (48 * MIB, 2048 * MIB);
 pub struct Pool {
     pub shape: PoolShape,
     pub slot_bytes: usize,
-    experts: u32,
-    least_slots: u32,
+    pub experts: u32,
+    pub least_slots: u32,
 }
 
 impl Pool {
@@ -87,6 +87,11 @@ pub fn divide(layout: &Layout, budget: u64) -> Result<Vec<Pool>> {
         pool.shape.slots += 1;
         left -= pool.bytes(1);
     }
+}
+
+/// The arena that automatic sizing would take from `available` bytes, if the model could fill it.
+pub fn comfortable_budget(available: u64) -> u64 {
+    Room { available, reserved: 0 }.comfortable()
 }
 
 /// Memory as it stands just before the arena is taken.

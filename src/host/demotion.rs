@@ -19,7 +19,7 @@ impl Shared {
     pub fn install(&self, key: Key, parts: &[u8]) {
         let layout = &self.model.layout;
         let (layer, expert) = (&layout.layers[layout.keys.layer(key)], layout.keys.expert(key));
-        let Some(lease) = self.exchange.lock().schedule.cache.lease(key) else { return };
+        let Some(lease) = self.exchange.lock().schedule.lease_slot(key) else { return };
         let mut rest = parts;
         for (index, extent) in layer.extents.iter().enumerate() {
             let bytes = rest.split_off(..extent.source.bytes as usize).expect("the parts are all there");

@@ -51,6 +51,8 @@ pub struct State {
     pub schedule: Schedule,
     pub stalled: Stopwatch,
     pub reading: Stopwatch,
+    /// Time that hosts spent in expert products, less stalls.
+    pub computing: Duration,
     pub reads: u64,
     pub failed_reads: u64,
     pub seconds_per_read: f32,
@@ -80,6 +82,7 @@ impl Exchange {
             schedule,
             stalled: Stopwatch::default(),
             reading: Stopwatch::default(),
+            computing: Duration::ZERO,
             reads: 0,
             failed_reads: 0,
             seconds_per_read: 0.0,

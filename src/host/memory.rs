@@ -10,6 +10,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use super::budget::Pool;
 use super::exchange::Ready;
 use super::schedule::Job;
+use super::spill::Intact;
 use crate::cache::SlotId;
 use crate::error::{Code, Error, Result};
 use crate::layout::SECTOR;
@@ -57,6 +58,11 @@ impl Memory {
     pub fn room<'a>(&'a self, job: &'a mut Job) -> &'a mut [u8] {
         // SAFETY: `address` checks the bounds. A job is not `Clone` and is this range's only one; see the module's note.
         unsafe { std::slice::from_raw_parts_mut(self.address(job.slot, &job.room), job.room.len()) }
+    }
+
+    pub fn intact<'a>(&'a self, held: &'a Intact, bytes: usize) -> &'a [u8] {
+        // SAFETY: `address` checks the bounds. No job exists for a slot that is set aside, or whole and leased.
+        unsafe { std::slice::from_raw_parts(self.address(held.place().1, &(0..bytes)), bytes) }
     }
 
     pub fn part<'a>(&'a self, ready: Ready<'a>) -> &'a [u8] {

@@ -9,14 +9,17 @@ mod forecast;
 mod memory;
 mod model;
 mod profile;
+mod report;
 mod router;
 mod schedule;
 mod session;
+mod spill;
 mod sync;
 #[cfg(test)]
 pub(crate) mod tests;
 
 pub use arena::{Arena, Config};
+pub use budget::comfortable_budget;
 pub use model::Model;
 pub use router::{RouterWeights, Selection};
 pub use schedule::ExpertLease;

@@ -45,6 +45,11 @@ impl Model {
         self.routers.get(layer)?.get()
     }
 
+    /// Fails if a file has been truncated or rewritten. Reads of experts check this themselves.
+    pub fn check(&self) -> Result<()> {
+        self.source.check()
+    }
+
     pub fn smallest_budget(&self) -> u64 {
         budget::smallest(&self.layout)
     }

@@ -38,7 +38,7 @@ impl Profile {
         Self { path: directory.join(format!("{fingerprint}.json")), fingerprint, saved: 0.0 }
     }
 
-    fn read(&self, model: &Model) -> io::Result<Vec<Vec<u32>>> {
+    pub fn read(&self, model: &Model) -> io::Result<Vec<Vec<u32>>> {
         let stored: Stored =
             serde_json::from_reader(io::BufReader::new(std::fs::File::open(&self.path)?.take(MAX_BYTES)))?;
         if stored.version != VERSION {

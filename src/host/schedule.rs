@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::spill::Outbox;
 use crate::cache::{Cache, ExtentSet, Key, Lease, Routes, SlotId};
 use crate::error::Error;
 use crate::layout::{LayerLayout, Layout};
@@ -67,6 +68,7 @@ pub struct Schedule {
     /// Uses of each expert, for the warm profile.
     pub heat: Vec<f32>,
     pub in_flight: u32,
+    pub outbox: Option<Outbox>,
     layout: Arc<Layout>,
     notes: Vec<SlotNotes>,
     demand: VecDeque<Job>,
@@ -89,6 +91,7 @@ impl Schedule {
             prefetch: PrefetchStats::default(),
             heat: vec![0.0; layout.keys.count()],
             in_flight: 0,
+            outbox: None,
             notes: vec![SlotNotes::default(); slots],
             demand: VecDeque::with_capacity(slots * most_extents),
             wishes: VecDeque::with_capacity(slots),
@@ -146,6 +149,12 @@ impl Schedule {
         }
     }
 
+    /// As the cache's own `lease`, but an expert that is evicted may go to the SSD tier.
+    pub fn lease_slot(&mut self, key: Key) -> Option<Lease> {
+        self.outbox.iter().for_each(|outbox| outbox.make_way(&mut self.cache, &self.layout, key));
+        self.cache.lease(key)
+    }
+
     fn lease_where(
         &mut self,
         layer: usize,
@@ -155,7 +164,7 @@ impl Schedule {
     ) {
         pending.retain(|&expert| {
             let key = self.layout.keys.key(layer, expert);
-            let lease = chosen(&self.cache, key).then(|| self.cache.lease(key)).flatten();
+            let lease = chosen(&self.cache, key).then(|| self.lease_slot(key)).flatten();
             leases.extend(lease.map(|Lease { slot, generation }| ExpertLease {
                 layer: layer as u32,
                 expert,
@@ -211,6 +220,12 @@ impl Schedule {
     pub fn finish(&mut self, job: Job, fault: Option<Error>) {
         self.in_flight -= 1;
         self.cache.finish_read(job.slot, job.extent, fault.is_none());
+        let key = self.layout.keys.key(job.layer, job.expert);
+        if let Some(outbox) = &self.outbox
+            && self.cache.has(key, self.layout.layers[job.layer].all_extents())
+        {
+            outbox.arrived(key);
+        }
         if fault.is_some() {
             // Guessing stops, or it would ask a broken source for the same bytes without end.
             self.wishes.clear();
@@ -248,7 +263,7 @@ impl Schedule {
         if self.holds.len() as u32 >= self.cache.slots_for(layer) / HELD_SHARE {
             return None;
         }
-        let lease = self.cache.lease(key)?;
+        let lease = self.lease_slot(key)?;
         self.notes[lease.slot as usize].held = true;
         self.holds.push((layer, lease));
         Some(lease)

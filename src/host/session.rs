@@ -28,6 +28,8 @@ pub struct Session {
     pace: Pace,
     /// When the last layer was routed, and the stall time by then.
     last_route: Option<(Instant, Duration)>,
+    /// The same for the first wave that the host has not yet said it is done with.
+    busy_since: Option<(Instant, Duration)>,
     traced: StepRoutes,
 }
 
@@ -70,6 +72,7 @@ impl Session {
             forecaster: Forecaster::new(model, most_experts),
             pace: Pace::default(),
             last_route: None,
+            busy_since: None,
             traced: StepRoutes::default(),
         }
     }
@@ -114,7 +117,7 @@ impl Session {
         for &expert in self.routes.experts().iter().filter(|&&expert| !above(expert)) {
             self.wanted.add(expert, self.routes.uses(expert).count);
         }
-        self.is_routed = true;
+        (self.is_routed, self.busy_since) = (true, None);
         self.pending.clear();
         self.forecaster.score(&shared.model, &self.routes);
         // A pass that starts further in is a draft head's, not a token's.
@@ -149,6 +152,7 @@ impl Session {
         let mut extents = shape.extents_of(parts)?;
 
         let mut state = exchange.lock();
+        self.busy_since.get_or_insert_with(|| (Instant::now(), state.stalled.elapsed()));
         if self.leases.len() < self.wanted.experts().len() {
             exchange.release(&mut state, &mut self.leases);
             if self.pending.is_empty() {
@@ -198,6 +202,19 @@ impl Session {
             shared.exchange.announce_work();
         }
         Ok(())
+    }
+
+    /// Says that the host has finished multiplying by the waves so far. It only feeds `Stats::expert_seconds`.
+    pub fn computed(&mut self) {
+        let busy = self.take_busy_time();
+        self.arena.shared().exchange.lock().computing += busy;
+    }
+
+    /// The time since the first of the last waves, less stalls.
+    pub(crate) fn take_busy_time(&mut self) -> Duration {
+        self.busy_since.take().map_or(Duration::ZERO, |(since, stalled)| {
+            since.elapsed().saturating_sub(self.arena.shared().exchange.lock().stalled.elapsed() - stalled)
+        })
     }
 
     pub(crate) fn routes(&self) -> &Routes {

@@ -5,7 +5,11 @@
 
 #[cfg(target_arch = "x86_64")]
 mod blocks32;
+#[cfg(target_arch = "x86_64")]
+mod isa;
 mod router;
+#[cfg(target_arch = "x86_64")]
+mod superblocks;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -13,8 +17,10 @@ pub use router::dot_i8_i16;
 
 use crate::error::{Error, Result};
 
-/// Rows are at most this many values long.
-const MAX_WIDTH: usize = 1 << 15;
+/// Rows are at most this many values long, since a tile of inputs is copied to the stack.
+const MAX_WIDTH: usize = 1 << 14;
+/// Where the host changes to its tiled kernels, which round differently.
+const MANY_TOKENS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -32,9 +38,24 @@ pub struct Product<'a> {
     pub outputs: &'a [*mut f32],
 }
 
-/// # Safety
-/// Every pointer covers the product's shape, in the format and width that the kernel was found for.
-pub type Kernel = unsafe fn(&Product);
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    few: unsafe fn(&Product),
+    many: unsafe fn(&Product) -> usize,
+}
+
+impl Kernel {
+    /// # Safety
+    /// Every pointer covers the product's shape, in the format and width that the kernel was found for.
+    pub unsafe fn run(self, product: &Product) {
+        let tokens = product.inputs.len();
+        // SAFETY: the caller vouches for the product, and so for its last tokens.
+        unsafe {
+            let done = if tokens < MANY_TOKENS { 0 } else { tokens - (self.many)(product) };
+            (self.few)(&Product { inputs: &product.inputs[done..], outputs: &product.outputs[done..], ..*product });
+        }
+    }
+}
 
 /// `format` is a GGUF type number.
 pub fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel> {

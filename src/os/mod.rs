@@ -13,13 +13,18 @@ use std::path::PathBuf;
 use cgroup::headroom;
 #[cfg(windows)]
 use system::headroom;
-pub use system::{ModelFile, keep_resident, prefer_quick_wakeups};
+pub use system::{ModelFile, create_file, drop_from_page_cache, keep_resident, prefer_quick_wakeups};
 
 /// Changes whenever a file may have been written to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     pub bytes: u64,
     pub times: [i64; 4],
+}
+
+/// What a control group, or on Windows the commit limit, still allows this process.
+pub fn memory_headroom() -> Option<u64> {
+    headroom()
 }
 
 /// Bytes that this process can still take without swapping or being killed.

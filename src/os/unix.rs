@@ -8,6 +8,39 @@ use std::path::Path;
 
 use super::Stamp;
 
+fn open(options: &mut OpenOptions, path: &Path, direct: bool) -> io::Result<File> {
+    #[cfg(target_os = "linux")]
+    let flags = if direct { libc::O_DIRECT } else { 0 };
+    #[cfg(not(target_os = "linux"))]
+    let flags = 0;
+    // Opening a FIFO by mistake must not hang; the flag means nothing to a regular file.
+    let file = options.custom_flags(flags | libc::O_NONBLOCK).open(path)?;
+    #[cfg(target_os = "macos")]
+    // SAFETY: the descriptor is open, and F_NOCACHE takes an integer.
+    if direct && unsafe { libc::fcntl(file.as_raw_fd(), libc::F_NOCACHE, 1) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(file)
+}
+
+/// Makes a new file. With `direct`, writes bypass the page cache and must be sector-aligned.
+pub fn create_file(path: &Path, direct: bool) -> io::Result<File> {
+    open(OpenOptions::new().write(true).create_new(true), path, direct)
+}
+
+/// Asks the OS to forget what it has cached of a file, so that the next reads come from the disk. Only Linux listens.
+pub fn drop_from_page_cache(path: &Path) -> io::Result<()> {
+    let file = File::open(path)?;
+    // Pages that are still to be written would stay. A read-only file system has none, and may refuse.
+    let _ = file.sync_all();
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is open, and advice touches no memory.
+    unsafe {
+        libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED)
+    };
+    Ok(())
+}
+
 /// A file opened for reading at any offset from many threads.
 pub struct ModelFile {
     file: File,
@@ -17,19 +50,9 @@ pub struct ModelFile {
 impl ModelFile {
     /// With `direct`, reads bypass the page cache and must be sector-aligned.
     pub fn open(path: &Path, direct: bool) -> io::Result<Self> {
-        #[cfg(target_os = "linux")]
-        let flags = if direct { libc::O_DIRECT } else { 0 };
-        #[cfg(not(target_os = "linux"))]
-        let flags = 0;
-        // Opening a FIFO by mistake must not hang; the flag means nothing to a regular file.
-        let file = OpenOptions::new().read(true).custom_flags(flags | libc::O_NONBLOCK).open(path)?;
+        let file = open(OpenOptions::new().read(true), path, direct)?;
         if !file.metadata()?.is_file() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
-        }
-        #[cfg(target_os = "macos")]
-        // SAFETY: the descriptor is open, and F_NOCACHE takes an integer.
-        if direct && unsafe { libc::fcntl(file.as_raw_fd(), libc::F_NOCACHE, 1) } != 0 {
-            return Err(io::Error::last_os_error());
         }
         #[cfg(target_os = "linux")]
         // SAFETY: the descriptor is open, and advice touches no memory.

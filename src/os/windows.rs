@@ -2,13 +2,16 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::windows::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::windows::fs::{FileExt, OpenOptionsExt};
 use std::os::windows::io::{AsRawHandle, FromRawHandle};
 use std::path::Path;
 
 use parking_lot::Mutex;
 use windows_sys::Win32::Foundation::{GENERIC_READ, INVALID_HANDLE_VALUE};
-use windows_sys::Win32::Storage::FileSystem::{FILE_FLAG_NO_BUFFERING, FILE_SHARE_DELETE, FILE_SHARE_READ, ReOpenFile};
+use windows_sys::Win32::Storage::FileSystem::{
+    FILE_BASIC_INFO, FILE_FLAG_NO_BUFFERING, FILE_SHARE_DELETE, FILE_SHARE_READ, FileBasicInfo,
+    GetFileInformationByHandleEx, ReOpenFile,
+};
 use windows_sys::Win32::System::Memory::VirtualLock;
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
 use windows_sys::Win32::System::Threading::{
@@ -21,6 +24,17 @@ use crate::layout::SECTOR;
 
 /// Writers are shut out, since a file's times need not move until its writer closes it.
 const SHARING: u32 = FILE_SHARE_READ | FILE_SHARE_DELETE;
+
+/// Makes a new file. With `direct`, writes bypass the system cache and must be sector-aligned.
+pub fn create_file(path: &Path, direct: bool) -> io::Result<File> {
+    let flags = if direct { FILE_FLAG_NO_BUFFERING } else { 0 };
+    OpenOptions::new().write(true).create_new(true).custom_flags(flags).open(path)
+}
+
+/// Asks the OS to forget what it has cached of a file, which it does when an unbuffered handle is the only one.
+pub fn drop_from_page_cache(path: &Path) -> io::Result<()> {
+    OpenOptions::new().read(true).custom_flags(FILE_FLAG_NO_BUFFERING).open(path).map(drop)
+}
 
 /// A file opened for reading at any offset from many threads.
 pub struct ModelFile {
@@ -67,8 +81,18 @@ impl ModelFile {
     }
 
     pub fn stamp(&self) -> io::Result<Stamp> {
-        let file = self.original.metadata()?;
-        Ok(Stamp { bytes: file.len(), times: [file.last_write_time() as i64, 0, file.creation_time() as i64, 0] })
+        let (handle, mut info) = (self.original.as_raw_handle(), FILE_BASIC_INFO::default());
+        // SAFETY: the handle is open, and the size is the struct's.
+        if unsafe {
+            GetFileInformationByHandleEx(handle, FileBasicInfo, (&raw mut info).cast(), size_of_val(&info) as u32)
+        } == 0
+        {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Stamp {
+            bytes: self.original.metadata()?.len(),
+            times: [info.LastWriteTime, info.ChangeTime, info.CreationTime, 0],
+        })
     }
 }
 

@@ -5,13 +5,17 @@ mod buffer;
 #[cfg_attr(feature = "loom", allow(dead_code))]
 pub mod fake;
 mod file;
+mod gauge;
 mod source;
+mod ssd;
 mod witness;
 
 use std::io;
 
 pub use file::open_file;
+pub use gauge::measure_reads;
 pub use source::Source;
+pub use ssd::{Ssd, SsdConfig, SsdFolder, SsdModel, Workspace, Writer};
 
 use crate::error::{Code, Error, Result};
 use crate::layout::SECTOR;
@@ -24,6 +28,9 @@ pub trait Storage: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn stamp(&self) -> io::Result<Stamp>;
 }
+
+/// Enough that a layer's misses reach the disk together.
+pub const READERS: usize = 12;
 
 /// Tries in a row that may bring nothing before a read fails.
 const ATTEMPTS: u32 = 3;

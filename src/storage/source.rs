@@ -7,8 +7,9 @@ use sha2::{Digest, Sha256};
 
 use super::witness::Witness;
 use super::{ATTEMPTS, Storage, read_fully, stamp_of};
+use crate::cache::Key;
 use crate::error::{Code, Error, Result};
-use crate::layout::{Layout, SECTOR};
+use crate::layout::{Extent, Layout, SECTOR};
 
 struct WitnessedFile {
     storage: Box<dyn Storage>,
@@ -16,7 +17,7 @@ struct WitnessedFile {
 }
 
 pub struct Source {
-    layout: Arc<Layout>,
+    pub(super) layout: Arc<Layout>,
     files: Vec<WitnessedFile>,
     /// By layer and extent: the witness's number for the first expert's range.
     first_range: Vec<Vec<usize>>,
@@ -70,11 +71,46 @@ impl Source {
         hex::encode(&digest.finalize()[..16])
     }
 
-    /// Fills `room`, the extent's part of a slot.
-    pub fn read(&self, layer: usize, expert: u32, extent: usize, room: &mut [u8]) -> Result<()> {
-        let range = self.first_range[layer][extent] + expert as usize;
+    /// Stands for these very files as they are now: their places, sizes, times and samples.
+    pub fn identity(&self) -> [u8; 16] {
+        let mut digest = Sha256::new();
+        for WitnessedFile { storage, witness } in &self.files {
+            let place = std::fs::canonicalize(storage.name()).unwrap_or_else(|_| storage.name().into());
+            digest.update(Sha256::digest(place.as_os_str().as_encoded_bytes()));
+            digest.update(witness.file_bytes().to_le_bytes());
+            digest.update(witness.trusted().times.map(i64::to_le_bytes).as_flattened());
+            witness.sample_checksums().for_each(|checksum| digest.update(checksum.to_le_bytes()));
+        }
+        *digest.finalize().first_chunk().expect("SHA-256 has 32 bytes")
+    }
+
+    pub fn name(&self) -> &str {
+        self.files[0].storage.name()
+    }
+
+    /// Fails if a file no longer holds what it held at start.
+    pub fn check(&self) -> Result<()> {
+        self.files.iter().try_for_each(|file| file.witness.recheck(&*file.storage))
+    }
+
+    /// An expert's extent, its file, and the witness's number for its bytes.
+    fn locate(&self, key: Key, extent: usize) -> (&Extent, &WitnessedFile, usize) {
+        let layer = self.layout.keys.layer(key);
+        let range = self.first_range[layer][extent] + self.layout.keys.expert(key) as usize;
         let extent = &self.layout.layers[layer].extents[extent];
-        let WitnessedFile { storage, witness } = &self.files[extent.source.file as usize];
+        (extent, &self.files[extent.source.file as usize], range)
+    }
+
+    /// Whether a copy of an extent from elsewhere is what this process has seen of it. The first copy is taken on trust.
+    pub fn agrees(&self, key: Key, extent: usize, bytes: &[u8]) -> bool {
+        let (_, file, range) = self.locate(key, extent);
+        file.witness.agrees(range, bytes)
+    }
+
+    /// Fills `room`, the extent's part of a slot.
+    pub fn read(&self, key: Key, extent: usize, room: &mut [u8]) -> Result<()> {
+        let (extent, WitnessedFile { storage, witness }, range) = self.locate(key, extent);
+        let expert = self.layout.keys.expert(key);
         let head = extent.head(expert);
         let end = head + extent.source.bytes as usize;
         for _ in 0..ATTEMPTS {

@@ -84,6 +84,15 @@ impl Witness {
         }
     }
 
+    /// As `remember`, but if the range is known, says whether these are its bytes.
+    pub fn agrees(&self, range: usize, bytes: &[u8]) -> bool {
+        let (known, actual) = (&self.ranges[range].checksum, checksum(bytes));
+        known
+            .compare_exchange(0, actual, Ordering::Relaxed, Ordering::Relaxed)
+            .err()
+            .is_none_or(|known| known == actual)
+    }
+
     /// Trusts the file's present stamp if its contents are as they were.
     pub fn recheck(&self, storage: &dyn Storage) -> Result<()> {
         let changed = |how: String| {

@@ -6,5 +6,7 @@ mod stats;
 mod trace;
 
 pub use log::{Level, Log};
-pub use stats::{DeviceStats, FrontStats, LayerStats, PrefetchStats, SourceStats, Stats, TierStats};
+pub use stats::{
+    DeviceStats, FrontStats, LayerMap, LayerStats, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
+};
 pub use trace::{StepRoutes, TraceWriter};

@@ -47,6 +47,7 @@ impl Stats {
         page.single("source_failed_reads_total", "Reads that failed after retries.", self.source.failed_reads as f64);
         page.single("source_busy_seconds_total", "Time with a read in flight.", self.source.busy_seconds);
         page.single("stall_seconds_total", "Time that compute waited for reads.", self.stall_seconds);
+        page.single("expert_seconds_total", "Time in expert products on the CPU.", self.expert_seconds);
         page.single("prefetch_issued_total", "Experts read on a forecast.", self.prefetch.issued as f64);
         page.single("prefetch_used_total", "Prefetched experts that were then routed.", self.prefetch.used as f64);
         page.single("prefetch_warmed_total", "Experts read from the warm profile.", self.prefetch.warmed as f64);
@@ -55,7 +56,26 @@ impl Stats {
             page.single("l1_demotions_total", "Experts moved from K to L2.", l1.demotions as f64);
             page.single("l1_uploaded_bytes_total", "Expert bytes sent to devices.", l1.bytes_uploaded as f64);
             page.single("l1_downloaded_bytes_total", "Expert bytes fetched from devices.", l1.bytes_downloaded as f64);
+            page.single("l1_upload_seconds_total", "Time spent handing uploads over.", l1.upload_seconds);
             page.single("l1_fence_waits_total", "Waits on a device event.", l1.fence_waits as f64);
+        }
+        if let Some(ssd) = self.ssd {
+            for (name, help, value) in [
+                ("ssd_budget_bytes", "The directory's cap.", ssd.budget_bytes),
+                ("ssd_used_bytes", "What the directory holds, for every model.", ssd.used_bytes),
+                ("ssd_resident", "Experts on the SSD.", ssd.resident),
+                ("ssd_hits_total", "Experts read from the SSD.", ssd.hits),
+                ("ssd_misses_total", "Experts read from the source instead.", ssd.misses),
+                ("ssd_corrupt_total", "Entries that failed their check.", ssd.corrupt),
+                ("ssd_evictions_total", "Entries removed to make room.", ssd.evictions),
+                ("ssd_read_bytes_total", "Expert bytes read from the SSD.", ssd.bytes_read),
+                ("ssd_written_bytes_total", "Bytes written to the SSD.", ssd.bytes_written),
+                ("ssd_writes_total", "Entries written.", ssd.writes),
+                ("ssd_failed_writes_total", "Writes that failed.", ssd.failed_writes),
+                ("ssd_skipped_total", "Experts not written, as the writer was behind.", ssd.skipped),
+            ] {
+                page.single(name, help, value as f64);
+            }
         }
         if let Some(front) = self.front {
             page.single("front_uploads_total", "Layers rolled through a bank.", front.uploads as f64);

@@ -15,10 +15,14 @@ pub struct Stats {
     pub l2: TierStats,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub front: Option<FrontStats>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssd: Option<SsdStats>,
     pub source: SourceStats,
     pub prefetch: PrefetchStats,
     /// Wall time in which at least one thread was waiting for a read.
     pub stall_seconds: f64,
+    /// Wall time in expert products on the CPU, less stalls.
+    pub expert_seconds: f64,
     pub layers: Vec<LayerStats>,
 }
 
@@ -56,6 +60,8 @@ pub struct DeviceStats {
     pub bytes_uploaded: u64,
     pub bytes_downloaded: u64,
     pub fence_waits: u64,
+    /// Wall time that the host's thread spent handing uploads over, less stalls.
+    pub upload_seconds: f64,
 }
 
 impl DeviceStats {
@@ -72,6 +78,45 @@ pub struct FrontStats {
     pub uploads: u64,
     pub bytes_uploaded: u64,
     pub fence_waits: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct SsdStats {
+    pub inclusive: bool,
+    pub budget_bytes: u64,
+    /// By every model in the directory, as of this process's last write.
+    pub used_bytes: u64,
+    pub resident: u64,
+    /// Experts read from the SSD, and from the source instead.
+    pub hits: u64,
+    pub misses: u64,
+    pub corrupt: u64,
+    pub evictions: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+    pub writes: u64,
+    pub failed_writes: u64,
+    /// Experts that were not written, because the writer was behind.
+    pub skipped: u64,
+}
+
+impl SsdStats {
+    pub(crate) fn summary(&self) -> String {
+        let (used, budget) = (self.used_bytes.div_ceil(MIB), self.budget_bytes / MIB);
+        let mode = if self.inclusive { "inclusive" } else { "exclusive" };
+        format!("the SSD tier holds {} experts, and uses {used} of {budget} MiB, {mode}", self.resident)
+    }
+}
+
+/// One layer's experts, in order.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LayerMap {
+    pub layer: u32,
+    /// Each one's highest tier: `1` for L1, `2` for L2, `s` for the SSD, `.` for none.
+    pub tiers: String,
+    pub uses: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -132,6 +177,13 @@ impl Stats {
             let _ = writeln!(
                 text,
                 "L1 hit rate {rate:.1}% ({hits} hits, {misses} misses, {demotions} demotions); {up} MiB up, {down} MiB down"
+            );
+        }
+        if let Some(SsdStats { hits, misses, corrupt, bytes_read, bytes_written, .. }) = self.ssd {
+            let (rate, read, written) = (percent(hits, misses), bytes_read / MIB, bytes_written / MIB);
+            let _ = writeln!(
+                text,
+                "SSD hit rate {rate:.1}% ({hits} hits, {misses} misses, {corrupt} corrupt); read {read} MiB, wrote {written} MiB"
             );
         }
         for &LayerStats { layer, experts, resident, l1_hits, hits, misses } in layers {

@@ -29,14 +29,15 @@ def one_request(server, source):
 with tempfile.TemporaryDirectory() as scratch:
     model = write_model(Path(scratch, "model.gguf"), Shape(layers=6, experts=64, top_k=4, expert_width=128))
     # The server's own prompt cache grows to its limit, so that is kept small.
-    with cached(model, 16, "-np", 4, "-c", 2048, "-t", 1, "--cache-ram", 8) as server:
+    ssd = ["--expert-cache-ssd", Path(scratch, "ssd"), "--expert-cache-ssd-mib", 16]
+    with cached(model, 16, "-np", 4, "-c", 2048, "-t", 1, "--cache-ram", 8, *ssd) as server:
         source, started, requests = random.Random(1), time.monotonic(), 0
         canary = server.complete(prompt(9), 16, id_slot=0)
         for minute in range(1, MINUTES + 1):
             while time.monotonic() < started + 60 * minute:
                 one_request(server, source)
                 requests += 1
-                time.sleep(source.random())
+                time.sleep(2 * source.random())
             wait_until(lambda: not any(slot["is_processing"] for slot in server.ok("/slots")))
             kib = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]
             l2 = server.stats()["l2"]

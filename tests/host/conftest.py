@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 
 import places
 import pytest
@@ -33,3 +34,20 @@ def tiny_copy(tiny, tmp_path):
 @pytest.fixture(scope="session")
 def generator(tmp_path_factory):
     return build_generator(tmp_path_factory.mktemp("generator"))
+
+
+@pytest.fixture
+def shards(tiny, tmp_path):
+    split = [places.STOCK / "llama-gguf-split", "--no-tensor-first-split", "--split-max-tensors", "10"]
+    subprocess.run([*split, tiny, tmp_path / "part"], check=True, capture_output=True)
+    return sorted(tmp_path.glob("part-*.gguf"))
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=2m", "none", tmp_path], check=False, capture_output=True
+    ).returncode:
+        pytest.skip("a file system cannot be mounted here")
+    yield tmp_path
+    subprocess.run(["umount", tmp_path], check=True)

@@ -11,7 +11,7 @@ HOST = Path(os.environ.get("EXPERT_ARENA_HOST") or CACHE / "test/host/bin")
 STOCK = Path(os.environ.get("EXPERT_ARENA_STOCK") or CACHE / "test/stock/bin")
 COMMAND = ROOT / "target/release/expert-arena"
 SOURCE = CACHE / "sources" / json.loads((ROOT / "vendor/pin.json").read_text())["commit"]
-GRANITE = CACHE / "models/granite-3.1-1b-a400m-instruct-Q8_0.gguf"
+GRANITE = CACHE / "models/ibm-granite/granite-3.1-1b-a400m-instruct-Q8_0.gguf"
 SHARED = ROOT.parent / "shared"
 
 sys.path.append(str(SOURCE / "gguf-py"))

@@ -1,14 +1,14 @@
 """Files as users have them."""
 
 import os
+import re
 import shutil
-import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from models import Shape, expert_tensors, gguf, write_model
-from places import STOCK
-from serving import budgets, cached, conversation, refusal, stock
+from serving import budgets, cached, completion_request, conversation, refusal, stock
 
 K_TYPES = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "IQ2_XXS", "IQ3_S", "IQ1_M")
 SHAPES = {
@@ -44,13 +44,6 @@ def test_unaligned_offsets_and_no_final_pad(tmp_path):
         assert conversation(ours) == conversation(server)
 
 
-@pytest.fixture
-def shards(tiny, tmp_path):
-    split = [STOCK / "llama-gguf-split", "--no-tensor-first-split", "--split-max-tensors", "10"]
-    subprocess.run([*split, tiny, tmp_path / "part"], check=True, capture_output=True)
-    return sorted(tmp_path.glob("part-*.gguf"))
-
-
 def test_shards_whose_first_holds_no_tensors(shards, truth):
     assert len(shards) > 3 and not gguf.GGUFReader(shards[0]).tensors
     assert_exact(shards[0], truth)
@@ -80,3 +73,16 @@ def test_a_dense_model_runs_with_a_warning(tmp_path):
     with stock(model) as server, cached(model, None) as ours:
         assert conversation(ours) == conversation(server)
         assert "nothing to do, as this is a dense model" in ours.log and ours.stats() == {}
+
+
+def test_a_large_lookup_table_is_read_by_row(tmp_path):
+    model = write_model(tmp_path / "model.gguf", Shape(vocabulary=66_000, width=512, dense_type="F32", layers=1))
+    with stock(model) as server:
+        truth = conversation(server)
+    with cached(model, 2) as server:
+        assert conversation(server) == truth and "rows of 129 MiB of lookup tables that stay on disk" in server.log
+        mapped = re.search(r"model.gguf\n(?:.*\n)*?Rss: +(\d+)", Path(f"/proc/{server.process.pid}/smaps").read_text())
+        assert int(mapped[1]) < 16 << 10
+        os.truncate(model, 1 << 20)
+        status, reply = server.call("/completion", completion_request([65_000]))
+        assert status == 500 and "truncated" in reply["error"]["message"]

@@ -2,6 +2,7 @@
 
 mod heap;
 mod lfu;
+mod lookalikes;
 mod lru;
 mod reuse;
 mod slfu;
@@ -17,6 +18,8 @@ pub trait Policy: Send {
     /// A batch of `tokens` has reached `layer`; its routes follow.
     fn advance(&mut self, _layer: usize, _tokens: u32) {}
     fn record(&mut self, key: Key, uses: Uses);
+    /// The batch's routes are all in.
+    fn recorded(&mut self) {}
     /// The expert was given a slot.
     fn loaded(&mut self, _key: Key) {}
     /// The expert lost its slot. It is not on offer.

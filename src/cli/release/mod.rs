@@ -2,7 +2,7 @@
 
 mod listing;
 mod pack;
-mod receipts;
+pub mod receipts;
 pub mod seal;
 #[cfg(test)]
 mod tests;

@@ -8,3 +8,5 @@ pub mod fixture;
 mod hand_off;
 #[cfg(feature = "loom")]
 pub mod loom_sync;
+#[cfg(not(feature = "loom"))]
+mod ssd;

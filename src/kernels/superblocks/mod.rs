@@ -1,0 +1,49 @@
+//! Formats with superblocks of 256 weights, times Q8_K inputs. The host has two orders for them, and so have we.
+#![allow(clippy::needless_range_loop, reason = "loops of constant length are what the compiler unrolls into registers")]
+
+mod by_row;
+mod formats;
+mod tiled;
+
+use std::marker::PhantomData;
+
+pub use formats::{Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
+
+use super::Product;
+use super::isa::{Isa, Narrow};
+use super::x86::Format;
+use formats::Superblock;
+
+const VALUES: usize = 256;
+/// An input superblock is a float, 256 bytes, and the sums of each sixteen of them.
+const INPUT_BYTES: usize = 292;
+const CODES_AT: usize = 4;
+const SUMS_AT: usize = 260;
+
+pub struct Of<S>(PhantomData<S>);
+
+impl<S: Superblock> Format for Of<S> {
+    const GRAIN: usize = VALUES;
+
+    #[inline(always)]
+    unsafe fn few<I: Narrow>(product: &Product) {
+        let mut token = 0;
+        while token < product.inputs.len() {
+            // SAFETY: the caller vouches for the CPU and the product, and no arm takes more tokens than are left.
+            token += unsafe {
+                match product.inputs.len() - token {
+                    1 => by_row::sweep::<S, 1>(product, token),
+                    2 | 4 => by_row::sweep::<S, 2>(product, token),
+                    _ => by_row::sweep::<S, 3>(product, token),
+                }
+            };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn many<I: Isa>(product: &Product) -> usize {
+        // SAFETY: as above.
+        unsafe { tiled::multiply::<S, I>(product) };
+        0
+    }
+}

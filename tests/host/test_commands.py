@@ -1,0 +1,236 @@
+"""doctor, plan, serve, bench, profile and replay."""
+
+import contextlib
+import hashlib
+import http.server
+import json
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+from xml.etree import ElementTree
+
+import openai
+import pytest
+from command import ENVIRONMENT, command, complaint, report
+from models import Shape, gguf, write_model
+from places import CACHE, COMMAND, GRANITE, SHARED, STOCK
+from serving import cached, free_port, prompt, wait_until
+
+
+def test_doctor(tiny_copy, tmp_path):
+    found = report("doctor", tiny_copy)
+    assert "library ABI 1, host ABI 1" in found["host"]["build"] and found["host"]["devices"] == []
+    assert min(found["memory_bytes_per_second"], found["disk"]["bytes_per_second"], found["machine"]["cores"]) > 0
+    tiny_copy.write_bytes(tiny_copy.read_bytes()[:100_000])
+    text = command("doctor", tiny_copy, "--programs", STOCK).stdout
+    assert "is incomplete" in text and "lacks the cache" in text and text.count("Problem") == text.count("Remedy")
+    assert list(tmp_path.iterdir()) == [tiny_copy]
+
+
+def test_plan_needs_only_the_header(tmp_path):
+    tensors = gguf.GGUFReader(GRANITE).tensors
+    partial = tmp_path / "mon modèle.gguf.part"
+    with GRANITE.open("rb") as whole:
+        partial.write_bytes(whole.read(tensors[0].data_offset))
+    plan = report("plan", partial, "--free-mib", 1000, "-c", 2048)
+    experts = sum(tensor.n_bytes for tensor in tensors if "_exps" in tensor.name)
+    assert (plan["model"]["expert_bytes"], plan["model"]["expert_bytes_per_token"]) == (experts, experts * 8 // 32)
+    assert plan["model"]["dense_bytes"] == sum(tensor.n_bytes for tensor in tensors) - experts
+    assert plan["predicted"]["kv_cache_bytes"] == 96 << 20 and 500 < plan["predicted"]["l2_bytes"] >> 20 < 750
+    speed = plan["predicted"]["tokens_per_second"]
+    assert 0 < speed["low"] < speed["likely"] < speed["high"]
+    assert plan["command"][1:] == ["-m", str(partial), "-c", "2048", "--expert-cache"]
+    assert "It will not fit" in command("plan", partial, "--free-mib", 200).stdout
+    for length, message in [(0, "not a GGUF"), (100_000, "download more of it")]:
+        broken = tmp_path / "broken"
+        broken.write_bytes(partial.read_bytes()[:length])
+        assert message in complaint("plan", broken)
+
+
+def test_damaged_headers_are_refused_and_every_type_has_its_size(tiny, tmp_path):
+    header, broken = tiny.read_bytes()[:12_000], tmp_path / "broken"
+    for at in range(4, 9000, 97):
+        broken.write_bytes(header[:at] + b"\xff" * 8 + header[at + 8 :])
+        assert "error: " in complaint("repack", broken, tmp_path / "out")
+    for kind, (values, size) in gguf.GGML_QUANT_SIZES.items():
+        writer = gguf.GGUFWriter(broken, "any")
+        writer.add_tensor_info("table", (3, values), float, 3 * size, kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        writer.close()
+        start = -(-broken.stat().st_size // 32) * 32
+        assert f" of {start + 3 * size} bytes" in complaint("repack", broken, tmp_path / "out"), kind
+
+
+@contextlib.contextmanager
+def serving(model, *flags, **variables):
+    port = free_port()
+    words = [str(word) for word in (COMMAND, "serve", model, "--", "--port", port, *flags)]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT | variables) as process:
+        try:
+            assert f"http://127.0.0.1:{port}/v1 " in process.stdout.readline()
+            direct = openai.DefaultHttpxClient(trust_env=False)
+            client = openai.OpenAI(
+                base_url=f"http://127.0.0.1:{port}/v1", api_key="-", http_client=direct, max_retries=0
+            )
+
+            def is_ready():
+                assert process.poll() is None
+                with contextlib.suppress(openai.APIError):
+                    return client.models.list()
+
+            wait_until(is_ready)
+            yield client
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+
+
+def test_serve_by_name_to_the_openai_client():
+    name = "ibm-granite/granite-3.1-1b-a400m-instruct"
+    with serving(name, "-c", 512, "--expert-cache-l2-mib", 700, "--no-expert-cache-warm") as client:
+        assert [model.id for model in client.models.list()] == [name]
+        question = {"model": name, "messages": [{"role": "user", "content": "What is the capital of France?"}]}
+        whole = client.chat.completions.create(**question, temperature=0, max_tokens=12).choices[0].message.content
+        chunks = client.chat.completions.create(**question, temperature=0, max_tokens=12, stream=True)
+        assert "Paris" in whole and "Paris" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+
+def test_serve_fetches_every_shard_of_one_quantisation_and_passes_on_failure(shards, tiny, tmp_path):
+    files = {f"Q8_0/{shard.name.replace('part', 'm-Q8_0')}": shard.read_bytes() for shard in shards}
+    files |= {"m-Q4_K_M.gguf": b"not this one", "mmproj-Q8_0.gguf": b"nor this"}
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            listing = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]
+            name = self.path.partition("/resolve/main/")[2].replace("%2F", "/")
+            body = files[name] if name else json.dumps(listing).encode()
+            self.send_response(200)
+            headers = {"Content-Length": len(body), "ETag": hashlib.sha1(body).hexdigest(), "X-Repo-Commit": "a" * 40}
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        variables = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path),
+            "NO_PROXY": "127.0.0.1",
+        }
+        with serving("someone/m-GGUF:q8_0", "--no-expert-cache-warm", **variables) as client:
+            assert client.completions.create(model="any", prompt=[5, 6], max_tokens=3).usage.completion_tokens > 0
+        assert "m-Q4_K_M.gguf" in complaint("serve", "someone/m-GGUF:Q2_K", **variables)
+        hub.shutdown()
+    assert "--no-such-flag" in complaint("serve", tiny, "--", "--no-such-flag")
+    assert "cannot read" in complaint("serve", CACHE / "absent.gguf")
+
+
+QUICK = ["--force", "--rounds", 2, "--tokens", 4, "--prompt-tokens", 8]
+
+
+def test_bench_writes_a_record_and_a_plot(tiny, tmp_path):
+    ours = "--no-repack --expert-cache --expert-cache-l2-mib 1 --alias '<&>'"
+    outputs = ["--record", tmp_path / "record.json", "--plot", tmp_path / "plot.svg"]
+    record = report("bench", tiny, *QUICK, "--a-programs", STOCK, "--b", ours, *outputs)
+    assert record == json.loads((tmp_path / "record.json").read_text())
+    base, again, challenger = record["levels"][0]["arms"]
+    assert base["flags"] == again["flags"] == ["--no-repack"] and challenger["flags"] == shlex.split(ours)
+    assert len({sample["output"] for arm in (base, again, challenger) for sample in arm["samples"]}) == 1
+    assert challenger["decode"]["low"] <= challenger["decode"]["ratio"] <= challenger["decode"]["high"]
+    assert challenger["samples"][1]["hit_rate"] < 0.5 and base["samples"][1]["hit_rate"] is None
+    assert (
+        record["verdict"] in ("promote", "reject", "within noise") and record["model"]["bytes"] == tiny.stat().st_size
+    )
+    assert "<&>" in "".join(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
+    assert "exists" in complaint("bench", tiny, *QUICK, *outputs)
+
+
+@pytest.mark.parametrize(
+    "flags, fault",
+    [
+        (["--b", "--no-repack --rope-freq-base 77"], "output differs"),
+        (["--canary-answer", "four"], "canary's answer lacks"),
+    ],
+)
+def test_bench_rejects_runs_that_do_not_count(tiny, tmp_path, flags, fault):
+    done = command("bench", tiny, *QUICK, *flags, "--record", tmp_path / "record")
+    assert done.returncode == 1 and fault in done.stdout
+    assert json.loads((tmp_path / "record").read_text())["verdict"] == "reject"
+
+
+def test_bench_compares_kernels_and_drafts(tiny, tmp_path):
+    record = report("bench", tiny, *QUICK, "--kernels", "baseline,auto", "--record", tmp_path / "kernels")
+    assert len({sample["ready_seconds"] for arm in record["levels"][0]["arms"] for sample in arm["samples"]}) == 1
+    draft = write_model(tmp_path / "draft.gguf", Shape(layers=1, experts=0, top_k=0))
+    record = report("bench", tiny, *QUICK, "--draft", draft, "--levels", "1,4", "--record", tmp_path / "drafts")
+    losing = [found["level"] for found in record["levels"] if found["arms"][2]["verdict"] != "promote"]
+    assert len(record["levels"]) == 2 and record["speculation_stops_paying_at"] == min(losing, default=None)
+
+
+def test_bench_refuses_a_busy_machine(tiny):
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+    try:
+        assert "add --force" in complaint("bench", tiny)
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+def test_profile(tiny):
+    found = report("profile", tiny, "--tokens", 16, "--", "--expert-cache-l2-mib", 1, "--no-expert-cache-prefetch")
+    disk, upload, experts, rest = found["stages"]
+    assert (
+        disk["bytes"] == pytest.approx((1 - found["hit_rate"]) * experts["bytes"])
+        and experts["bytes"] == 6 * 3 * 256 * 272
+    )
+    assert min(disk["seconds"], experts["seconds"], rest["seconds"]) > 0
+    assert (upload["seconds"], upload["limit_seconds"]) == (0, None)
+
+
+@pytest.mark.parametrize("policy", ["reuse", "lru"])
+def test_replay_misses_what_the_server_missed(tiny, tmp_path, policy):
+    trace = tmp_path / "trace.jsonl"
+    flags = ["--expert-cache-trace", trace, "--no-expert-cache-prefetch", "--expert-cache-l2-policy", policy]
+    with cached(tiny, 3, *flags) as server:
+        server.complete(prompt(1), 200)
+        l2 = server.stats()["l2"]
+    found = report("replay", trace, "--slots", l2["slots"], "--policy", policy)
+    assert found["belady_miss_rate"] < found["miss_rate"] == pytest.approx(l2["misses"] / 1200, abs=0.02)
+    lines = trace.read_text().splitlines()
+    trace.write_bytes(("\ufeff" + "\r\n\r\n".join(lines)).encode())
+    assert report("replay", trace, "--slots", l2["slots"], "--policy", policy) == found
+    curve = [point["belady_miss_rate"] for point in report("replay", trace)["results"]]
+    assert len(curve) > 5 and curve == sorted(curve, reverse=True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["{", '{"layers": [[-1], [2]]}', '{"layers": [[1]]}', '{"layers": [[4000000000], [2]]}', "[" * (2 << 20)],
+    ids=len,
+)
+def test_replay_names_a_bad_line(tmp_path, line):
+    (tmp_path / "trace").write_text('{"layers": [[1], [2]]}\n\n' + line)
+    assert "trace, line 3: " in complaint("replay", tmp_path / "trace")
+
+
+def test_the_default_policy_on_real_traces():
+    traces = sorted(SHARED.glob("traces/*.jsonl"))
+    if not traces:
+        pytest.skip(f"there are no traces in {SHARED}")
+    ratios = []
+    for trace in traces:
+        shape = report("replay", trace, "--slots", 64)["trace"]
+        for share in (8, 4, 2):
+            slots = shape["layers"] * shape["experts"] // share
+            reuse, *others = report("replay", trace, "--slots", slots, "--policy", "reuse,lru,slfu")["results"]
+            assert reuse["miss_rate"] <= min(other["miss_rate"] for other in others), (trace.name, share)
+            ratios += [reuse["miss_rate"] / reuse["belady_miss_rate"]] if share > 2 else []
+    assert sum(ratios) / len(ratios) <= 1.40

@@ -1,0 +1,179 @@
+"""Every kernel gives the bits of the host's own op, and modes can be switched in a running server."""
+
+import ctypes
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from architectures import with_mtp_block
+from models import Shape, Type, gguf, quantise, write_model
+from places import HOST, ROOT, SOURCE, STOCK
+from serving import Server, cached, completion_request, conversation, prompt, stock, wait_until
+
+COVERED = ["Q8_0", "Q4_0", "Q5_0", "IQ4_NL", "MXFP4", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"]
+MODES = {"hoisted": 1, "vnni": 2}
+ROUTE = "/expert-cache/kernel"
+LIBRARY = ctypes.CDLL(str(HOST / "libexpert_arena.so"))
+
+
+def is_supported(mode):
+    return LIBRARY.expert_arena_has_kernel(MODES[mode], int(Type.Q8_0), ctypes.c_size_t(32)) == 0
+
+
+def compile_c(name, target, *flags):
+    command = ["cc", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", ROOT / "tests/c" / name, "-o", target]
+    subprocess.run([*command, *flags], check=True)
+    return target
+
+
+@pytest.fixture(scope="module")
+def both_products(tmp_path_factory):
+    flags = [f"-I{ROOT / 'include'}", f"-I{SOURCE / 'ggml/include'}", HOST / "libexpert_arena.so"]
+    flags += [f"-L{STOCK}", f"-Wl,-rpath,{STOCK}", "-lggml-cpu", "-lggml-base"]
+    return ctypes.CDLL(
+        str(compile_c("both_products.c", tmp_path_factory.mktemp("c") / "both.so", *flags))
+    ).both_products
+
+
+def weights_for(random, kind, rows, width):
+    """Ordinary weights, any bytes at all, or every code at one extreme."""
+    weights = quantise(random.normal(0, 10.0 ** random.integers(-4, 3), (rows, width)), kind)
+    style = random.integers(3)
+    if style == 1:
+        return random.integers(0, 256, weights.shape, np.uint8)
+    if style == 2:
+        blocks = weights.reshape(-1, gguf.GGML_QUANT_SIZES[kind][1])
+        # Both ends are left alone, as one of them holds the block's scale.
+        blocks[:, 4:-4] = random.choice([0x00, 0xFF, 0x7F, 0x80], (len(blocks), 1))
+    return weights
+
+
+def inputs_for(random, tokens, width):
+    inputs = random.normal(0, 1, (tokens, width)) * 10.0 ** random.integers(-6, 4, (tokens, 1))
+    styles = random.integers(6, size=tokens)
+    inputs[styles == 0], inputs[styles == 1], inputs[styles == 2] = 0, 3, -3
+    return inputs.astype(np.float32)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", COVERED)
+def test_ragged_shapes_and_extreme_values(both_products, name, mode):
+    if not is_supported(mode):
+        pytest.skip(f"this CPU cannot run {mode}")
+    random, kind, finite = np.random.default_rng(COVERED.index(name)), Type[name], 0
+    grain = max(64, gguf.GGML_QUANT_SIZES[kind][0])
+    for tokens in [*range(1, 36), 257, 300] * 2:
+        rows, width = int(random.integers(1, 70)), grain * int(random.integers(1, 6))
+        arrays = [weights_for(random, kind, rows, width), inputs_for(random, tokens, width)]
+        expected, actual = np.zeros((2, tokens, rows), np.float32)
+        pointers = [ctypes.c_void_p(array.ctypes.data) for array in (*arrays, expected, actual)]
+        assert both_products(MODES[mode], int(kind), rows, width, tokens, *pointers) == 0
+        # Which NaN comes out depends on the order of an instruction's operands.
+        assert np.array_equal(np.isnan(actual), np.isnan(expected)), (tokens, rows, width)
+        numbers = ~np.isnan(expected)
+        assert np.array_equal(actual[numbers].view(np.uint32), expected[numbers].view(np.uint32)), (tokens, rows, width)
+        finite += np.isfinite(expected).mean()
+    assert finite > 50
+
+
+def test_every_mode_in_one_process(tmp_path):
+    model = write_model(tmp_path / "model.gguf", Shape(layers=4, experts=4, expert_types=(*COVERED, "IQ3_S")))
+
+    def talk(server):
+        # More tokens for one expert than go to a kernel at once.
+        return [*conversation(server), server.complete(prompt(1030))]
+
+    flags = ["-c", 2048, "-ub", 2048]
+    with stock(model, *flags) as server:
+        truth = talk(server)
+    with cached(model, 2, *flags, "--expert-cache-control") as server:
+        assert server.ok(ROUTE) == {"mode": "auto", "generation": 0} and talk(server) == truth
+        assert re.search(r"iq3_s experts.* baseline kernel: the type is not covered", server.log)
+        assert "does not give this host's bits" not in server.log
+        for generation, mode in enumerate(["baseline", *filter(is_supported, MODES)], 1):
+            state = {"mode": mode, "generation": generation}
+            assert server.ok(ROUTE, {"mode": mode}) == state == server.ok(ROUTE) and talk(server) == truth
+            assert server.ok("/completion", completion_request([5]))["expert_cache_kernel"] == state
+        chat = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4, "stream": True}
+        with server.open("/v1/chat/completions", chat) as reply:
+            assert reply.headers["X-Expert-Cache-Kernel-Mode"] == mode
+            events = [json.loads(line[6:]) for line in reply if line.startswith(b"data: {")]
+        assert len(events) > 1 and all(event["expert_cache_kernel"] == state for event in events)
+
+
+def test_the_switch_refuses(tiny):
+    with cached(tiny, 2) as server:
+        assert server.call(ROUTE)[0] == server.call(ROUTE, {"mode": "baseline"})[0] == 404
+        assert "expert_cache_kernel" not in server.ok("/completion", completion_request([5]))
+    with cached(tiny, 1, "--expert-cache-control", "--cors-origins", "*", "-c", 4096) as server:
+        unsupported = [{"mode": mode} for mode in MODES if not is_supported(mode)]
+        for body in [{"mode": "fast"}, {"mode": 1}, {}, [], *unsupported]:
+            assert server.call(ROUTE, body)[0] == 400
+        for headers in [
+            {"Origin": "http://elsewhere.example"},
+            {"Origin": "null"},
+            {"Sec-Fetch-Site": "cross-site"},
+            {"Host": "rebound.example", "Origin": "http://rebound.example"},
+            {"X-Forwarded-For": "192.0.2.1"},
+        ]:
+            assert server.call(ROUTE, {"mode": "baseline"}, headers)[0] == 403
+        with server.open("/completion", completion_request([5], 4000, stream=True)) as running:
+            running.readline()
+            assert server.call(ROUTE, {"mode": "baseline"})[0] == 409
+        assert server.ok(ROUTE)["generation"] == 0
+        wait_until(lambda: server.call(ROUTE, {"mode": "baseline"})[0] == 200)
+
+
+def test_the_switch_refuses_a_peer_that_is_not_loopback(tiny):
+    """In a network namespace of its own, which has one more address and no way out."""
+    setup = 'ip link set lo up && ip address add 192.0.2.1/32 dev lo && exec "$@"'
+    isolated = ["unshare", "--net", "sh", "-c", setup, "sh"]
+    if subprocess.run([*isolated, "true"], check=False, capture_output=True).returncode:
+        pytest.skip("a network namespace cannot be made here")
+    server = cached(tiny, 2, "--expert-cache-control", "--host", "0.0.0.0", wrapper=isolated)
+
+    def status(address, route):
+        client = ["nsenter", "--target", str(server.process.pid), "--net", "curl", "--noproxy", "*", "-so/dev/null"]
+        body = ["-d", '{"mode": "baseline"}'] if route == ROUTE else []
+        url = f"http://{address}:{server.port}{route}"
+        return subprocess.run(
+            [*client, "-w%{http_code}", *body, url], check=False, capture_output=True, text=True
+        ).stdout
+
+    try:
+        wait_until(lambda: "expert cache" in server.log and status("127.0.0.1", "/health") == "200")
+        assert (status("192.0.2.1", "/health"), status("192.0.2.1", ROUTE)) == ("200", "403")
+        assert status("127.0.0.1", ROUTE) == "200"
+    finally:
+        server.stop()
+
+
+def test_the_switch_is_not_implemented_in_multi_model_serving(tiny_copy):
+    with Server(HOST, None, "--models-dir", tiny_copy.parent, "--expert-cache", "--expert-cache-control") as router:
+        assert router.call(ROUTE)[0] == router.call(ROUTE, {"mode": "baseline"})[0] == 501
+
+
+def test_the_draft_mtp_loop_allocates_nothing_of_its_own(generator, tmp_path):
+    model, flags = with_mtp_block(generator, tmp_path)
+    counter = compile_c("count_draft_allocations.c", tmp_path / "counter.so", "-ldl")
+
+    flags += ["--spec-type", "draft-mtp", "--spec-draft-p-min", 0]
+
+    def run(programs, *more):
+        tally = tmp_path / "tally"
+        env = {"LD_PRELOAD": str(counter), "TALLY_FILE": str(tally)}
+        with Server(programs, model, *flags, *more, env=env) as server:
+            # The first request sizes the buffers, and is not counted.
+            server.ok("/completion", completion_request(prompt(4), 6, n_probs=0))
+            tally.touch()
+            reply = server.ok("/completion", completion_request(prompt(20), 12, n_probs=0, return_tokens=True))
+        count, timings = tally.stat().st_size, reply["timings"]
+        tally.unlink()
+        return count, (reply["tokens"], timings["draft_n"], timings["draft_n_accepted"])
+
+    (before, truth), (after, answer) = run(STOCK), run(HOST, "--expert-cache", "--expert-cache-l2-mib", 3)
+    print(f"allocations: {before} in stock, {after} patched; drafted and accepted: {truth[1:]}")
+    assert answer == truth and truth[1] > 0
+    assert before > 10 and after == 0
