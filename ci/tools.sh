@@ -4,6 +4,15 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 export EXPERT_ARENA_CACHE="${EXPERT_ARENA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/expert-arena}"
 export PYTHONDONTWRITEBYTECODE=1
+mkdir -p "$EXPERT_ARENA_CACHE"
+
+# Runs a command while no other script of ours installs anything, where there is flock.
+alone() {
+    (
+        if command -v flock >/dev/null; then flock 9; fi
+        "$@"
+    ) 9>"$EXPERT_ARENA_CACHE/install.lock"
+}
 
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(build-essential cmake ninja-build ccache python3-venv)
@@ -29,14 +38,14 @@ need_packages() {
         as_root=(sudo)
     fi
     echo "Installing ${missing[*]}" >&2
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+    alone "${as_root[@]}" apt-get update -qq
+    alone "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # Installs Python packages into an environment of the project's own, and puts it on the path.
 need_python() {
     local environment="$EXPERT_ARENA_CACHE/python-dev"
-    [[ -x "$environment/bin/pip" ]] || python3 -m venv "$environment"
+    alone test -x "$environment/bin/pip" || alone python3 -m venv "$environment"
     PATH="$environment/bin:$PATH"
-    pip install --quiet --disable-pip-version-check "$@"
+    alone pip install --quiet --disable-pip-version-check "$@"
 }

@@ -37,7 +37,7 @@ class Release:
     def environment(self) -> dict[str, str]:
         if self.target.needs_wine:
             return wine.environment()
-        kept = {name: os.environ[name] for name in ("SYSTEMROOT", "TEMP") if name in os.environ}
+        kept = {name: os.environ[name] for name in ("SYSTEMROOT", "TEMP", "GOMP_SPINCOUNT") if name in os.environ}
         return kept | {"PATH": os.defpath, "HOME": str(self.model.parent), "LOCALAPPDATA": str(self.model.parent)}
 
     def command(self, program: str) -> list[Word]:

@@ -42,6 +42,8 @@ impl Server {
             }
             std::thread::sleep(Duration::from_millis(50));
         }
+        // It would lose a signal that came before its main loop had started.
+        let _ = server.get("/slots");
         server.ready_seconds = started.elapsed().as_secs_f64();
         Ok(server)
     }

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 
@@ -9,6 +10,8 @@ from serving import conversation, stock
 
 
 def pytest_sessionstart():
+    # Tests run side by side, and a thread that spins at a barrier would hold up the one that it waits for.
+    os.environ["GOMP_SPINCOUNT"] = "1000"
     for needed in (places.HOST / "llama-server", places.STOCK / "llama-server", places.GRANITE):
         if not needed.exists():
             pytest.exit(f"{needed} is missing: run ci/test")

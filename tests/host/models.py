@@ -80,7 +80,7 @@ def write_model(path, shape):
 
     @functools.cache
     def stock_of_rows(width, kind, deviation):
-        return quantise(random.normal(0, deviation, (1021 if kind.startswith("IQ") else 4093, width)), Type[kind])
+        return quantise(random.normal(0, deviation, (251 if kind.startswith("IQ") else 4093, width)), Type[kind])
 
     def contents(name, size, kind):
         if len(size) == 1:

@@ -67,6 +67,8 @@ class Server:
         while self.process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError):
                 if self.call("/health")[0] == 200:
+                    # The server loses a signal that comes before its main loop has started.
+                    self.call("/slots")
                     return self
             time.sleep(0.01)
         self.process.kill()

@@ -1,7 +1,6 @@
 """Every MoE architecture that upstream can generate equals stock, in a way that a wrong expert would upset."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from architectures import generate
@@ -48,11 +47,11 @@ def fixtures(generator, tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def test_every_architecture(fixtures):
-    with ThreadPoolExecutor(2) as pool:
-        names = (model.name.removesuffix("-moe.gguf") for model in fixtures)
-        verdicts = dict(zip(names, pool.map(verdict, fixtures), strict=True))
+@pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.full)], ids=["every fourth", "all"])
+def test_architectures(fixtures, step):
+    models = {model.name.removesuffix("-moe.gguf"): model for model in fixtures}
+    verdicts = {name: verdict(models[name]) for name in sorted(MUST_INCLUDE.union(list(models)[::step]))}
     exact = {name for name, outcome in verdicts.items() if outcome == "exact"}
     print(len(exact), "exact; the rest:", {name: outcome for name, outcome in verdicts.items() if name not in exact})
     assert set(verdicts.values()) <= {"exact", "unservable"}
-    assert exact >= MUST_INCLUDE and len(exact) >= 60
+    assert exact >= MUST_INCLUDE and len(exact) >= 60 // step

@@ -108,7 +108,7 @@ def test_serve_fetches_every_shard_of_one_quantisation_and_passes_on_failure(sha
             listing = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]
             name = self.path.partition("/resolve/main/")[2].replace("%2F", "/")
             body = files[name] if name else json.dumps(listing).encode()
-            self.send_response(200)
+            self.send_response(200 if name or "/tree/" in self.path else 404)
             headers = {"Content-Length": len(body), "ETag": hashlib.sha1(body).hexdigest(), "X-Repo-Commit": "a" * 40}
             for header in headers.items():
                 self.send_header(*header)

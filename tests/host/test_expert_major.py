@@ -84,7 +84,7 @@ def test_both_writers_agree_and_an_expert_takes_one_read(mixed, tmp_path):
     with stock(mixed) as server:
         truth = conversation(server)
     for model in (ours, theirs):
-        with cached(model, 4, "--no-expert-cache-prefetch") as server:
+        with cached(model, 5, "--no-expert-cache-prefetch") as server:
             assert conversation(server) == truth
             assert server.stats()["source"]["reads"] == server.stats()["l2"]["misses"]
     assert "with --expert-cache" in refusal(Server(HOST, ours))

@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 
+import pytest
 from places import HOST, ROOT
 
 
+@pytest.mark.full
 def test_its_trials_run(tmp_path):
     command = [ROOT / "ci/gpu-check", "--rpc", "--programs", HOST, "--tokens", "16", "--rounds", "1"]
     subprocess.run([*command, "exact", "race-25", "demotion"], env=os.environ | {"OUT": str(tmp_path)}, check=True)

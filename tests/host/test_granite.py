@@ -10,7 +10,7 @@ POLICIES = ["reuse", "lru", "lfu", "slfu", "wtinylfu"]
 BUDGETS = ["smallest", "half", "full"]
 
 
-@pytest.fixture(scope="module", params=["Q8_0", "Q4_K_M"])
+@pytest.fixture(scope="module", params=["Q8_0", pytest.param("Q4_K_M", marks=pytest.mark.full)])
 def model(request):
     path = GRANITE.with_name(GRANITE.name.replace("Q8_0", request.param))
     if not path.exists():
@@ -60,8 +60,15 @@ def check(model, expected, budget, policy, requests):
     assert (l2["evictions"] > 0) == (budget != "full")
 
 
-@pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("budget", BUDGETS)
+# Every run has each policy and each budget; a full one has each pair.
+@pytest.mark.parametrize(
+    "policy, budget",
+    [
+        pytest.param(policy, budget, marks=[] if row % 3 == column else pytest.mark.full)
+        for row, policy in enumerate(POLICIES)
+        for column, budget in enumerate(BUDGETS)
+    ],
+)
 def test_several_requests_and_one_2048_tokens_deep(model, expected, budget, policy):
     check(model, expected, budget, policy, several_requests)
 

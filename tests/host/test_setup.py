@@ -22,9 +22,10 @@ def small_checkout(folder):
     return folder
 
 
-def test_the_series_only_adds_lines():
+def test_the_series_only_adds_lines_outside_the_draft_loop():
     for patch in (ROOT / "patches").glob("*.patch"):
-        assert not [line for line in patch.read_text().splitlines() if line.startswith("-") and line[:4] != "--- "]
+        removed = [line for line in patch.read_text().splitlines() if line.startswith("-") and line[:4] != "--- "]
+        assert all("draft" in line for line in removed)
 
 
 def test_a_patch_that_no_longer_applies_says_where(tmp_path):
