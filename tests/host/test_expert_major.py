@@ -85,8 +85,9 @@ def test_both_writers_agree_and_an_expert_takes_one_read(mixed, tmp_path):
         truth = conversation(server)
     for model in (ours, theirs):
         with cached(model, 5, "--no-expert-cache-prefetch") as server:
+            server.complete([5], 20)
+            assert server.stats()["source"]["reads"] == server.stats()["l2"]["misses"] > 0
             assert conversation(server) == truth
-            assert server.stats()["source"]["reads"] == server.stats()["l2"]["misses"]
     assert "with --expert-cache" in refusal(Server(HOST, ours))
     # Without -cmoe too, as only the cache can read such experts.
     report("cache", "warm", tmp_path / "ssd", ours)
