@@ -1,5 +1,6 @@
 //! What this machine has, and how fast it measures.
 
+use std::hint::black_box;
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use crate::report::MIB;
 
 const MEMORY_SAMPLE_BYTES: u64 = 512 * MIB;
 const DISK_SAMPLE_BYTES: u64 = 128 * MIB;
+const ARITHMETIC_TIME: Duration = Duration::from_millis(300);
 const DISK_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Serialize)]
@@ -53,7 +55,7 @@ impl Machine {
             cpu_features: cpu_features(),
             total_memory_bytes: system.total_memory(),
             available_memory_bytes: expert_arena::available_memory(),
-            memory_limit_headroom_bytes: expert_arena::memory_headroom(),
+            memory_limit_headroom_bytes: expert_arena::memory_headroom().filter(|&left| left < system.total_memory()),
         }
     }
 
@@ -70,12 +72,29 @@ impl Machine {
             let started = Instant::now();
             std::thread::scope(|scope| {
                 for share in words.chunks(words.len().div_ceil(self.cores)) {
-                    scope.spawn(move || std::hint::black_box(sum(share)));
+                    scope.spawn(move || black_box(sum(share)));
                 }
             });
             size_of_val(&words[..]) as f64 / started.elapsed().as_secs_f64()
         };
         (0..5).map(pass).fold(0.0, f64::max)
+    }
+
+    /// Multiply-adds of bytes a second on all cores together, in a plain loop that stays in the CPU's cache.
+    pub fn measure_arithmetic(&self) -> f64 {
+        let rate = || {
+            let (started, bytes, mut done) = (Instant::now(), [3_i8; 4096], 0);
+            while started.elapsed() < ARITHMETIC_TIME {
+                let (left, right) = (black_box(&bytes), black_box(&bytes));
+                black_box(left.iter().zip(right).map(|(&a, &b)| i32::from(a) * i32::from(b)).sum::<i32>());
+                done += bytes.len();
+            }
+            done as f64 / started.elapsed().as_secs_f64()
+        };
+        std::thread::scope(|scope| {
+            let cores: Vec<_> = (0..self.cores).map(|_| scope.spawn(rate)).collect();
+            cores.into_iter().flat_map(|core| core.join()).sum()
+        })
     }
 }
 

@@ -1,50 +1,18 @@
-"""The SSD tier over a source that the kernel throttles: a copy of Granite on a loop device. It needs root."""
+"""The SSD tier over a source that the kernel throttles."""
 
-import contextlib
-import os
-import shutil
 import statistics
-import subprocess
 import tempfile
 from pathlib import Path
 
 from command import report
 from places import CACHE, GRANITE
 from serving import cached, completion_request
+from throttled import slow_copy
 
 QUESTION = "Explain how a canal lock works, step by step, and why canals need a supply of water at their summit."
 ROUNDS = 3
 # 35% of the experts.
 SHARE_MIB = 428
-
-
-def run(*words):
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-
-
-@contextlib.contextmanager
-def slow_copy(scratch):
-    """The copy, a wrapper that puts a server under the throttle, and a function that sets it in MB/s."""
-    is_v1 = Path("/sys/fs/cgroup/blkio").is_dir()
-    group = Path("/sys/fs/cgroup", "blkio" if is_v1 else "", f"expert-arena-{os.getpid()}")
-    with contextlib.ExitStack() as undo:
-        (scratch / "slow").mkdir()
-        run("mkfs.ext4", "-q", scratch / "image", "1600M")
-        device = run("losetup", "--find", "--show", "--direct-io=on", scratch / "image")
-        undo.callback(run, "losetup", "--detach", device)
-        run("mount", device, scratch / "slow")
-        undo.callback(run, "umount", device)
-        group.mkdir()
-        undo.callback(group.rmdir)
-        number = f"{os.major(os.stat(device).st_rdev)}:{os.minor(os.stat(device).st_rdev)}"
-
-        def throttle(rate):
-            name, rule = ("blkio.throttle.read_bps_device", "") if is_v1 else ("io.max", "rbps=")
-            (group / name).write_text(f"{number} {rule}{rate * 10**6}")
-
-        model = Path(shutil.copyfile(GRANITE, scratch / "slow/model.gguf"))
-        os.sync()
-        yield model, ["sh", "-c", f'echo $$ > {group}/cgroup.procs && exec "$@"', "sh"], throttle
 
 
 class Story:
@@ -117,6 +85,6 @@ def exclusive(model, wrapper, throttle, scratch):
         assert stories[0].tokens == stories[1].tokens
 
 
-with tempfile.TemporaryDirectory(dir=CACHE) as name, slow_copy(Path(name)) as source:
+with tempfile.TemporaryDirectory(dir=CACHE) as name, slow_copy(GRANITE, Path(name)) as source:
     exclusive(*source, Path(name))
     restart(*source, Path(name, "whole"))

@@ -32,7 +32,7 @@ def long_prompt(server):
 def several_requests(server):
     story = "The allotment committee met on Tuesday, and agreed to fit a meter on each of the three supply lines."
     answers = [server.complete(text, 3) for text in ("Why is the sea salty?", story)]
-    # Stock's KV cache for the long prompt spares each combination from computing it again.
+    # One KV cache for the long prompt spares each combination from computing it again.
     server.ok("/slots/0?action=restore", {"filename": "deep"})
     reply = server.ok("/completion", completion_request(LONG, 3, cache_prompt=True))
     assert reply["timings"]["cache_n"] >= 2048
@@ -41,19 +41,26 @@ def several_requests(server):
 
 @pytest.fixture(scope="module")
 def expected(model, tmp_path_factory):
-    """The flags that find stock's saved KV cache, and stock's answers."""
+    """The flags that find the saved KV cache, and stock's answers from it."""
     flags = (*FLAGS, "--slot-save-path", tmp_path_factory.mktemp("slots"))
-    with stock(model, *flags) as server:
-        answers = {long_prompt: long_prompt(server)}
+    with cached(model, None, *flags) as server:
+        long_prompt(server)
         server.ok("/slots/0?action=save", {"filename": "deep"})
-        return flags, answers | {several_requests: several_requests(server)}
+    with stock(model, *flags) as server:
+        return flags, several_requests(server)
+
+
+@pytest.fixture(scope="module")
+def expected_long(model):
+    with stock(model, *FLAGS) as server:
+        return FLAGS, long_prompt(server)
 
 
 def check(model, expected, budget, policy, requests):
     (flags, answers), mib = expected, budgets(model)[budget]
     with cached(model, mib, *flags, "--expert-cache-l2-policy", policy) as server:
         assert server.stats()["source"]["bytes_read"] == 0, "start-up read experts"
-        assert requests(server) == answers[requests]
+        assert requests(server) == answers
         l2 = server.stats()["l2"]
     assert (l2["policy"], l2["budget_bytes"], l2["leases"]) == (policy, mib << 20, 0)
     assert l2["allocated_bytes"] <= mib << 20
@@ -73,8 +80,7 @@ def test_several_requests_and_one_2048_tokens_deep(model, expected, budget, poli
     check(model, expected, budget, policy, several_requests)
 
 
-@pytest.mark.parametrize(
-    "budget", [pytest.param(name, marks=[] if name == "half" else pytest.mark.full) for name in BUDGETS]
-)
-def test_a_2048_token_prompt(model, expected, budget):
-    check(model, expected, budget, "reuse", long_prompt)
+@pytest.mark.full
+@pytest.mark.parametrize("budget", BUDGETS)
+def test_a_2048_token_prompt(model, expected_long, budget):
+    check(model, expected_long, budget, "reuse", long_prompt)

@@ -95,6 +95,7 @@ impl Budgets {
 struct Measured {
     available_memory_bytes: u64,
     memory_bytes_per_second: f64,
+    multiply_adds_per_second: f64,
     disk: Option<Disk>,
     gpus: Option<Vec<String>>,
 }
@@ -173,7 +174,7 @@ impl Plan {
                     "the disk, as {} of routes miss: more RAM, a faster disk or --expert-cache-ssd would help",
                     percent(speed.miss_rate)
                 ),
-                _ => "memory bandwidth: only a smaller quantisation or a GPU would help much".to_owned(),
+                _ => "memory bandwidth and the CPU: only a smaller quantisation or a GPU would help much".to_owned(),
             })
         ));
         lines.extend(
@@ -208,16 +209,23 @@ pub fn run(args: &Args) -> Result<()> {
     let disk = disk.inspect_err(|error| eprintln!("warning: the disk was not measured: {error:#}")).ok();
     let (memory, gpus) =
         (machine.measure_memory(), server.as_deref().and_then(|server| programs::devices(server).ok()));
+    let arithmetic = machine.measure_arithmetic();
     let disk_rate = disk.map(|disk| disk.bytes_per_second).or((budgets.share_cached == 1.0).then_some(f64::INFINITY));
     let speed = disk_rate
         .filter(|_| budgets.fits)
-        .map(|disk| Speed::predict(&sizes, budgets.share_cached, miss_rate, memory, disk));
+        .map(|disk| Speed::predict(&sizes, budgets.share_cached, miss_rate, memory, arithmetic, disk));
 
     let program = server.map_or("llama-server".to_owned(), |server| server.display().to_string());
     let mut command = vec![program, "-m".to_owned(), model.paths[0].display().to_string()];
     command.extend(flags(&model, context, gpus.as_ref().is_some_and(|gpus| !gpus.is_empty())).concat());
     command.extend(args.l2_mib.into_iter().flat_map(|mib| ["--expert-cache-l2-mib".to_owned(), mib.to_string()]));
-    let measured = Measured { available_memory_bytes, memory_bytes_per_second: memory, disk, gpus };
+    let measured = Measured {
+        available_memory_bytes,
+        memory_bytes_per_second: memory,
+        multiply_adds_per_second: arithmetic,
+        disk,
+        gpus,
+    };
     let plan = Plan { model: sizes, measured, predicted: Predicted { budgets, tokens_per_second: speed }, command };
     args.output.print(&plan, || plan.text())
 }

@@ -24,6 +24,7 @@ pub struct Sizes {
     pub expert_bytes: u64,
     pub dense_bytes_per_token: u64,
     pub expert_bytes_per_token: u64,
+    pub weights_per_token: u64,
     /// Some shards' headers are missing, so the figures are scaled up from the rest.
     pub extrapolated: bool,
     #[serde(skip)]
@@ -61,6 +62,10 @@ impl Sizes {
             } += tensor.bytes;
         }
         let dense_bytes_per_token = outside + scale(in_blocks - seen_experts);
+        let expert_bytes_per_token = scale(over_layers(|layer| u64::from(layer.top_k) * expert_bytes(layer)));
+        let (weights, bytes) = model.tensors.iter().fold((0.0, 1.0), |(weights, bytes), tensor| {
+            (weights + tensor.shape.iter().product::<u64>() as f64, bytes + tensor.bytes as f64)
+        });
         let is_packed = model.tensors.iter().any(|tensor| tensor.stride.is_some());
         Ok(Self {
             architecture: model.architecture().to_owned(),
@@ -71,7 +76,8 @@ impl Sizes {
             table_bytes,
             expert_bytes: scale(seen_experts),
             dense_bytes_per_token,
-            expert_bytes_per_token: scale(over_layers(|layer| u64::from(layer.top_k) * expert_bytes(layer))),
+            expert_bytes_per_token,
+            weights_per_token: ((dense_bytes_per_token + expert_bytes_per_token) as f64 * weights / bytes) as u64,
             extrapolated,
             read_bytes: layers
                 .first()

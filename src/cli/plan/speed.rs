@@ -6,17 +6,18 @@ use super::sizes::Sizes;
 
 /// One set of assumptions.
 struct Outlook {
-    /// The share of the memory bandwidth that decode reaches.
-    efficiency: f64,
+    /// What a weight costs beyond fetching it, in multiply-adds of the measured loop. It covers attention and barriers too.
+    arithmetic: f64,
     /// The share of the shorter of compute and reads that hides behind the longer.
     overlap: f64,
     /// How much more than usual the model favours some experts.
     locality: f64,
 }
 
-const POOR: Outlook = Outlook { efficiency: 0.4, overlap: 0.0, locality: 0.5 };
-const LIKELY: Outlook = Outlook { efficiency: 0.62, overlap: 0.4, locality: 1.0 };
-const GOOD: Outlook = Outlook { efficiency: 0.95, overlap: 1.0, locality: 1.4 };
+const ARITHMETIC: f64 = 0.25;
+const POOR: Outlook = Outlook { arithmetic: 2.0 * ARITHMETIC, overlap: 0.0, locality: 0.5 };
+const LIKELY: Outlook = Outlook { arithmetic: ARITHMETIC, overlap: 0.5, locality: 1.0 };
+const GOOD: Outlook = Outlook { arithmetic: 0.0, overlap: 1.0, locality: 1.4 };
 
 #[derive(Serialize)]
 pub struct Speed {
@@ -24,7 +25,7 @@ pub struct Speed {
     pub likely: f64,
     pub high: f64,
     pub miss_rate: f64,
-    /// `disk` or `memory`: the bandwidth that takes most of a token's time.
+    /// `disk` or `memory`: whether reads or the work in RAM take most of a token's time.
     pub limit: &'static str,
 }
 
@@ -36,12 +37,19 @@ fn usual_miss_rate(sizes: &Sizes, share: f64, locality: f64) -> f64 {
 }
 
 impl Speed {
-    /// `share` of the experts are cached. Bandwidths are in bytes a second.
-    pub fn predict(sizes: &Sizes, share: f64, known_miss_rate: Option<f64>, memory: f64, disk: f64) -> Self {
+    /// `share` of the experts are cached. Rates are per second.
+    pub fn predict(
+        sizes: &Sizes,
+        share: f64,
+        known_miss_rate: Option<f64>,
+        memory: f64,
+        arithmetic: f64,
+        disk: f64,
+    ) -> Self {
         let under = |outlook: Outlook| {
             let miss_rate = known_miss_rate.unwrap_or_else(|| usual_miss_rate(sizes, share, outlook.locality));
-            let compute =
-                (sizes.dense_bytes_per_token + sizes.expert_bytes_per_token) as f64 / (outlook.efficiency * memory);
+            let fetching = (sizes.dense_bytes_per_token + sizes.expert_bytes_per_token) as f64 / memory;
+            let compute = fetching + outlook.arithmetic * sizes.weights_per_token as f64 / arithmetic;
             let reads = miss_rate * sizes.expert_bytes_per_token as f64 / disk;
             (1.0 / (compute + reads - outlook.overlap * compute.min(reads)), miss_rate, reads > compute)
         };
