@@ -87,7 +87,9 @@ fn warm(dir: &Path, model: &Path, mib: Option<u64>, output: Output) -> Result<()
     let layers = file.layers();
     ensure!(!layers.is_empty(), "{} has no experts", model.display());
     let log = Log::new(|level, message| {
-        (level == Level::Warning).then(|| eprintln!("warning: {message}")).unwrap_or_default()
+        if level == Level::Warning {
+            eprintln!("warning: {message}");
+        }
     });
     let (experts, mut config) = (layers.iter().map(|layer| u64::from(layer.experts)).sum(), SsdConfig::new(dir));
     config.budget_bytes = mib.map(|mib| mib * MIB);
