@@ -1,4 +1,4 @@
-//! Windows. It has run under Wine only.
+//! Windows. It has been type-checked, and has never run.
 
 use std::fs::{File, OpenOptions};
 use std::io;
