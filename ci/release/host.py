@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 from harness.shell import ROOT, output, run
@@ -91,6 +92,10 @@ def build(target: Target, rust: Path, programs: list[str], is_trial: bool) -> Pa
         f"-D{name}={value.as_posix() if isinstance(value, Path) else value}"
         for name, value in definitions(target, rust, is_trial).items()
     ]
+    if not target.is_windows:
+        # The linker looks for it only beside libllama.
+        (work / "build/bin").mkdir(parents=True, exist_ok=True)
+        shutil.copy2(rust / target.library("expert_arena"), work / "build/bin")
     run("cmake", "-S", "source", "-B", "build", "-G", "Ninja", *flags, extra_env=env, cwd=work)
     run("cmake", "--build", "build", "--parallel", os.cpu_count() or 1, "--target", *programs, extra_env=env, cwd=work)
     return work / "build/bin"
