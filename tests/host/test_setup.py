@@ -1,13 +1,9 @@
 """`expert-arena setup` and the patch series, short of a second full build."""
 
 import shutil
-import subprocess
 
-from places import COMMAND, ROOT, SOURCE
-
-
-def command(*arguments):
-    return subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=False)
+from command import command
+from places import ROOT, SOURCE
 
 
 def patched_paths():
