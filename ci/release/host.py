@@ -42,7 +42,7 @@ def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | P
         "GGML_RPC_RDMA": "OFF",
         "LLAMA_OPENSSL": "ON",
         "LLAMA_USE_PREBUILT_UI": "OFF",
-        "CMAKE_PROJECT_INCLUDE": ROOT / "ci/release/trial-build.cmake" if is_trial else "",
+        "CMAKE_PROJECT_INCLUDE": ROOT / "ci/release/build.cmake",
         "EXPERT_ARENA_TRIAL": "ON" if is_trial else "OFF",
         "EXPERT_ARENA_LIBRARY": rust / linked.get(target.name, "libexpert_arena.so"),
     }

@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("target", choices=NAMES)
     parser.add_argument("out", type=Path, metavar="OUT_DIR")
     parser.add_argument("--no-gates", action="store_true", help="record the gates as not run")
-    parser.add_argument("--trial", action="store_true", help="leave most code unoptimised, to try packaging sooner")
+    parser.add_argument("--trial", action="store_true", help="leave CUDA unoptimised, to try packaging sooner")
     args = parser.parse_args()
     try:
         print(package(Target(args.target), args.out.resolve(), not args.no_gates, args.trial))

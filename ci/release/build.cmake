@@ -1,0 +1,15 @@
+# For archives, as CMAKE_PROJECT_INCLUDE.
+
+set(KEEP_TOOLS_OPTIMISED ON)
+include("${CMAKE_CURRENT_LIST_DIR}/../quick-build.cmake")
+
+# For `ci/package --trial`, whose result is not for users.
+function(leave_cuda_unoptimised)
+    if (EXPERT_ARENA_TRIAL AND TARGET ggml-cuda)
+        target_compile_options(ggml-cuda PRIVATE -O0 --Ofast-compile=max)
+    endif()
+endfunction()
+
+if (CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
+    cmake_language(DEFER CALL leave_cuda_unoptimised)
+endif()
