@@ -249,6 +249,7 @@ typedef struct expert_arena_device {
 
 #define EXPERT_ARENA_NO_COLD_ADMISSION 1 /* an expert's first use never brings it into K */
 #define EXPERT_ARENA_DEMOTE 2            /* K's victims move to L2, and experts leave L2 as they enter K */
+#define EXPERT_ARENA_NO_PINNED_L2 4      /* CUDA uploads pass through P, and the driver pins nothing else */
 
 /* Give `k` or `budget_bytes`; either covers all devices together. K >= top-k, and R and P >= 2 x top-k. */
 typedef struct expert_arena_tier_config {

@@ -22,6 +22,7 @@ PROMPTS = [
         "say which three inputs you would test it with first and what each could reveal."
     ),
 ]
+LONG_PROMPT = [3 + n * n % 113 for n in range(2016)]
 
 
 @dataclass
@@ -71,12 +72,13 @@ def exact(bench: Bench) -> dict[str, Any]:
         ["--expert-cache-l1-mib", mib // 2],
         ["--expert-cache-l1-mib", mib // 4, "--expert-cache-l2-mib", mib // 4, "--demote-k-hot", "on"],
         ["--expert-cache-l1-mib", mib // 8, "--expert-cache-l1-policy", "slfu", "--admit-k-cold", "off"],
+        ["--expert-cache-l1-mib", mib // 4, "--expert-cache-l2-mib", mib // 2, "--no-expert-cache-pin"],
     ]
     after_prompts = set()
     for flags in settings:
         with bench.serve(*bench.ours(*flags)) as server:
             decoded = token_hash([server.complete([9], 2048)])
-            after_prompts.add(token_hash([server.complete([3 + n * n % 113 for n in range(2016)], 32)]))
+            after_prompts.add(token_hash([server.complete(LONG_PROMPT, 32)]))
         say(f"{' '.join(map(str, flags))}: {decoded}, against upstream's {truth}")
         if decoded != truth or len(after_prompts) > 1:
             raise Failure(
@@ -99,10 +101,12 @@ def lap(bench: Bench, flags: list[Word]) -> dict[str, Any]:
         if "--expert-cache" in flags:
             stats = server.json("/expert-cache")
             uploaded, read = stats["l1"]["bytes_uploaded"] / MIB, stats["source"]["bytes_read"] / MIB
+        prefill = server.complete(LONG_PROMPT[: bench.tokens * 8], 1)["timings"]["prompt_per_second"]
     uploaded += sum(map(float, re.findall(r"llama_moe_cache: .* uploaded = ([\d.]+) MiB", server.log)))
     tokens, timings = len(PROMPTS) * bench.tokens, [reply["timings"] for reply in replies]
     return {
         "decode": 1000 * tokens / sum(timing["predicted_ms"] for timing in timings),
+        "prefill": prefill,
         "uploaded_mib_per_token": uploaded / tokens,
         "read_mib": read,
         "hash": token_hash(replies),
@@ -117,6 +121,8 @@ def race(bench: Bench, percent: int) -> dict[str, Any]:
     arms: dict[str, list[Word]] = {
         "ours": bench.ours("--expert-cache-l1-mib", budget, *prefill),
         "upstream": ["-cmoe", "--moe-cache-mib", budget],
+        # Without a mapping, upstream keeps its experts in pinned memory.
+        "upstream-pinned": ["-cmoe", "--moe-cache-mib", budget, "-lm", "none"],
         "ncmoe": ["-ncmoe", layers - layers * percent // 100],
     }
     laps: dict[str, list[dict[str, Any]]] = {name: [] for name in arms}
@@ -128,11 +134,10 @@ def race(bench: Bench, percent: int) -> dict[str, Any]:
         rival: statistics.median(
             ours["decode"] / theirs["decode"] for ours, theirs in zip(laps["ours"], laps[rival], strict=True)
         )
-        for rival in ("upstream", "ncmoe")
+        for rival in arms
+        if rival != "ours"
     }
-    say(
-        f"{percent}%: {ratios['upstream']:.2f}x upstream's cache and {ratios['ncmoe']:.2f}x -ncmoe; on a GPU the targets are 1.3x and 2x"
-    )
+    say(f"{percent}%: " + ", ".join(f"{ratio:.2f}x {rival}" for rival, ratio in ratios.items()))
     return {"device_mib": budget, "ratios": ratios, "laps": laps}
 
 

@@ -131,8 +131,9 @@ void device_tier::plan(const llama_model & model) {
         }
     }
     const settings & chosen = options();
-    config = { sizeof(config), chosen.l1_policy, uint32_t((chosen.admit_cold ? 0 : EXPERT_ARENA_NO_COLD_ADMISSION) | (chosen.demote ? EXPERT_ARENA_DEMOTE : 0)),
-               chosen.l1_k, chosen.exchange_r, chosen.elevator_p, chosen.l1_bytes.value_or(0) };
+    const uint32_t   flags  = (chosen.admit_cold ? 0 : EXPERT_ARENA_NO_COLD_ADMISSION) | (chosen.demote ? EXPERT_ARENA_DEMOTE : 0) |
+                              (chosen.pin_l2 ? 0 : EXPERT_ARENA_NO_PINNED_L2);
+    config = { sizeof(config), chosen.l1_policy, flags, chosen.l1_k, chosen.exchange_r, chosen.elevator_p, chosen.l1_bytes.value_or(0) };
     // --fit only measures. It is shown the least that `auto` could take.
     if (chosen.l1_bytes == uint64_t(0) && cache) {
         config.budget_bytes = automatic_budget();

@@ -43,6 +43,7 @@ struct settings {
     bool                    has_l2     = true;
     bool                    admit_cold = true;
     bool                    demote     = false;
+    bool                    pin_l2     = true;
     bool                    prefill    = true;
     bool                    roll       = false;
 

@@ -107,6 +107,10 @@ std::vector<common_arg> flags() {
             "with an L1, compute a prompt's experts on the device, from the union of each batch's routes (default: enabled)",
             [](common_params &, bool on) { given("--expert-cache-prefill").prefill = on; }
         ).set_env("LLAMA_ARG_EXPERT_CACHE_PREFILL"),
+        common_arg({ "--expert-cache-pin" }, { "--no-expert-cache-pin" },
+            "with an L1 on CUDA, pin L2 so that experts go to the device without a copy in RAM (default: enabled)",
+            [](common_params &, bool on) { given("--expert-cache-pin").pin_l2 = on; }
+        ).set_env("LLAMA_ARG_EXPERT_CACHE_PIN"),
         common_arg({ "--expert-cache-roll" }, "off|deepseek4",
             "keep DeepSeek4's attention-input weights in RAM, and pass them through two device banks (default: off)",
             [](common_params &, text value) { given("--expert-cache-roll").roll = is_word(value, "deepseek4", "off"); }

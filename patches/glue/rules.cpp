@@ -36,7 +36,7 @@ void check_rules(const llama_model & model) {
     for (const char * flag : { "--expert-cache-ssd-mib", "--expert-cache-ssd-mode" }) {
         refuse_if(chosen.ssd_directory.empty() && is_given(flag), flag + std::string(" needs a directory: add --expert-cache-ssd DIR"));
     }
-    for (const char * flag : { "--expert-cache-l1-policy", "--admit-k-cold", "--expert-cache-prefill" }) {
+    for (const char * flag : { "--expert-cache-l1-policy", "--admit-k-cold", "--expert-cache-prefill", "--expert-cache-pin" }) {
         if (!chosen.has_l1() && is_given(flag)) {
             LLAMA_LOG_WARN("expert cache: %s has no effect without an L1\n", flag);
         }

@@ -13,6 +13,8 @@ pub type Generation = u64;
 pub struct Lane {
     pub device: Box<dyn Device>,
     pub fence_waits: u64,
+    /// Whether uploads pass through P, as the device wants pinned memory and L2 is not.
+    pub uses_ring: bool,
     /// The latest reader that has been announced, that has an event after it, and that the copy stream has waited for.
     announced: Generation,
     fenced: Generation,
@@ -21,7 +23,7 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(device: Box<dyn Device>) -> Self {
-        Self { device, fence_waits: 0, announced: 0, fenced: 0, awaited: 0 }
+        Self { uses_ring: device.wants_pinned(), device, fence_waits: 0, announced: 0, fenced: 0, awaited: 0 }
     }
 
     pub fn generation(&self) -> Generation {
@@ -61,6 +63,11 @@ impl Lane {
     /// Blocks until every copy so far has finished.
     pub fn finish_copies(&mut self) -> Result<()> {
         self.device.record(Stream::Copy, UPLOADED)?;
+        self.finish_fenced_copies()
+    }
+
+    /// Blocks until the copies that compute was ordered after have finished.
+    pub fn finish_fenced_copies(&mut self) -> Result<()> {
         self.fence_waits += 1;
         self.device.synchronize(UPLOADED)
     }

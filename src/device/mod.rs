@@ -55,7 +55,7 @@ impl Span {
 
 /// Only `synchronize` need block. A device finishes its copies before it is dropped.
 pub trait Device: Send {
-    /// Whether uploads must come from pinned memory to be fast. If not, experts go up straight from their L2 slots.
+    /// Whether uploads must come from pinned memory to be fast.
     fn wants_pinned(&self) -> bool;
     /// Makes copies to and from this memory fast, for as long as the device lives.
     fn pin(&mut self, memory: Span) -> Result<()>;

@@ -10,6 +10,7 @@ use super::ring::Ring;
 use super::{Device, Place, Plan, Schema, Span};
 use crate::cache::{Cache, ExtentSet, Key, Lease, PoolShape};
 use crate::error::{Error, Result};
+use crate::host::{ExpertLease, Shared};
 use crate::telemetry::{DeviceStats, TierStats};
 use crate::{Arena, PolicyKind, Session};
 
@@ -20,6 +21,8 @@ pub struct Options {
     pub admit_cold: bool,
     /// Whether K's victims move to L2, and experts leave L2 as they enter K.
     pub demote: bool,
+    /// Whether L2 is pinned for devices that want it, so that uploads need not pass through P.
+    pub pin_l2: bool,
 }
 
 /// One schema's slots, which are numbered as in its banks.
@@ -37,6 +40,8 @@ struct Computing {
     hits: Vec<Lease>,
     /// Misses and the spare slots that they were given.
     staged: Vec<(Key, u32)>,
+    /// The L2 slots that their uploads may still be reading.
+    sources: Vec<ExpertLease>,
     /// Whether every upload was queued, with compute ordered after it.
     is_whole: bool,
 }
@@ -48,7 +53,6 @@ pub struct Tier {
     bank_slot: Vec<u32>,
     schemas: Vec<Banks>,
     schema_of_layer: Vec<Option<usize>>,
-    // Before the ring and the arena, so that copies end before their memory goes.
     lanes: Vec<Lane>,
     ring: Ring,
     arena: Arena,
@@ -97,6 +101,13 @@ impl Tier {
             last_reader: vec![0; (k + plan.r) as usize],
         };
         let mut lanes: Vec<Lane> = devices.into_iter().map(Lane::new).collect();
+        for lane in lanes.iter_mut().filter(|lane| lane.uses_ring && options.pin_l2) {
+            let Shared { memory, model, .. } = &**arena.shared();
+            match lane.device.pin(Span::new(memory.start(), memory.bytes() as usize)) {
+                Ok(()) => lane.uses_ring = false,
+                Err(error) => model.log.warn(&format!("uploads will be slower, as L2 cannot be pinned: {error}")),
+            }
+        }
         let largest = schemas.iter().map(|schema| schema.expert_bytes as usize).max().unwrap_or(0);
         let most_experts = layout.most_experts();
         let tier = TierStats {
@@ -117,6 +128,7 @@ impl Tier {
             computing: Computing {
                 hits: Vec::with_capacity(most_experts),
                 staged: Vec::with_capacity(most_experts),
+                sources: Vec::with_capacity(most_experts),
                 ..Computing::default()
             },
             demoting: VecDeque::with_capacity(plan.p as usize),
@@ -258,17 +270,33 @@ impl Tier {
                 slots[lease.expert() as usize] = slot as i32;
                 self.upload(slot, parts, |part| wave.wait(index, part))
             });
+            remaining = wave.remaining();
+            let mut outcome = queued;
+            if outcome.is_ok() && remaining == 0 {
+                outcome = self.lanes[lane].compute_after_copies().map_err(self.at("fence"));
+                // The host can launch compute while the last copies run.
+                let has_copy_stream = self.lanes[lane].device.wants_pinned() && !self.lanes[lane].uses_ring;
+                if outcome.is_ok() && has_copy_stream && session.hand_over(&mut self.computing.sources) {
+                    break;
+                }
+            }
             // The wave's leases end soon, even after a failure, and copies may be reading their slots.
-            if !self.lanes[lane].device.wants_pinned() {
+            if !self.lanes[lane].uses_ring {
                 self.lanes[lane].finish_copies().map_err(self.at("fence"))?;
             }
-            queued?;
-            remaining = wave.remaining();
-        }
-        if !self.computing.staged.is_empty() {
-            self.lanes[lane].compute_after_copies().map_err(self.at("fence"))?;
+            outcome?;
         }
         self.computing.is_whole = true;
+        Ok(())
+    }
+
+    /// After a failure the slots stay leased, for the next call to try again.
+    fn release_sources(&mut self) -> Result<()> {
+        if !self.computing.sources.is_empty() {
+            let lane = self.banks().lane;
+            self.lanes[lane].finish_fenced_copies().map_err(self.at("fence"))?;
+            self.arena.shared().release(&mut self.computing.sources);
+        }
         Ok(())
     }
 
@@ -277,7 +305,7 @@ impl Tier {
         let reader = self.lanes[lane].generation();
         let last_reader = std::mem::replace(&mut self.banks().last_reader[slot as usize], reader);
         self.lanes[lane].copy_after(last_reader).map_err(self.at("fence"))?;
-        if !self.lanes[lane].device.wants_pinned() {
+        if !self.lanes[lane].uses_ring {
             return (0..parts).try_for_each(|part| {
                 let bytes = bytes_of(part)?;
                 self.stats.bytes_uploaded += bytes.len() as u64;
@@ -322,6 +350,7 @@ impl Tier {
 
     /// The last layer's compute has been queued: fence it, and decide which of its misses stay.
     fn after_compute(&mut self) -> Result<()> {
+        self.release_sources()?;
         let mut outcome = self.lanes.iter_mut().try_for_each(Lane::fence_readers).map_err(self.at("fence"));
         for index in 0..self.computing.staged.len() {
             let (key, slot) = self.computing.staged[index];
@@ -392,5 +421,13 @@ impl Tier {
     #[cfg(all(test, not(feature = "loom")))]
     pub(super) fn holds(&self, key: Key) -> bool {
         self.cache.slot_of(key).is_some()
+    }
+}
+
+impl Drop for Tier {
+    fn drop(&mut self) {
+        // The devices finish their copies as they go.
+        self.lanes.clear();
+        self.arena.shared().release(&mut self.computing.sources);
     }
 }

@@ -14,6 +14,7 @@ use crate::{Arena, Error, MAX_BATCH_IDS, MAX_LAYERS, Result, Session};
 
 const NO_COLD_ADMISSION: u32 = 1;
 const DEMOTE: u32 = 2;
+const NO_PINNED_L2: u32 = 4;
 const MAX_DEVICES: usize = 64;
 
 type TierHandle = Handle<Mutex<Tier>>;
@@ -75,13 +76,14 @@ extern "C" fn expert_arena_tier_new(
 ) -> i32 {
     guarded(|| {
         let (arena, config, tier) = (ARENAS.get(arena)?, config.read("config")?, tier.check("tier")?);
-        if config.flags & !(NO_COLD_ADMISSION | DEMOTE) != 0 {
+        if config.flags & !(NO_COLD_ADMISSION | DEMOTE | NO_PINNED_L2) != 0 {
             return Err(Error::invalid(format!("unknown flags in {:#x}", config.flags)));
         }
         let options = Options {
             policy: policy_from(config.policy)?,
             admit_cold: config.flags & NO_COLD_ADMISSION == 0,
             demote: config.flags & DEMOTE != 0,
+            pin_l2: config.flags & NO_PINNED_L2 == 0,
         };
         let (plan, schemas) = plan_from(&config, schemas, schema_count)?;
         let open = |(index, device): (usize, CDevice)| {

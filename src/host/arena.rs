@@ -91,6 +91,10 @@ impl Shared {
         Ok(self.memory.part(self.exchange.wait(lease, part)?))
     }
 
+    pub fn release(&self, leases: &mut Vec<ExpertLease>) {
+        self.exchange.release(&mut self.exchange.lock(), leases);
+    }
+
     fn read_until_closed(&self) {
         os::prefer_quick_wakeups();
         let (mut done, mut workspace, source) = (None, Workspace::default(), &self.model.source);

@@ -45,6 +45,10 @@ impl Memory {
         self.map.len() as u64
     }
 
+    pub fn start(&self) -> *const u8 {
+        self.map.as_ptr()
+    }
+
     pub fn is_locked(&self) -> bool {
         self.locked
     }

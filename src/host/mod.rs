@@ -18,6 +18,7 @@ mod sync;
 #[cfg(test)]
 pub(crate) mod tests;
 
+pub(crate) use arena::Shared;
 pub use arena::{Arena, Config};
 pub use budget::comfortable_budget;
 pub use model::Model;

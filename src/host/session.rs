@@ -233,10 +233,19 @@ impl Session {
         Ok(self.arena.shared().model.layout.layer(layer)?.experts as usize)
     }
 
+    /// Passes the leases on, unless they would leave other users of the layer's slots less than half.
+    pub(crate) fn hand_over(&mut self, heir: &mut Vec<ExpertLease>) -> bool {
+        let slots = self.arena.shared().exchange.lock().schedule.cache.slots_for(self.routes.layer());
+        let can_be_spared = self.leases.len() * 2 <= slots as usize;
+        if can_be_spared {
+            heir.append(&mut self.leases);
+        }
+        can_be_spared
+    }
+
     /// Ends the leases before the next layer does.
     pub(crate) fn release(&mut self) {
-        let exchange = &self.arena.shared().exchange;
-        exchange.release(&mut exchange.lock(), &mut self.leases);
+        self.arena.shared().release(&mut self.leases);
     }
 
     /// Ends a pass through the model, and every lease. `generated` says that its tokens belong in the trace.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::device::lane::FIRST_FREE_EVENT;
 use crate::device::{Device, Event, Place, Span, Stream};
 use crate::error::{Code, Error, Result};
 
@@ -182,7 +183,7 @@ impl Device for Simulated {
         let mut state = self.0.lock();
         state.maybe_fail()?;
         let (point, follows_download) = state.events[&event];
-        let after_upload = if state.wants_pinned { Fence::BufferAfterUpload } else { Fence::LeaseAfterUpload };
+        let after_upload = if event >= FIRST_FREE_EVENT { Fence::BufferAfterUpload } else { Fence::LeaseAfterUpload };
         if state.removed != Some(if follows_download { Fence::BufferAfterDownload } else { after_upload }) {
             state.run_to(point);
         }

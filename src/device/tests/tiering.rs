@@ -3,7 +3,7 @@ use crate::device::{Device, Options, Place, Plan, Request, Schema, Tier};
 use crate::host::tests::fixture::{EXPERTS, Fixture, LAYERS, TOP_K};
 use crate::{Arena, Code, Config, PolicyKind, Result, Session};
 
-const OPTIONS: Options = Options { policy: PolicyKind::Slfu, admit_cold: true, demote: false };
+const OPTIONS: Options = Options { policy: PolicyKind::Slfu, admit_cold: true, demote: false, pin_l2: true };
 
 /// Two schemas of two layers each, on one device or two.
 struct Rig {
@@ -91,8 +91,12 @@ impl Drop for Rig {
 
 fn any_rig(seed: u64) -> Rig {
     let mut random = fastrand::Rng::with_seed(seed);
-    let options =
-        Options { policy: *random.choice(PolicyKind::ALL).unwrap(), admit_cold: random.bool(), demote: random.bool() };
+    let options = Options {
+        policy: *random.choice(PolicyKind::ALL).unwrap(),
+        admit_cold: random.bool(),
+        demote: random.bool(),
+        pin_l2: random.bool(),
+    };
     Rig::new(seed, [TOP_K, 8, 20][random.usize(0..3)], random.u64(0..60), options)
 }
 
