@@ -15,7 +15,7 @@ APP = "ui/apps/chat"
 
 
 def node() -> Path:
-    prefix = conda.environment("node", "nodejs>=22.17,<23")
+    prefix = conda.environment("node-24", "nodejs=24")
     return prefix if os.name == "nt" else prefix / "bin"
 
 
