@@ -184,8 +184,8 @@ impl Cache {
         let mut evicted = None;
         if pool.free.is_empty() {
             let victim = pool.policy.victim().filter(|&victim| pool.policy.admits(key, victim))?;
-            self.discard(victim);
-            (evicted, self.evictions) = (Some(victim), self.evictions + 1);
+            self.throw_out(victim);
+            evicted = Some(victim);
         }
         Some((self.lease(key)?, evicted))
     }
@@ -193,6 +193,10 @@ impl Cache {
     /// Frees the slot of the policy's victim in this layer's pool. `None` when no expert there is idle.
     pub fn evict(&mut self, layer: usize) -> Option<SlotId> {
         let victim = self.pools[self.pool_of_layer[layer]].policy.victim()?;
+        self.throw_out(victim)
+    }
+
+    fn throw_out(&mut self, victim: Key) -> Option<SlotId> {
         self.evictions += 1;
         self.discard(victim)
     }
@@ -205,8 +209,7 @@ impl Cache {
         }
         let victim = self.pool_of(key).policy.victim()?;
         let is_wanted = is_wanted(victim, self.slot(self.slot_of(victim)?).ready);
-        let slot = self.discard(victim)?;
-        self.evictions += 1;
+        let slot = self.throw_out(victim)?;
         let pool = self.pool_of(key);
         pool.free[0] = pool.spares.pop_if(|_| is_wanted)?;
         Some(Parting { key: victim, slot })

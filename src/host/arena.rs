@@ -161,22 +161,22 @@ impl Arena {
         }
         let shapes: Vec<_> = pools.iter().map(|pool| pool.shape.clone()).collect();
         let mut cache = Cache::new(&model.layout.keys, &shapes, config.policy);
+        let mut config = config.clone();
+        let has_no_spare = |pool: &Pool| pool.shape.slots < pool.experts && spill::spares_in(pool) == 0;
+        if let Some(ssd) = config.ssd.as_mut().filter(|ssd| !ssd.inclusive && pools.iter().any(has_no_spare)) {
+            model.log.warn("the SSD tier is inclusive, as RAM has no slot to spare for experts on their way out");
+            ssd.inclusive = true;
+        }
         let (ssd, writer) =
             config.ssd.as_ref().map(|ssd| Ssd::open(ssd, &model.source, &model.log)).transpose()?.unzip();
-        if let (Some(ssd), Some(Some(_))) = (&ssd, &writer) {
-            let has_no_spare = |pool: &Pool| pool.shape.slots < pool.experts && spill::spares_in(pool) == 0;
-            if !ssd.stats().inclusive && pools.iter().any(has_no_spare) {
-                model.log.warn("the SSD tier is inclusive, as RAM has no slot to spare for experts on their way out");
-                ssd.count(|counters| counters.inclusive = true);
-            }
-            if !ssd.stats().inclusive {
-                cache.keep_spares(pools.iter().map(spill::spares_in));
-            }
+        let writer = writer.flatten();
+        if writer.is_some() && config.ssd.as_ref().is_some_and(|ssd| !ssd.inclusive) {
+            cache.keep_spares(pools.iter().map(spill::spares_in));
         }
         let exchange = Exchange::new(model.layout.clone(), cache, config.stall_timeout);
         let shared = Shared {
             model: model.clone(),
-            config: config.clone(),
+            config,
             exchange,
             trace,
             upper: Mutex::default(),
@@ -186,7 +186,7 @@ impl Arena {
             pools,
             budget,
         };
-        let arena = Self::start(shared, writer.flatten())?;
+        let arena = Self::start(shared, writer)?;
         model.log.info(arena.memory_report().lines().next().unwrap_or_default());
         arena.shared().ssd.iter().for_each(|ssd| model.log.info(&ssd.stats().summary()));
         Ok(arena)
@@ -208,7 +208,8 @@ impl Arena {
         };
         if let (Some(ssd), Some(writer)) = (shared.ssd.clone(), writer) {
             let schedule = &mut shared.exchange.lock().schedule;
-            let (outbox, errands) = Outbox::new(ssd.clone(), schedule.cache.slots().len(), ssd.stats().inclusive);
+            let is_inclusive = shared.config.ssd.as_ref().is_some_and(|ssd| ssd.inclusive);
+            let (outbox, errands) = Outbox::new(ssd.clone(), schedule.cache.slots().len(), is_inclusive);
             schedule.outbox = Some(outbox);
             let stop = stop_signal.clone();
             spawn("expert-spill", Box::new(move |shared| Spill { shared, ssd: &ssd, writer }.run(&errands, &stop)))?;
