@@ -117,7 +117,8 @@ unsafe fn tile<B: Block, I: Isa, const N: usize, const T: usize>(
         let (mut block, step) = (start, N * I::R::HALVES * B::BYTES);
         while block < inputs.len() {
             if start == 0 {
-                fetch_ahead(weights[0][0].wrapping_add(block * step), B::SUMS * step);
+                // The tile's last row is read as soon as its first, so the distance is counted from there.
+                fetch_ahead(weights[N - 1][1].wrapping_add(block * step), B::SUMS * step);
             }
             for register in 0..N {
                 let [low, high] =
