@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define EXPERT_ARENA_ABI_VERSION 1
+#define EXPERT_ARENA_ABI_VERSION 2
 
 #define EXPERT_ARENA_MAX_FILES 1024
 #define EXPERT_ARENA_MAX_LAYERS 1024
@@ -249,7 +249,7 @@ typedef struct expert_arena_device {
 
 #define EXPERT_ARENA_NO_COLD_ADMISSION 1 /* an expert's first use never brings it into K */
 #define EXPERT_ARENA_DEMOTE 2            /* K's victims move to L2, and experts leave L2 as they enter K */
-#define EXPERT_ARENA_NO_PINNED_L2 4      /* CUDA uploads pass through P, and the driver pins nothing else */
+#define EXPERT_ARENA_NO_PINNED_L2 4      /* since ABI 2: CUDA uploads pass through P */
 
 /* Give `k` or `budget_bytes`; either covers all devices together. K >= top-k, and R and P >= 2 x top-k. */
 typedef struct expert_arena_tier_config {
@@ -338,6 +338,10 @@ typedef struct expert_arena_product {
     float *const *outputs;
     size_t tokens;
 } expert_arena_product;
+
+/* Since ABI 2. An IQ1, IQ2 or IQ3 type has a kernel once it has its codebook: ggml's `iq*_grid`, as it lies in memory.
+ * The library keeps a copy for the life of the process, and refuses a different one later. */
+expert_arena_status expert_arena_set_codebook(uint32_t format, const uint8_t *table, size_t bytes);
 
 /* On failure, the message says what is lacking. */
 expert_arena_status expert_arena_has_kernel(uint32_t mode, uint32_t format, size_t width);

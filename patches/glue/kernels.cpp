@@ -4,6 +4,11 @@
 #include "ggml-cpp.h"
 #include "model-cache.h"
 
+#define GGML_COMMON_IMPL_CPP
+#include "../ggml/src/ggml-common.h"
+
+#include <algorithm>
+#include <cmath>
 #include <map>
 #include <random>
 
@@ -23,8 +28,37 @@ std::vector<float> trial_values(size_t count, std::mt19937 & random) {
     return values;
 }
 
+// Whether the type has one.
+bool lend_codebook(ggml_type type) {
+    const auto lend = [&](const auto & table) {
+        return expert_arena_set_codebook(type, reinterpret_cast<const uint8_t *>(table), sizeof(table)) == EXPERT_ARENA_OK;
+    };
+    switch (type) {
+        case GGML_TYPE_IQ1_S:
+        case GGML_TYPE_IQ1_M:   return lend(iq1s_grid);
+        case GGML_TYPE_IQ2_XXS: return lend(iq2xxs_grid);
+        case GGML_TYPE_IQ2_XS:  return lend(iq2xs_grid);
+        case GGML_TYPE_IQ2_S:   return lend(iq2s_grid);
+        case GGML_TYPE_IQ3_XXS: return lend(iq3xxs_grid);
+        case GGML_TYPE_IQ3_S:   return lend(iq3s_grid);
+        default:                return false;
+    }
+}
+
+// Quantising to a codebook takes seconds to set up. Any bytes are a block of those types, so draw until one is of a fair size.
+void draw_blocks(ggml_tensor * weights, std::mt19937 & random) {
+    const size_t       bytes = ggml_type_size(weights->type);
+    std::vector<float> values(ggml_blck_size(weights->type));
+    for (size_t offset = 0; offset < ggml_nbytes(weights);) {
+        uint8_t * block = static_cast<uint8_t *>(weights->data) + offset;
+        std::generate_n(block, bytes, [&] { return uint8_t(random()); });
+        ggml_get_type_traits(weights->type)->to_float(block, values.data(), values.size());
+        offset += std::fabs(values[0]) > 0.1f && std::fabs(values[0]) < 10.0f ? bytes : 0;
+    }
+}
+
 // Runs ggml's own op on the CPU back end that is really loaded, and the kernel on the same bytes.
-bool agrees(ggml_backend_t cpu, uint32_t mode, ggml_type type, int64_t width, int64_t tokens) {
+bool agrees(ggml_backend_t cpu, uint32_t mode, ggml_type type, bool has_codebook, int64_t width, int64_t tokens) {
     const ggml_context_ptr owner(ggml_init({ 8 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true }));
     ggml_context * ctx       = owner.get();
     ggml_tensor *  weights   = ggml_new_tensor_3d(ctx, type, width, trial_rows, 1);
@@ -41,7 +75,11 @@ bool agrees(ggml_backend_t cpu, uint32_t mode, ggml_type type, int64_t width, in
     }
     std::mt19937 random(tokens);
     ggml_backend_buffer_clear(buffer.get(), 0);
-    ggml_quantize_chunk(type, trial_values(width * trial_rows, random).data(), weights->data, 0, trial_rows, width, nullptr);
+    if (has_codebook) {
+        draw_blocks(weights, random);
+    } else {
+        ggml_quantize_chunk(type, trial_values(width * trial_rows, random).data(), weights->data, 0, trial_rows, width, nullptr);
+    }
     ggml_backend_tensor_set(input, trial_values(width * tokens, random).data(), 0, ggml_nbytes(input));
 
     std::vector<float>        actual(trial_rows * tokens);
@@ -59,6 +97,7 @@ bool agrees(ggml_backend_t cpu, uint32_t mode, ggml_type type, int64_t width, in
 
 // Empty if the kernel can be used.
 std::string objection(uint32_t mode, ggml_type type, int64_t width) {
+    const bool has_codebook = lend_codebook(type);
     if (expert_arena_has_kernel(mode, type, width) != EXPERT_ARENA_OK) {
         return expert_arena_last_error();
     }
@@ -67,7 +106,7 @@ std::string objection(uint32_t mode, ggml_type type, int64_t width) {
     const auto             set_threads = reinterpret_cast<ggml_backend_set_n_threads_t>(ggml_backend_reg_get_proc_address(registry, "ggml_backend_set_n_threads"));
     set_threads(cpu.get(), 1);
     for (const int64_t tokens : trial_tokens) {
-        if (!agrees(cpu.get(), mode, type, width, tokens)) {
+        if (!agrees(cpu.get(), mode, type, has_codebook, width, tokens)) {
             return std::string(kernel_names[mode]) + " does not give this host's bits";
         }
     }

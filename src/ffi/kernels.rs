@@ -4,7 +4,7 @@ use super::boundary::guarded;
 use super::pointers::In;
 use super::types::CProduct;
 use crate::kernels::{self, Kernel, Mode, Product};
-use crate::{Error, MAX_BATCH_IDS, Result};
+use crate::{Error, MAX_BATCH_IDS, MIB, Result};
 
 const KERNEL_HOISTED: u32 = 1;
 const KERNEL_VNNI: u32 = 2;
@@ -15,6 +15,11 @@ fn find(mode: u32, format: u32, width: usize) -> Result<Kernel> {
         KERNEL_VNNI => kernels::find(Mode::Vnni, format, width),
         _ => Err(Error::invalid(format!("unknown kernel {mode}"))),
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_set_codebook(format: u32, table: In<u8>, bytes: usize) -> i32 {
+    guarded(|| kernels::codebook::set(format, table.slice(bytes, MIB as usize, "table")?))
 }
 
 #[unsafe(no_mangle)]

@@ -22,7 +22,7 @@ use boundary::guarded;
 use pointers::Out;
 
 /// The newest version of the C ABI that this library offers. It offers every earlier one too.
-pub const ABI_VERSION: u32 = 1;
+pub const ABI_VERSION: u32 = 2;
 
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_abi_version() -> u32 {

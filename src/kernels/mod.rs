@@ -5,6 +5,7 @@
 
 #[cfg(target_arch = "x86_64")]
 mod blocks32;
+pub mod codebook;
 #[cfg(target_arch = "x86_64")]
 mod isa;
 mod router;
@@ -63,6 +64,10 @@ pub fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel> {
     let found = x86::find(mode, format, width);
     #[cfg(not(target_arch = "x86_64"))]
     let found = Err("this CPU has no kernels");
+    let found = found.and_then(|kernel| match codebook::is_lacking(format) {
+        true => Err("the type's codebook has not been set"),
+        false => Ok(kernel),
+    });
     let found = if (1..=MAX_WIDTH).contains(&width) { found } else { Err("the rows are too long") };
     found.map_err(Error::invalid)
 }

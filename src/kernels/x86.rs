@@ -2,7 +2,7 @@
 
 use super::blocks32::{self, Iq4Nl, Mxfp4, Q4_0, Q5_0, Q8_0};
 use super::isa::{Avx2, Avx512, Avx512Vl, Avx512Vnni, AvxVnni, Isa, Narrow};
-use super::superblocks::{self, Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
+use super::superblocks::{self, Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs, Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
 use super::{Kernel, Mode, Product};
 
 /// One weight format's products, written once for every instruction set. They need that set, and a valid product.
@@ -65,8 +65,15 @@ pub fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel, &'static st
         12 => kernel::<superblocks::Of<Q4K>>(mode, width),
         13 => kernel::<superblocks::Of<Q5K>>(mode, width),
         14 => kernel::<superblocks::Of<Q6K>>(mode, width),
+        16 => kernel::<superblocks::Of<Iq2Xxs>>(mode, width),
+        17 => kernel::<superblocks::Of<Iq2Xs>>(mode, width),
+        18 => kernel::<superblocks::Of<Iq3Xxs>>(mode, width),
+        19 => kernel::<superblocks::Of<Iq1S>>(mode, width),
         20 => kernel::<blocks32::Of<Iq4Nl>>(mode, width),
+        21 => kernel::<superblocks::Of<Iq3S>>(mode, width),
+        22 => kernel::<superblocks::Of<Iq2S>>(mode, width),
         23 => kernel::<superblocks::Of<Iq4Xs>>(mode, width),
+        29 => kernel::<superblocks::Of<Iq1M>>(mode, width),
         39 => kernel::<blocks32::Of<Mxfp4>>(mode, width),
         _ => Err("the type is not covered"),
     }

@@ -3,6 +3,15 @@
 
 #include "expert_arena.h"
 #include "ggml-cpu.h"
+#define GGML_COMMON_IMPL_C
+#include "../src/ggml-common.h"
+
+#define LEND(type, table) expert_arena_set_codebook(GGML_TYPE_##type, (const uint8_t *)table, sizeof table)
+
+int lend_codebooks(void) {
+    return LEND(IQ1_S, iq1s_grid) || LEND(IQ1_M, iq1s_grid) || LEND(IQ2_XXS, iq2xxs_grid) || LEND(IQ2_XS, iq2xs_grid) ||
+           LEND(IQ2_S, iq2s_grid) || LEND(IQ3_XXS, iq3xxs_grid) || LEND(IQ3_S, iq3s_grid);
+}
 
 int both_products(uint32_t mode, enum ggml_type type, int rows, int width, int tokens, const void *weights,
                   const float *input, float *expected, float *actual) {

@@ -13,6 +13,8 @@ from places import HOST, ROOT, SOURCE, STOCK
 from serving import Server, cached, completion_request, conversation, prompt, stock, wait_until
 
 COVERED = ["Q8_0", "Q4_0", "Q5_0", "IQ4_NL", "MXFP4", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"]
+CODED = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
+COVERED += CODED
 MODES = {"hoisted": 1, "vnni": 2}
 ROUTE = "/expert-cache/kernel"
 LIBRARY = ctypes.CDLL(str(HOST / "libexpert_arena.so"))
@@ -32,14 +34,18 @@ def compile_c(name, target, *flags):
 def both_products(tmp_path_factory):
     flags = [f"-I{ROOT / 'include'}", f"-I{SOURCE / 'ggml/include'}", HOST / "libexpert_arena.so"]
     flags += [f"-L{STOCK}", f"-Wl,-rpath,{STOCK}", "-lggml-cpu", "-lggml-base"]
-    return ctypes.CDLL(
-        str(compile_c("both_products.c", tmp_path_factory.mktemp("c") / "both.so", *flags))
-    ).both_products
+    helper = ctypes.CDLL(str(compile_c("both_products.c", tmp_path_factory.mktemp("c") / "both.so", *flags)))
+    assert all(LIBRARY.expert_arena_has_kernel(1, int(Type[name]), ctypes.c_size_t(256)) != 0 for name in CODED)
+    assert helper.lend_codebooks() == 0
+    return helper.both_products
 
 
 def weights_for(random, kind, rows, width):
     """Ordinary weights, any bytes at all, or every code at one extreme."""
-    weights = quantise(random.normal(0, 10.0 ** random.integers(-4, 3), (rows, width)), kind)
+    # Quantising to a codebook is slow, so those types' rows repeat.
+    distinct = min(rows, 5) if kind.name in CODED else rows
+    weights = quantise(random.normal(0, 10.0 ** random.integers(-4, 3), (distinct, width)), kind)
+    weights = weights[np.arange(rows) % distinct]
     style = random.integers(3)
     if style == 1:
         return random.integers(0, 256, weights.shape, np.uint8)
@@ -78,8 +84,16 @@ def test_ragged_shapes_and_extreme_values(both_products, name, mode):
     assert finite > 50
 
 
+@pytest.mark.usefixtures("both_products")
+def test_a_wrong_codebook_is_refused():
+    LIBRARY.expert_arena_last_error.restype = ctypes.c_char_p
+    for kind, size, cause in [("Q8_0", 8, b"has no"), ("IQ3_S", 8, b"2048 bytes"), ("IQ3_S", 2048, b"already has")]:
+        assert LIBRARY.expert_arena_set_codebook(int(Type[kind]), bytes(size), ctypes.c_size_t(size)) != 0
+        assert cause in LIBRARY.expert_arena_last_error()
+
+
 def test_every_mode_in_one_process(tmp_path):
-    model = write_model(tmp_path / "model.gguf", Shape(layers=4, experts=4, expert_types=(*COVERED, "IQ3_S")))
+    model = write_model(tmp_path / "model.gguf", Shape(layers=7, experts=4, expert_types=(*COVERED, "Q4_1")))
 
     def talk(server):
         # More tokens for one expert than go to a kernel at once.
@@ -90,7 +104,7 @@ def test_every_mode_in_one_process(tmp_path):
         truth = talk(server)
     with cached(model, 2, *flags, "--expert-cache-control") as server:
         assert server.ok(ROUTE) == {"mode": "auto", "generation": 0} and talk(server) == truth
-        assert re.search(r"iq3_s experts.* baseline kernel: the type is not covered", server.log)
+        assert re.search(r"q4_1 experts.* baseline kernel: the type is not covered", server.log)
         assert "does not give this host's bits" not in server.log
         for generation, mode in enumerate(["baseline", *filter(is_supported, MODES)], 1):
             state = {"mode": mode, "generation": generation}

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 
 use crate::kernels::blocks32::IQ4_VALUES;
-use crate::kernels::isa::{look_up, nibbles};
+use crate::kernels::isa::{look_up, nibbles, splat_half};
 
 /// Where the host's row-by-row kernel puts a format's minimums or its bias. Each rounds differently.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,7 +19,15 @@ pub enum Offsets {
     /// Minimums have four running sums of their own, or one.
     MinsInFour,
     MinsInOne,
+    /// Codes are magnitudes up to this, and their signs lie apart.
+    Signs(i8),
+    /// Codes are -1, 0 or 1, plus or minus an eighth. The eighths have one running sum of their own, or eight.
+    EighthsInOne,
+    EighthsInEight,
 }
+
+/// A superblock's places in its codebook, in 16 bits each, where they do not lie in it as plain bytes.
+pub type Indices = [__m256i; 4];
 
 /// A weight is `d * scale * code - dmin * min`, with a scale and a minimum for each group of sixteen.
 ///
@@ -33,10 +41,34 @@ pub trait Superblock {
     const GROUP: usize;
     /// How many pairs of products can be summed in 16 bits, within a group.
     const RUN: usize;
-    /// Weights `32 * index` and on.
-    unsafe fn codes(block: *const u8, index: usize) -> __m256i;
+    /// A power of two that multiplies `d`, or only the eighths.
+    const FACTOR: f32 = 1.0;
+    /// Weights `32 * index` and on. `indices` are this block's.
+    unsafe fn codes(block: *const u8, index: usize, indices: *const u16) -> __m256i;
     /// Sixteen scales and sixteen minimums, of 16 bits.
     unsafe fn scales_and_mins(block: *const u8) -> [__m256i; 2];
+
+    #[inline(always)]
+    unsafe fn unpack_indices(_block: *const u8, _indices: &mut Indices) {}
+
+    /// Bytes with the signs of those codes, or of their eighths. None is zero.
+    #[inline(always)]
+    unsafe fn signs(_block: *const u8, _index: usize) -> __m256i {
+        unreachable!("only formats with signs apart are asked")
+    }
+
+    /// The same in 16 bits for each group, where a group's eighths all have one sign.
+    #[inline(always)]
+    unsafe fn group_signs(_block: *const u8) -> __m256i {
+        unreachable!("only formats with one running sum of eighths are asked")
+    }
+
+    /// In every lane.
+    #[inline(always)]
+    unsafe fn d(block: *const u8) -> __m256 {
+        // SAFETY: see the trait.
+        unsafe { splat_half(block.add(Self::D_AT)) }
+    }
 }
 
 /// Takes `width` bits from bit `from` of each of 32 bytes, and puts them at bit `to`.
@@ -86,7 +118,7 @@ macro_rules! superblock {
             $(const $constant: $kind = $value;)*
 
             #[inline(always)]
-            unsafe fn codes($block: *const u8, $index: usize) -> __m256i {
+            unsafe fn codes($block: *const u8, $index: usize, _: *const u16) -> __m256i {
                 // SAFETY: see the trait.
                 unsafe { $codes }
             }

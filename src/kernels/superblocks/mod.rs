@@ -2,11 +2,13 @@
 #![allow(clippy::needless_range_loop, reason = "loops of constant length are what the compiler unrolls into registers")]
 
 mod by_row;
+mod coded;
 mod formats;
 mod tiled;
 
 use std::marker::PhantomData;
 
+pub use coded::{Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs};
 pub use formats::{Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
 
 use super::Product;

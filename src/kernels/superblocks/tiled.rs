@@ -5,7 +5,7 @@
 
 use std::arch::x86_64::*;
 
-use super::formats::{Offsets, Superblock};
+use super::formats::{Indices, Offsets, Superblock};
 use super::{CODES_AT, INPUT_BYTES, SUMS_AT, VALUES};
 use crate::kernels::Product;
 use crate::kernels::isa::{Int, Isa, Registers, splat_half};
@@ -38,6 +38,32 @@ struct Strip {
 
 const fn has_mins(offsets: Offsets) -> bool {
     matches!(offsets, Offsets::MinsInSums | Offsets::MinsInFour | Offsets::MinsInOne)
+}
+
+/// What makes a format's codes unsigned, in a strip.
+const fn bias(offsets: Offsets) -> Option<i8> {
+    match offsets {
+        Offsets::BiasByCode(bias) | Offsets::BiasByGroup(bias) | Offsets::Signs(bias) => Some(bias),
+        Offsets::EighthsInOne | Offsets::EighthsInEight => Some(9),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+unsafe fn biased_codes<S: Superblock>(block: *const u8, index: usize, indices: &Indices) -> __m256i {
+    // SAFETY: the caller vouches for the CPU and the superblock.
+    unsafe {
+        let codes = S::codes(block, index, indices.as_ptr().cast());
+        let signed = match S::OFFSETS {
+            Offsets::Signs(_) => _mm256_sign_epi8(codes, S::signs(block, index)),
+            Offsets::EighthsInOne | Offsets::EighthsInEight => _mm256_add_epi8(
+                _mm256_sign_epi8(_mm256_set1_epi8(8), codes),
+                _mm256_sign_epi8(_mm256_set1_epi8(1), S::signs(block, index)),
+            ),
+            _ => return codes,
+        };
+        _mm256_add_epi8(signed, _mm256_set1_epi8(bias(S::OFFSETS).unwrap_or(0)))
+    }
 }
 
 #[inline(always)]
@@ -97,9 +123,13 @@ unsafe fn unpack<S: Superblock>(blocks: [*const u8; 8], next: usize, octet: usiz
     unsafe {
         let (mut codes, mut scales, mut offsets) =
             ([_mm256_setzero_si256(); 8], [_mm256_setzero_si256(); 8], [_mm256_setzero_si256(); 8]);
+        let mut indices = [[_mm256_setzero_si256(); _]; 8];
+        for row in 0..8 {
+            S::unpack_indices(blocks[row], &mut indices[row]);
+        }
         for index in 0..VALUES / 32 {
             for row in 0..8 {
-                codes[row] = S::codes(blocks[row], index);
+                codes[row] = biased_codes::<S>(blocks[row], index, &indices[row]);
             }
             for (lanes, column) in strip.codes[8 * index..].iter_mut().zip(transpose(codes)) {
                 lanes.0[octet] = column;
@@ -110,10 +140,10 @@ unsafe fn unpack<S: Superblock>(blocks: [*const u8; 8], next: usize, octet: usiz
                 _mm_prefetch::<_MM_HINT_T1>(blocks[row].wrapping_add(next + 64 * line).cast());
             }
             [scales[row], offsets[row]] = S::scales_and_mins(blocks[row]);
-            if let Offsets::BiasByCode(bias) | Offsets::BiasByGroup(bias) = S::OFFSETS {
+            if let Some(bias) = bias(S::OFFSETS) {
                 offsets[row] = _mm256_mullo_epi16(scales[row], _mm256_set1_epi16(bias.into()));
             }
-            strip.d.0[8 * octet + row] = _mm256_cvtss_f32(splat_half(blocks[row].add(S::D_AT)));
+            strip.d.0[8 * octet + row] = _mm256_cvtss_f32(S::d(blocks[row])) * S::FACTOR;
             if has_mins(S::OFFSETS) {
                 strip.dmin.0[8 * octet + row] = _mm256_cvtss_f32(splat_half(blocks[row].add(S::D_AT + 2)));
             }
