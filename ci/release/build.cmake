@@ -10,6 +10,14 @@ function(leave_cuda_unoptimised)
     endif()
 endfunction()
 
+# GCC 12's AMX intrinsics pass a stride as a `long`, which on Windows is too narrow to assemble.
+function(leave_out_amx)
+    if (MINGW)
+        target_compile_options(ggml-cpu-sapphirerapids PRIVATE -mno-amx-tile -mno-amx-int8)
+    endif()
+endfunction()
+
 if (CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
+    cmake_language(DEFER CALL leave_out_amx)
     cmake_language(DEFER CALL leave_cuda_unoptimised)
 endif()
