@@ -132,6 +132,7 @@ fn models_and_servers_share_one_cap() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "Wine cannot remove a directory that has an open file")]
 fn a_directory_that_vanishes_or_cannot_be_made_is_only_misses() {
     let (fixture, directory) = (Fixture::paired(6), tempfile::tempdir().unwrap());
     let cache = directory.path().join("cache");
