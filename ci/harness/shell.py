@@ -18,7 +18,9 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def attempt(*command: Word, env: Mapping[str, str] | None = None, cwd: Path = ROOT) -> tuple[int, str]:
+def attempt(
+    *command: Word, env: Mapping[str, str] | None = None, cwd: Path = ROOT, limit_s: float | None = None
+) -> tuple[int, str]:
     """The exit status and all the output. `env`, if given, is the whole environment."""
     words = [str(word) for word in command]
     try:
@@ -29,8 +31,11 @@ def attempt(*command: Word, env: Mapping[str, str] | None = None, cwd: Path = RO
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            timeout=limit_s,
             check=False,
         )
+    except subprocess.TimeoutExpired as error:
+        raise Failure(f"{' '.join(words)} did not exit within {limit_s} seconds") from error
     except OSError as error:
         raise Failure(f"cannot run {words[0]}: {error.strerror}") from error
     return done.returncode, done.stdout.decode(errors="replace")

@@ -26,6 +26,7 @@ class Release:
     # Where a stand-in for the NVIDIA driver lies, on a machine that has none.
     driver_stubs: Path | None = None
     cpu_dispatch: dict[str, str] = field(default_factory=dict)
+    run_limit_s: float = 120
 
     @property
     def bin(self) -> Path:
@@ -44,7 +45,8 @@ class Release:
         return [*(["wine"] if self.target.needs_wine else []), self.bin / self.target.program(program)]
 
     def run(self, program: str, *arguments: Word, **variables: str) -> tuple[int, str]:
-        return attempt(*self.command(program), *arguments, env=self.environment() | variables, cwd=self.model.parent)
+        env = self.environment() | variables
+        return attempt(*self.command(program), *arguments, env=env, cwd=self.model.parent, limit_s=self.run_limit_s)
 
     def serve(self, *flags: Word, under: tuple[str, ...] = ()) -> contextlib.AbstractContextManager[Server]:
         common: list[Word] = ["-m", self.path(self.model), "--no-repack", "-c", 2304, "-np", 1, "-t", 2, "-dev", "none"]

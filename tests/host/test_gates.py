@@ -98,6 +98,12 @@ def test_help_refuses_a_missing_flag(release):
     refuses("help", release, "does not list --demote-k-hot")
 
 
+def test_help_refuses_a_program_that_never_exits(release):
+    wrap(release, '"$REAL" "$@"; exec sleep 60')
+    release.run_limit_s = 1
+    refuses("help", release, "--help did not exit")
+
+
 def test_abi_refuses_another_header(release):
     header = release.folder / "include/expert_arena.h"
     header.write_text(header.read_text().replace("ABI_VERSION ", "ABI_VERSION 9"))
