@@ -74,7 +74,9 @@ def backends(release: Release) -> str:
             note = "; CUDA was not loaded, as there is no driver"
             continue
         note = "; CUDA against a stub driver" if is_cuda and stubs else note
-        _, log = release.run("llama-server", "-v", "--list-devices", GGML_BACKEND_PATH=release.path(plugin), **stubs)
+        # ggml garbles non-ASCII letters in this variable on Windows, which finds a bare name beside the program.
+        place = plugin.name if release.target.is_windows else str(plugin)
+        _, log = release.run("llama-server", "-v", "--list-devices", GGML_BACKEND_PATH=place, **stubs)
         # A variant for another CPU loads, and then declines.
         fate = rf"loaded \w+ backend from .*{re.escape(plugin.name)}|{re.escape(plugin.name)} is not supported on this system"
         require(re.search(fate, log), f"{plugin.name} does not load:\n{log[-600:]}")
