@@ -29,12 +29,12 @@ unsafe impl GlobalAlloc for Counting {
 
 #[test]
 fn tokens_allocate_nothing() {
-    let file = tempfile::NamedTempFile::new().unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
     std::fs::write(&file, vec![1; 4 * 32 * 4096]).unwrap();
     let part = |block: u32| Part { file: 0, offset: u64::from(block) * 32 * 4096, stride: 4096, bytes: 4096 };
     let layers: Vec<Layer> =
         (0..4).map(|block| Layer { block, experts: 32, top_k: 4, parts: vec![part(block)] }).collect();
-    let model = Model::open(&[file.path().into()], &layers, Log::default()).unwrap();
+    let model = Model::open(&[file.to_path_buf()], &layers, Log::default()).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let weights: Vec<f32> = (0..32 * 8).map(|_| random.f32()).collect();
     let mut router = RouterWeights::default();

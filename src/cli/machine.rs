@@ -134,8 +134,9 @@ impl Disk {
                 fastrand::fill(&mut noise);
                 scratch.write_all(&noise)?;
             }
-            std::io::Result::Ok(scratch)
+            // Closed, as on Windows a model is not opened while anything can write to it.
+            std::io::Result::Ok(scratch.into_temp_path())
         };
-        measure(write().with_context(|| format!("cannot write a scratch file in {}", folder.display()))?.path())
+        measure(&write().with_context(|| format!("cannot write a scratch file in {}", folder.display()))?)
     }
 }
