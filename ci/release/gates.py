@@ -62,24 +62,33 @@ def imports(release: Release) -> str:
     return f"{len(found)} binaries"
 
 
+def accepts_this_machine(release: Release, plugin: Path) -> bool:
+    """A variant for another CPU loads, and then declines. One that does not load is a failure."""
+    # ggml garbles non-ASCII letters in this variable on Windows, which finds a bare name beside the program.
+    variables = {"GGML_BACKEND_PATH": plugin.name if release.target.is_windows else str(plugin)}
+    variables |= {"LD_LIBRARY_PATH": str(release.driver_stubs)} if release.driver_stubs else {}
+    name = re.escape(plugin.name)
+    # llama.cpp can exit before its log is written out.
+    for _ in range(3):
+        _, log = release.run("llama-server", "-v", "--list-devices", **variables)
+        if fate := re.search(rf"(loaded) \w+ backend from .*{name}|{name} is not supported on this system", log):
+            return bool(fate[1])
+    raise Failure(f"{plugin.name} does not load:\n{log[-600:]}")
+
+
 def backends(release: Release) -> str:
     require(
         not release.target.has_cuda or any("cuda" in path.name for path in plugins(release)),
         "there is no CUDA back end",
     )
-    note, stubs = "", {"LD_LIBRARY_PATH": str(release.driver_stubs)} if release.driver_stubs else {}
+    note = ""
     for plugin in plugins(release):
         is_cuda = "cuda" in plugin.name
         if is_cuda and sys.platform == "win32" and not Path(os.environ["SYSTEMROOT"], "System32/nvcuda.dll").exists():
             note = "; CUDA was not loaded, as there is no driver"
             continue
-        note = "; CUDA against a stub driver" if is_cuda and stubs else note
-        # ggml garbles non-ASCII letters in this variable on Windows, which finds a bare name beside the program.
-        place = plugin.name if release.target.is_windows else str(plugin)
-        _, log = release.run("llama-server", "-v", "--list-devices", GGML_BACKEND_PATH=place, **stubs)
-        # A variant for another CPU loads, and then declines.
-        fate = rf"loaded \w+ backend from .*{re.escape(plugin.name)}|{re.escape(plugin.name)} is not supported on this system"
-        require(re.search(fate, log), f"{plugin.name} does not load:\n{log[-600:]}")
+        note = "; CUDA against a stub driver" if is_cuda and release.driver_stubs else note
+        accepts_this_machine(release, plugin)
     return f"{len(plugins(release))} back ends{note}"
 
 
@@ -198,7 +207,7 @@ def variants(release: Release) -> str:
     for variant in every:
         with tempfile.TemporaryDirectory(dir=release.folder.parent, ignore_cleanup_errors=True) as scratch:
             alone = without(release, Path(scratch), [other for other in every if other != variant])
-            if len(every) == 1 or "loaded CPU backend" in alone.run("llama-server", "-v", "--list-devices")[1]:
+            if len(every) == 1 or accepts_this_machine(release, variant):
                 require(
                     hash_of_run(alone, CACHE_FLAGS, 8)[0] == hash_of_run(alone, (), 8)[0],
                     f"{variant.name} differs with the cache on",
