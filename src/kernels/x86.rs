@@ -91,10 +91,14 @@ mod tests {
     fn agree<F: Format>(values: usize, block_bytes: usize) {
         let mut random = fastrand::Rng::with_seed(block_bytes as u64);
         let Ok(chosen) = kernel::<F>(Mode::Hoisted, 256) else { return };
-        let others = [
+        let mut others = vec![
             Kernel { few: few_avx2::<F>, many: many_avx2::<F> },
             Kernel { few: few_imitated::<F>, many: many_imitated::<F> },
         ];
+        others.extend(kernel::<F>(Mode::Vnni, 256));
+        if is_x86_feature_detected!("avxvnni") {
+            others.push(Kernel { few: few_avx_vnni::<F>, many: many_avx_vnni::<F> });
+        }
         for tokens in 1..40 {
             let (rows, width) = (random.usize(1..40), 256 * random.usize(1..3));
             let row_stride = width / values * block_bytes;
@@ -114,12 +118,12 @@ mod tests {
                 let outputs: Vec<_> = sums.chunks_mut(rows).map(<[f32]>::as_mut_ptr).collect();
                 let product =
                     Product { weights: weights.as_ptr(), rows, row_stride, width, inputs: &inputs, outputs: &outputs };
-                // SAFETY: the CPU has AVX2, and the buffers have the product's shape.
+                // SAFETY: the CPU has the kernel's set, and the buffers have the product's shape.
                 unsafe { kernel.run(&product) };
                 assert!(sums.iter().all(|sum| sum.is_finite()));
                 sums.into_iter().map(f32::to_bits).collect::<Vec<_>>()
             };
-            for other in others.into_iter().chain(kernel::<F>(Mode::Vnni, width)) {
+            for &other in &others {
                 assert_eq!(run(other), run(chosen), "{block_bytes}-byte blocks, {tokens} tokens, {rows} rows");
             }
         }
@@ -128,7 +132,12 @@ mod tests {
     #[test]
     fn every_instruction_set_gives_the_same_bits() {
         agree::<blocks32::Of<Q8_0>>(32, 34);
+        agree::<blocks32::Of<Q4_0>>(32, 18);
+        agree::<blocks32::Of<Q5_0>>(32, 22);
+        agree::<blocks32::Of<Mxfp4>>(32, 17);
         agree::<blocks32::Of<Iq4Nl>>(32, 18);
+        agree::<superblocks::Of<Q2K>>(256, 84);
+        agree::<superblocks::Of<Q5K>>(256, 176);
         agree::<superblocks::Of<Q3K>>(256, 110);
         agree::<superblocks::Of<Q4K>>(256, 144);
         agree::<superblocks::Of<Q6K>>(256, 210);
