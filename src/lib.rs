@@ -21,6 +21,7 @@ pub use cache::replay::Trace;
 pub use error::{Code, Error, Result};
 pub use ffi::ABI_VERSION;
 pub use host::{Arena, Config, ExpertLease, Model, RouterWeights, Selection, Session, Wave, comfortable_budget};
+pub use kernels::SampleWeights;
 pub use layout::{
     Layer, MAX_BATCH_IDS, MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_FILES, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Part,
 };

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use expert_arena::SampleWeights;
 use serde::Serialize;
 use sysinfo::System;
 
@@ -13,6 +14,7 @@ use crate::report::MIB;
 
 const MEMORY_SAMPLE_BYTES: u64 = 512 * MIB;
 const DISK_SAMPLE_BYTES: u64 = 128 * MIB;
+const PASSES: u32 = 5;
 const ARITHMETIC_TIME: Duration = Duration::from_millis(300);
 const DISK_TIME: Duration = Duration::from_secs(2);
 
@@ -59,9 +61,18 @@ impl Machine {
         }
     }
 
+    fn sample_bytes(&self) -> usize {
+        MEMORY_SAMPLE_BYTES.min(self.available_memory_bytes / 4).max(1) as usize
+    }
+
+    /// A share for each core.
+    pub fn sample_weights(&self) -> Vec<SampleWeights> {
+        (0..self.cores).map(|_| SampleWeights::new(self.sample_bytes() / self.cores)).collect()
+    }
+
     /// Bytes a second that all cores together can read: the best of several passes over more than any CPU cache holds.
     pub fn measure_memory(&self) -> f64 {
-        let words = vec![1_u64; (MEMORY_SAMPLE_BYTES.min(self.available_memory_bytes / 4) / 8).max(1) as usize];
+        let words = vec![1_u64; self.sample_bytes().div_ceil(8)];
         // One stream leaves much of the bandwidth unused, as the CPU does not fetch across pages.
         let sum = |share: &[u64]| {
             let lines = share.as_chunks::<8>().0;
@@ -77,7 +88,7 @@ impl Machine {
             });
             size_of_val(&words[..]) as f64 / started.elapsed().as_secs_f64()
         };
-        (0..5).map(pass).fold(0.0, f64::max)
+        (0..PASSES).map(pass).fold(0.0, f64::max)
     }
 
     /// Multiply-adds of bytes a second on all cores together, in a plain loop that stays in the CPU's cache.
@@ -96,6 +107,18 @@ impl Machine {
             cores.into_iter().flat_map(|core| core.join()).sum()
         })
     }
+}
+
+/// Bytes a second of one GGUF type that all cores together can multiply by a token, if it has a kernel here.
+pub fn measure_products(shares: &[SampleWeights], format: u32, width: u64, row_bytes: u64) -> Option<f64> {
+    let rate = |share: &SampleWeights| share.measure(format, width as usize, row_bytes as usize).ok();
+    let pass = |_| {
+        std::thread::scope(|scope| {
+            let cores: Vec<_> = shares.iter().map(|share| scope.spawn(|| rate(share))).collect();
+            cores.into_iter().map(|core| core.join().ok()?).sum::<Option<f64>>()
+        })
+    };
+    (0..PASSES).filter_map(pass).filter(|&rate| rate > 0.0).reduce(f64::max)
 }
 
 /// How many cores' worth of work other programs are doing.

@@ -3,6 +3,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::{RwLock, RwLockReadGuard};
+
 use crate::error::{Error, Result};
 
 const MOST_WORDS: usize = 2048;
@@ -37,6 +39,13 @@ fn of(format: u32) -> Option<(&'static Codebook, usize)> {
     })
 }
 
+static SETTING: RwLock<()> = RwLock::new(());
+
+/// Keeps every codebook as it is, so that a kernel can be timed on one that is still blank.
+pub fn freeze() -> RwLockReadGuard<'static, ()> {
+    SETTING.read()
+}
+
 pub fn is_lacking(format: u32) -> bool {
     of(format).is_some_and(|(codebook, _)| codebook.given.get().is_none())
 }
@@ -46,6 +55,7 @@ pub fn set(format: u32, table: &[u8]) -> Result<()> {
     if table.len() != bytes {
         return Err(Error::invalid(format!("type {format}'s codebook has {bytes} bytes, not {}", table.len())));
     }
+    let _alone = SETTING.write();
     let mut pairs = codebook.words.iter().zip(table.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)));
     codebook.given.get_or_init(|| pairs.clone().for_each(|(kept, word)| kept.store(word, Ordering::Relaxed)));
     match pairs.all(|(kept, word)| kept.load(Ordering::Relaxed) == word) {
@@ -57,10 +67,10 @@ pub fn set(format: u32, table: &[u8]) -> Result<()> {
 #[cfg(target_arch = "x86_64")]
 impl Codebook {
     /// # Safety
-    /// The codebook has been set, and has this entry.
+    /// The codebook has been set or frozen, and has this entry.
     #[inline(always)]
     pub unsafe fn entry<T>(&self, index: usize) -> T {
-        // SAFETY: nothing writes to a codebook that has been set.
+        // SAFETY: nothing writes to such a codebook.
         unsafe { self.words.as_ptr().cast::<T>().add(index).read() }
     }
 }

@@ -11,10 +11,12 @@ mod isa;
 mod router;
 #[cfg(target_arch = "x86_64")]
 mod superblocks;
+mod timing;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub use router::dot_i8_i16;
+pub use timing::SampleWeights;
 
 use crate::error::{Error, Result};
 
@@ -30,6 +32,7 @@ pub enum Mode {
 }
 
 /// `outputs[token][row]` becomes the dot product of weight row `row` and `inputs[token]`.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub struct Product<'a> {
     pub weights: *const u8,
     pub rows: usize,
@@ -60,14 +63,16 @@ impl Kernel {
 
 /// `format` is a GGUF type number.
 pub fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel> {
+    let kernel = for_this_cpu(mode, format, width)?;
+    if codebook::is_lacking(format) { Err(Error::invalid("the type's codebook has not been set")) } else { Ok(kernel) }
+}
+
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn for_this_cpu(mode: Mode, format: u32, width: usize) -> Result<Kernel> {
     #[cfg(target_arch = "x86_64")]
     let found = x86::find(mode, format, width);
     #[cfg(not(target_arch = "x86_64"))]
     let found = Err("this CPU has no kernels");
-    let found = found.and_then(|kernel| match codebook::is_lacking(format) {
-        true => Err("the type's codebook has not been set"),
-        false => Ok(kernel),
-    });
     let found = if (1..=MAX_WIDTH).contains(&width) { found } else { Err("the rows are too long") };
     found.map_err(Error::invalid)
 }

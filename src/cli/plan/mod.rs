@@ -96,6 +96,8 @@ struct Measured {
     available_memory_bytes: u64,
     memory_bytes_per_second: f64,
     multiply_adds_per_second: f64,
+    /// For the model's own storage types.
+    product_bytes_per_second: f64,
     disk: Option<Disk>,
     gpus: Option<Vec<String>>,
 }
@@ -149,6 +151,7 @@ impl Plan {
                 size(measured.available_memory_bytes),
                 rate(measured.memory_bytes_per_second)
             ),
+            format!("  products       {} of this model's weights", rate(measured.product_bytes_per_second)),
             format!("  disk           {}", or_unknown(measured.disk, |disk| rate(disk.bytes_per_second))),
             format!("Plan (predicted), for a context of {} tokens", budgets.context),
             format!("  KV cache       at most {}", or_unknown(budgets.kv_cache_bytes, size)),
@@ -204,16 +207,18 @@ pub fn run(args: &Args) -> Result<()> {
     let budgets = Budgets::choose(&model, &sizes, context, available_memory_bytes, l2_bytes);
     let miss_rate = args.trace.as_deref().map(|trace| miss_rate_in(trace, budgets.share_cached)).transpose()?;
 
-    eprintln!("Measuring memory and disk bandwidth");
+    eprintln!("Measuring the disk, the memory and the kernels");
     let disk = Disk::measure(&args.model, model.check_whole().is_ok(), sizes.read_bytes);
     let disk = disk.inspect_err(|error| eprintln!("warning: the disk was not measured: {error:#}")).ok();
     let (memory, gpus) =
         (machine.measure_memory(), server.as_deref().and_then(|server| programs::devices(server).ok()));
     let arithmetic = machine.measure_arithmetic();
+    let products = speed::product_rate(&machine, &sizes, memory, arithmetic);
+    let compute = speed::compute_time(&machine, &sizes, products, arithmetic);
     let disk_rate = disk.map(|disk| disk.bytes_per_second).or((budgets.share_cached == 1.0).then_some(f64::INFINITY));
     let speed = disk_rate
         .filter(|_| budgets.fits)
-        .map(|disk| Speed::predict(&sizes, budgets.share_cached, miss_rate, memory, arithmetic, disk));
+        .map(|disk| Speed::predict(&sizes, budgets.share_cached, miss_rate, compute, disk));
 
     let program = server.map_or("llama-server".to_owned(), |server| server.display().to_string());
     let mut command = vec![program, "-m".to_owned(), model.paths[0].display().to_string()];
@@ -223,6 +228,7 @@ pub fn run(args: &Args) -> Result<()> {
         available_memory_bytes,
         memory_bytes_per_second: memory,
         multiply_adds_per_second: arithmetic,
+        product_bytes_per_second: products,
         disk,
         gpus,
     };

@@ -1,10 +1,12 @@
 //! A model's bytes, from its headers alone.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use expert_arena::Layer;
 use serde::Serialize;
 
-use crate::gguf::header::Value;
+use crate::gguf::header::{Tensor, Value};
 use crate::gguf::{Gguf, block_in};
 use crate::report::MIB;
 
@@ -31,6 +33,38 @@ pub struct Sizes {
     pub read_bytes: u64,
     #[serde(skip)]
     pub smallest_arena_bytes: u64,
+    #[serde(skip)]
+    pub types: Vec<TypeInUse>,
+}
+
+/// A storage type, with the rows of the tensor of which a token reads most.
+pub struct TypeInUse {
+    pub format: u32,
+    pub width: u64,
+    pub row_bytes: u64,
+    /// Of the bytes that a token reads.
+    pub share: f64,
+}
+
+fn types_in<'a>(matrices: impl Iterator<Item = &'a Tensor>, top_k: u64) -> Vec<TypeInUse> {
+    let read = |tensor: &Tensor| match tensor.shape[..] {
+        [_, _, experts] if tensor.name.contains("exps") => tensor.bytes / experts * top_k.clamp(1, experts),
+        _ => tensor.bytes,
+    };
+    let mut found = BTreeMap::<u32, (f64, &Tensor)>::new();
+    for tensor in matrices.filter(|tensor| tensor.shape.len() > 1 && tensor.bytes > 0) {
+        let (bytes, most_read) = found.entry(tensor.kind).or_insert((0.0, tensor));
+        *bytes += read(tensor) as f64;
+        *most_read = std::cmp::max_by_key(*most_read, tensor, |tensor| read(tensor));
+    }
+    let total: f64 = found.values().map(|(bytes, _)| bytes).sum();
+    let in_use = |(bytes, tensor): (f64, &Tensor)| TypeInUse {
+        format: tensor.kind,
+        width: tensor.shape[0],
+        row_bytes: tensor.bytes / tensor.shape[1..].iter().product::<u64>(),
+        share: bytes / total,
+    };
+    found.into_values().map(in_use).collect()
 }
 
 fn expert_bytes(layer: &Layer) -> u64 {
@@ -51,10 +85,11 @@ impl Sizes {
         let seen_experts = over_layers(|layer| u64::from(layer.experts) * expert_bytes(layer));
         let has_output = extrapolated || model.tensors.iter().any(|tensor| tensor.name == "output.weight");
         let (mut in_blocks, mut outside, mut small_tables, mut table_bytes) = (0, 0, 0, 0);
+        let is_table = |tensor: &Tensor| {
+            tensor.name == "per_layer_token_embd.weight" || (has_output && tensor.name == "token_embd.weight")
+        };
         for tensor in &model.tensors {
-            let is_table =
-                tensor.name == "per_layer_token_embd.weight" || (has_output && tensor.name == "token_embd.weight");
-            *match (is_table, block_in(&tensor.name)) {
+            *match (is_table(tensor), block_in(&tensor.name)) {
                 (true, _) if tensor.bytes >= LARGE_TABLE_BYTES => &mut table_bytes,
                 (true, _) => &mut small_tables,
                 (false, Some(_)) => &mut in_blocks,
@@ -87,6 +122,10 @@ impl Sizes {
                 .map(|layer| u64::from(layer.top_k) * expert_bytes(layer))
                 .max()
                 .unwrap_or(0),
+            types: types_in(
+                model.tensors.iter().filter(|tensor| !is_table(tensor)),
+                layers.first().map_or(1, |layer| layer.top_k.into()),
+            ),
         })
     }
 }
@@ -101,4 +140,24 @@ pub fn kv_cache_bytes(model: &Gguf, context: u64) -> Option<u64> {
     let kv_heads = kv_heads.unwrap_or_else(|| vec![heads]);
     let mean = kv_heads.iter().map(|&heads| heads as f64).sum::<f64>() / kv_heads.len() as f64;
     Some((2.0 * context as f64 * blocks as f64 * mean * (widths[0] + widths[1])) as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_type_counts_for_the_bytes_that_one_token_reads() {
+        let (f32, q8_0, q4_k) = (0, 8, 12);
+        let tensors = [
+            ("blk.0.attn_norm.weight", vec![512], f32),
+            ("blk.0.attn_k.weight", vec![32, 16], q8_0),
+            ("blk.0.attn_q.weight", vec![64, 64], q8_0),
+            ("blk.0.ffn_up_exps.weight", vec![256, 51, 100], q4_k),
+        ]
+        .map(|(name, shape, kind)| Tensor::new(name.to_owned(), shape, kind).unwrap());
+        let found = types_in(tensors.iter(), 2);
+        let found: Vec<_> = found.iter().map(|used| (used.format, used.width, used.row_bytes, used.share)).collect();
+        assert_eq!(found, [(q8_0, 64, 68, 0.25), (q4_k, 256, 144, 0.75)]);
+    }
 }

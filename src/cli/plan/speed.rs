@@ -2,22 +2,47 @@
 
 use serde::Serialize;
 
-use super::sizes::Sizes;
+use super::sizes::{Sizes, TypeInUse};
+use crate::machine::{self, Machine};
 
 /// One set of assumptions.
 struct Outlook {
-    /// What a weight costs beyond fetching it, in multiply-adds of the measured loop. It covers attention and barriers too.
-    arithmetic: f64,
+    /// A token's work in RAM, as a multiple of the usual.
+    work: f64,
     /// The share of the shorter of compute and reads that hides behind the longer.
     overlap: f64,
-    /// How much more than usual the model favours some experts.
+    /// How much more than usual the model favours some experts. At 0 it routes evenly.
     locality: f64,
 }
 
-const ARITHMETIC: f64 = 0.25;
-const POOR: Outlook = Outlook { arithmetic: 2.0 * ARITHMETIC, overlap: 0.0, locality: 0.5 };
-const LIKELY: Outlook = Outlook { arithmetic: ARITHMETIC, overlap: 0.5, locality: 1.0 };
-const GOOD: Outlook = Outlook { arithmetic: 0.0, overlap: 1.0, locality: 1.4 };
+const POOR: Outlook = Outlook { work: 1.5, overlap: 0.0, locality: 0.0 };
+const LIKELY: Outlook = Outlook { work: 1.0, overlap: 0.5, locality: 1.0 };
+const GOOD: Outlook = Outlook { work: 0.7, overlap: 1.0, locality: 1.4 };
+/// How much longer the host's products take than the timed ones, which never wait for each other.
+const PRODUCT_OVERHEAD: f64 = 1.2;
+/// A layer's attention, small operations and barriers, in multiply-adds of the measured loop on one core.
+const LAYER_ARITHMETIC: f64 = 900_000.0;
+/// What a weight with no kernel to time costs beyond fetching it, in multiply-adds of the measured loop.
+const ARITHMETIC: f64 = 0.1;
+/// A type with less than this share of a token's bytes is not worth timing.
+const LEAST_SHARE: f64 = 0.02;
+
+/// How fast a token's weights can be multiplied, in bytes a second. The other rates are per second too.
+pub fn product_rate(machine: &Machine, sizes: &Sizes, memory: f64, arithmetic: f64) -> f64 {
+    let weights = machine.sample_weights();
+    let seconds_per_byte = |&TypeInUse { format, width, row_bytes, share }: &TypeInUse| {
+        let timed = (share >= LEAST_SHARE).then(|| machine::measure_products(&weights, format, width, row_bytes));
+        let estimated = 1.0 / memory + ARITHMETIC * width as f64 / row_bytes as f64 / arithmetic;
+        share * timed.flatten().map_or(estimated, f64::recip)
+    };
+    sizes.types.iter().map(seconds_per_byte).sum::<f64>().recip().min(memory)
+}
+
+/// A token's usual work in RAM, in seconds.
+pub fn compute_time(machine: &Machine, sizes: &Sizes, products: f64, arithmetic: f64) -> f64 {
+    let bytes = (sizes.dense_bytes_per_token + sizes.expert_bytes_per_token) as f64;
+    PRODUCT_OVERHEAD * bytes / products + sizes.moe_layers as f64 * LAYER_ARITHMETIC * machine.cores as f64 / arithmetic
+}
 
 #[derive(Serialize)]
 pub struct Speed {
@@ -37,19 +62,11 @@ fn usual_miss_rate(sizes: &Sizes, share: f64, locality: f64) -> f64 {
 }
 
 impl Speed {
-    /// `share` of the experts are cached. Rates are per second.
-    pub fn predict(
-        sizes: &Sizes,
-        share: f64,
-        known_miss_rate: Option<f64>,
-        memory: f64,
-        arithmetic: f64,
-        disk: f64,
-    ) -> Self {
+    /// `share` of the experts are cached. `compute` is in seconds, and `disk` in bytes a second.
+    pub fn predict(sizes: &Sizes, share: f64, known_miss_rate: Option<f64>, compute: f64, disk: f64) -> Self {
         let under = |outlook: Outlook| {
             let miss_rate = known_miss_rate.unwrap_or_else(|| usual_miss_rate(sizes, share, outlook.locality));
-            let fetching = (sizes.dense_bytes_per_token + sizes.expert_bytes_per_token) as f64 / memory;
-            let compute = fetching + outlook.arithmetic * sizes.weights_per_token as f64 / arithmetic;
+            let compute = outlook.work * compute;
             let reads = miss_rate * sizes.expert_bytes_per_token as f64 / disk;
             (1.0 / (compute + reads - outlook.overlap * compute.min(reads)), miss_rate, reads > compute)
         };
