@@ -105,7 +105,8 @@ def lap(bench: Bench, flags: list[Word]) -> dict[str, Any]:
     uploaded += sum(map(float, re.findall(r"llama_moe_cache: .* uploaded = ([\d.]+) MiB", server.log)))
     tokens, timings = len(PROMPTS) * bench.tokens, [reply["timings"] for reply in replies]
     return {
-        "decode": 1000 * tokens / sum(timing["predicted_ms"] for timing in timings),
+        # Each reply's first token comes out of its prompt's batch.
+        "decode": 1000 * (tokens - len(replies)) / sum(timing["predicted_ms"] for timing in timings),
         "prefill": prefill,
         "uploaded_mib_per_token": uploaded / tokens,
         "read_mib": read,

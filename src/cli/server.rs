@@ -73,6 +73,16 @@ impl Server {
         Some(kib.parse::<u64>().ok()? << 10)
     }
 
+    pub fn bytes_read(&self) -> Option<u64> {
+        self.with_process(|process| process.disk_usage().total_read_bytes)
+    }
+
+    fn with_process<T>(&self, action: impl FnOnce(&sysinfo::Process) -> T) -> Option<T> {
+        let (mut system, id) = (sysinfo::System::new(), sysinfo::Pid::from_u32(self.child.id()));
+        system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[id]), false);
+        system.process(id).map(action)
+    }
+
     pub fn get(&self, route: &str) -> Result<Value> {
         answer(route, self.agent.get(format!("{}{route}", self.address)).call()?)
     }
@@ -106,10 +116,8 @@ fn answer(route: &str, mut response: ureq::http::Response<ureq::Body>) -> Result
 impl Drop for Server {
     fn drop(&mut self) {
         // Asked first where that can be done, so that it parks its experts.
-        let (mut system, id) = (sysinfo::System::new(), sysinfo::Pid::from_u32(self.child.id()));
-        system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[id]), false);
         let is_running = matches!(self.child.try_wait(), Ok(None));
-        if is_running && system.process(id).and_then(|process| process.kill_with(sysinfo::Signal::Term)) != Some(true) {
+        if is_running && self.with_process(|process| process.kill_with(sysinfo::Signal::Term)) != Some(Some(true)) {
             let _ = self.child.kill();
         }
         let _ = self.child.wait();

@@ -28,7 +28,7 @@ class Story:
         )
         timings, is_first = reply["timings"], reply["timings"]["prompt_n"] > 1
         self.tokens += reply["tokens"]
-        return 1000 * count / (timings["predicted_ms"] + (0 if is_first else timings["prompt_ms"]))
+        return 1000 * (count - is_first) / (timings["predicted_ms"] + (0 if is_first else timings["prompt_ms"]))
 
 
 def show(title, base, other):

@@ -56,7 +56,7 @@ impl Ballast {
     pub fn check(&mut self) -> Result<()> {
         ensure!(
             self.0.try_wait()?.is_none(),
-            "an arm used more than --free-mib, and the ballast was killed: the figures are void"
+            "the ballast was killed, so the figures are void: give it a smaller arena, or raise --free-mib"
         );
         Ok(())
     }

@@ -167,7 +167,14 @@ impl Args {
         !self.inexact && self.draft.is_none()
     }
 
-    fn compare(&self, model: &Gguf, mut arms: Vec<Arm>, workload: &Workload, level: u32) -> Result<Comparison> {
+    fn compare(
+        &self,
+        model: &Gguf,
+        mut arms: Vec<Arm>,
+        workload: &Workload,
+        level: u32,
+        ballast: &mut Option<Ballast>,
+    ) -> Result<Comparison> {
         let start = |arm: &Arm| {
             model.paths.iter().try_for_each(|path| expert_arena::drop_from_page_cache(path))?;
             Server::for_measuring(Path::new(&arm.program), &model.paths[0], level, &arm.flags)
@@ -185,8 +192,9 @@ impl Args {
                     Some(server) => server
                         .post("/expert-cache/kernel", &json!({"mode": arm.kernel}))
                         .and_then(|_| workload.run(server, level, round)),
-                    None => workload.run(&start(arm)?, level, round),
+                    None => start(arm).and_then(|server| workload.run(&server, level, round)),
                 };
+                ballast.iter_mut().try_for_each(Ballast::check).with_context(|| format!("the arm {:?}", arm.name))?;
                 arm.samples.push(sample?);
                 progress.advance(1);
             }
@@ -243,10 +251,8 @@ pub fn run(args: &Args) -> Result<()> {
     let comparisons = args
         .levels
         .iter()
-        .map(|&level| args.compare(&model, arms.clone(), &workload, level))
-        .collect::<Result<Vec<_>>>();
-    ballast.iter_mut().try_for_each(Ballast::check)?;
-    let comparisons = comparisons?;
+        .map(|&level| args.compare(&model, arms.clone(), &workload, level, &mut ballast))
+        .collect::<Result<Vec<_>>>()?;
 
     let verdicts: Vec<Verdict> =
         comparisons.iter().flat_map(|found| &found.arms).filter_map(|arm| arm.verdict).collect();

@@ -86,6 +86,7 @@ impl Comparison {
         let ratio = |ratio: Option<Ratio>| {
             ratio.map_or(String::new(), |Ratio { ratio, low, high, .. }| format!("{ratio:.2} ({low:.2} to {high:.2})"))
         };
+        let bytes = |value: Option<f64>| or_unknown(value, |bytes| size(bytes as u64));
         let row = |arm: &Arm| {
             [
                 arm.name.clone(),
@@ -96,7 +97,8 @@ impl Comparison {
                 number(arm.median(|sample| Some(sample.first_request_seconds))),
                 arm.median(|sample| sample.hit_rate).map_or(String::new(), percent),
                 arm.median(|sample| Some(sample.expert_seconds? / sample.busy_seconds)).map_or(String::new(), percent),
-                or_unknown(arm.median(|sample| Some(sample.peak_memory_bytes? as f64)), |bytes| size(bytes as u64)),
+                bytes(arm.median(|sample| Some(sample.disk_bytes? as f64))),
+                bytes(arm.median(|sample| Some(sample.peak_memory_bytes? as f64))),
                 json!(arm.verdict).as_str().unwrap_or_default().to_owned(),
             ]
         };
@@ -109,6 +111,7 @@ impl Comparison {
             "First request, s",
             "Hits",
             "In experts",
+            "Read",
             "Peak",
             "Verdict",
         ];

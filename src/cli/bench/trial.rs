@@ -46,6 +46,8 @@ pub struct Sample {
     pub busy_seconds: f64,
     pub expert_seconds: Option<f64>,
     pub source_bytes: Option<f64>,
+    /// By the system's count, so it covers page faults, and arms with no cache.
+    pub disk_bytes: Option<u64>,
     pub peak_memory_bytes: Option<u64>,
     /// A hash of the token ids and their log-probabilities.
     pub output: String,
@@ -83,7 +85,9 @@ impl Workload {
         let first_request_seconds = started.elapsed().as_secs_f64();
         let (counters, level) = (|| server.get("/expert-cache").unwrap_or_default(), level as usize);
         let (before, mut outputs, mut faults) = (counters(), output_of(&canary), Vec::new());
-        let mut totals = [("predicted", 0.0, 0.0), ("prompt", 0.0, 0.0)];
+        let read_before = server.bytes_read();
+        // A reply's first token comes out of its prompt's batch, so it is no part of the decode time.
+        let mut totals = [("predicted", level, 0.0, 0.0), ("prompt", 0, 0.0, 0.0)];
         for first in (0..self.prompts.len()).step_by(level) {
             let prompts =
                 (first..first + level).map(|number| self.prompt(server, number)).collect::<Result<Vec<_>>>()?;
@@ -103,8 +107,8 @@ impl Workload {
                 timings("predicted_n".into())? == vec![f64::from(self.tokens); level],
                 "a reply was cut short: raise the context size with -- -c N"
             );
-            for (phase, tokens, seconds) in &mut totals {
-                *tokens += timings(format!("{phase}_n"))?.iter().sum::<f64>();
+            for (phase, untimed, tokens, seconds) in &mut totals {
+                *tokens += timings(format!("{phase}_n"))?.iter().sum::<f64>() - *untimed as f64;
                 *seconds += timings(format!("{phase}_ms"))?.into_iter().fold(0.0, f64::max) / 1000.0;
             }
             faults.extend(
@@ -115,7 +119,7 @@ impl Workload {
             );
             outputs.extend(replies.iter().flat_map(output_of));
         }
-        let after = counters();
+        let (after, read_after) = (counters(), server.bytes_read());
         let is_answered = self
             .canary_answer
             .as_ref()
@@ -129,7 +133,7 @@ impl Workload {
         }
         let change = |path: &str| Some(after.pointer(path)?.as_f64()? - before.pointer(path)?.as_f64()?);
         let [decode, prefill] =
-            totals.map(|(_, tokens, seconds)| Some(tokens / seconds).filter(|rate| rate.is_finite()));
+            totals.map(|(_, _, tokens, seconds)| Some(tokens / seconds).filter(|rate| rate.is_finite()));
         Ok(Sample {
             round,
             ready_seconds: server.ready_seconds,
@@ -137,9 +141,10 @@ impl Workload {
             decode: decode.filter(|_| self.tokens > 1),
             prefill,
             hit_rate: hit_rate(&before, &after),
-            busy_seconds: totals.iter().map(|(_, _, seconds)| seconds).sum(),
+            busy_seconds: totals.iter().map(|(.., seconds)| seconds).sum(),
             expert_seconds: change("/expert_seconds"),
             source_bytes: change("/source/bytes_read"),
+            disk_bytes: read_after.zip(read_before).map(|(after, before)| after.saturating_sub(before)),
             peak_memory_bytes: server.peak_memory(),
             output: hex::encode(&Sha256::digest(json!(outputs).to_string())[..8]),
             faults,
