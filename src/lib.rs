@@ -25,7 +25,9 @@ pub use kernels::SampleWeights;
 pub use layout::{
     Layer, MAX_BATCH_IDS, MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_FILES, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Part,
 };
-pub use os::{available_memory, cache_directory, drop_from_page_cache, keep_resident, memory_headroom};
+pub use os::{
+    available_memory, cache_directory, drop_from_page_cache, keep_resident, memory_headroom, settled_available_memory,
+};
 pub use storage::{SsdConfig, SsdFolder, SsdModel, measure_reads};
 pub use telemetry::{
     DeviceStats, FrontStats, LayerMap, LayerStats, Level, Log, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,

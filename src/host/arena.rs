@@ -147,8 +147,12 @@ pub struct Arena(Arc<Running>);
 
 impl Arena {
     pub fn new(model: &Arc<Model>, config: &Config) -> Result<Self> {
-        let room = Room { available: os::available_memory(), reserved: config.reserved_bytes };
         let requested = if config.staging_only { Some(model.smallest_budget()) } else { config.budget_bytes };
+        let room_from = |available| Room { available, reserved: config.reserved_bytes };
+        let mut room = room_from(os::available_memory());
+        if room.budget(&model.layout, requested).is_err() {
+            room = room_from(os::settled_available_memory());
+        }
         let budget = room.budget(&model.layout, requested)?;
         let pools = budget::divide(&model.layout, budget)?;
         let trace =

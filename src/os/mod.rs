@@ -2,6 +2,8 @@
 
 #[cfg(unix)]
 mod cgroup;
+#[cfg(target_os = "linux")]
+mod free_lists;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 #[allow(unsafe_code)]
@@ -31,7 +33,17 @@ pub fn memory_headroom() -> Option<u64> {
 pub fn available_memory() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    headroom().map_or(system.available_memory(), |headroom| headroom.min(system.available_memory()))
+    let available = system.available_memory();
+    #[cfg(target_os = "linux")]
+    let available = available + free_lists::bytes();
+    headroom().map_or(available, |headroom| headroom.min(available))
+}
+
+/// Slower, and never caught in a dip: a virtual machine's balloon borrows free pages for up to 0.2 s at a time.
+pub fn settled_available_memory() -> u64 {
+    let first = available_memory();
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    first.max(available_memory())
 }
 
 /// Where the project keeps what it can make again: `EXPERT_ARENA_CACHE`, or a folder in the user's cache directory.

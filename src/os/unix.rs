@@ -84,10 +84,14 @@ impl ModelFile {
     }
 }
 
+pub fn page_bytes() -> usize {
+    // SAFETY: sysconf has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// Asks for huge pages under a range, and that it is never paged out. Returns whether the second was granted.
 pub fn keep_resident(address: usize, bytes: usize) -> bool {
-    // SAFETY: sysconf has no preconditions.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_bytes();
     let start = (address / page * page) as *mut libc::c_void;
     let bytes = bytes.saturating_add(address % page);
     #[cfg(target_os = "linux")]

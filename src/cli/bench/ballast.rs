@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Result, ensure};
+use expert_arena::{available_memory, settled_available_memory};
 
 use crate::report::MIB;
 
@@ -20,9 +21,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut held = Vec::new();
-    while let excess = expert_arena::available_memory().saturating_sub(args.free_mib * MIB)
-        && excess > 8 * MIB
-    {
+    let excess_in = |available: u64| available.checked_sub(args.free_mib * MIB).filter(|&excess| excess > 8 * MIB);
+    while let Some(excess) = excess_in(available_memory()).or_else(|| excess_in(settled_available_memory())) {
         let mut block = memmap2::MmapMut::map_anon(excess.min(STEP_BYTES) as usize)?;
         expert_arena::keep_resident(block.as_ptr().addr(), block.len());
         block.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
@@ -37,7 +37,7 @@ pub struct Ballast(Child);
 
 impl Ballast {
     pub fn leave(free_mib: u64) -> Result<Self> {
-        let available = expert_arena::available_memory() / MIB;
+        let available = settled_available_memory() / MIB;
         ensure!(free_mib <= available, "--free-mib {free_mib} is more than the {available} MiB that are available");
         eprintln!("Holding all memory but {free_mib} MiB");
         let mut command = Command::new(std::env::current_exe()?);
