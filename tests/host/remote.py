@@ -5,7 +5,9 @@ import socket
 import subprocess
 
 from places import STOCK
-from serving import free_port, wait_until
+from serving import wait_until
+
+from harness.server import free_port
 
 
 def accepts(port):

@@ -7,7 +7,6 @@ import os
 import random
 import re
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -17,18 +16,13 @@ from pathlib import Path
 
 from places import HOST, STOCK
 
-LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+from harness.server import LOOPBACK, free_port
+
 PATIENCE_S = 600
 
 
 class Refused(Exception):
     """The server exited before it was ready. The message is its log."""
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def prompt(length, seed=0, vocabulary=120):

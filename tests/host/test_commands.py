@@ -16,7 +16,9 @@ import pytest
 from command import ENVIRONMENT, command, complaint, report
 from models import Shape, gguf, write_model
 from places import CACHE, COMMAND, GRANITE, SHARED, STOCK
-from serving import cached, free_port, prompt, wait_until
+from serving import cached, prompt, wait_until
+
+from harness.server import free_port
 
 
 def test_doctor(tiny_copy, tmp_path):
