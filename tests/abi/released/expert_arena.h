@@ -1,0 +1,354 @@
+/* expert-arena: a bounded cache of a mixture-of-experts model's experts.
+ *
+ * Describe where the experts lie (a model), give them memory (an arena), and ask for each layer's routed experts (a
+ * session). tests/c/example.c is a whole program.
+ *
+ * Errors     Functions return EXPERT_ARENA_OK or an error code, and then expert_arena_last_error() says why. Null,
+ *            misaligned, stale and out-of-range arguments are errors. No call unwinds or aborts.
+ * Ownership  Each handle has one _free, which accepts NULL. A handle keeps alive what it was made from, so they can be
+ *            freed in any order. Arguments are copied; nothing is kept but callbacks, user pointers and images.
+ * Threads    A session, tier or roller takes one call at a time (else EXPERT_ARENA_BUSY). Everything else may be
+ *            called from any thread at any time.
+ * Structs    Set `size` to sizeof the struct and zero the rest: zero is always the default. Fields are only ever added
+ *            at the end, so programs built against an older header keep working.
+ * Text       Paths and messages are NUL-terminated. They are UTF-8, except that a Unix path may be any bytes.
+ */
+#ifndef EXPERT_ARENA_H
+#define EXPERT_ARENA_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define EXPERT_ARENA_ABI_VERSION 2
+
+#define EXPERT_ARENA_MAX_FILES 1024
+#define EXPERT_ARENA_MAX_LAYERS 1024
+#define EXPERT_ARENA_MAX_EXPERTS_PER_LAYER 16384
+#define EXPERT_ARENA_MAX_EXPERTS 1048576
+#define EXPERT_ARENA_MAX_PARTS 8
+#define EXPERT_ARENA_MAX_PART_BYTES 2147483648
+#define EXPERT_ARENA_MAX_BATCH_IDS 16777216
+
+typedef int32_t expert_arena_status;
+#define EXPERT_ARENA_OK 0
+#define EXPERT_ARENA_INVALID_ARGUMENT 1
+#define EXPERT_ARENA_LIMIT 2
+#define EXPERT_ARENA_BUDGET_TOO_SMALL 3
+#define EXPERT_ARENA_OUT_OF_MEMORY 4
+#define EXPERT_ARENA_IO 5
+#define EXPERT_ARENA_SOURCE_CHANGED 6
+#define EXPERT_ARENA_STALLED 7
+#define EXPERT_ARENA_STALE 8
+#define EXPERT_ARENA_BUSY 9
+#define EXPERT_ARENA_PANIC 10
+#define EXPERT_ARENA_ABI_MISMATCH 11
+#define EXPERT_ARENA_DEVICE 12
+
+typedef struct expert_arena_model expert_arena_model;
+typedef struct expert_arena expert_arena;
+typedef struct expert_arena_session expert_arena_session;
+typedef struct expert_arena_tier expert_arena_tier;
+typedef struct expert_arena_roller expert_arena_roller;
+
+/* ---- The library ---- */
+
+uint32_t expert_arena_abi_version(void);
+
+/* Pass EXPERT_ARENA_ABI_VERSION before anything else. It fails if the library is older than the header. */
+expert_arena_status expert_arena_check_abi(uint32_t header_version);
+
+/* Identifies the sources that the library was built from. */
+const char *expert_arena_build_id(void);
+
+/* Why this thread's last failing call failed. Never NULL; valid until its next failing call. */
+const char *expert_arena_last_error(void);
+
+/* Bytes that this process can still take, within any control-group limit. */
+expert_arena_status expert_arena_available_memory(uint64_t *bytes);
+
+/* Asks the OS for huge pages under the host's own memory, and never to page it out. Best called before it is filled.
+ * Returns 1 if the memory is now locked, else 0. */
+uint32_t expert_arena_keep_resident(const void *address, size_t bytes);
+
+/* ---- Models ---- */
+
+/* One matrix of every expert in a layer. Expert e has `bytes` bytes at `offset + e * stride` in `paths[file]`. */
+typedef struct expert_arena_part {
+    uint32_t size;
+    uint32_t file;
+    uint64_t offset;
+    uint64_t stride;
+    uint64_t bytes;
+} expert_arena_part;
+
+/* Experts that are routed together. List parts in the order of use. */
+typedef struct expert_arena_layer {
+    uint32_t size;
+    uint32_t block; /* the number that messages call the layer by */
+    uint32_t experts;
+    uint32_t top_k;
+    const expert_arena_part *parts;
+    size_t part_count;
+} expert_arena_layer;
+
+#define EXPERT_ARENA_LOG_INFO 0
+#define EXPERT_ARENA_LOG_WARNING 1
+
+/* Called from any thread, until the model and all made from it are freed. It must not call the library. */
+typedef void (*expert_arena_log_fn)(void *user, uint32_t level, const char *message);
+
+typedef struct expert_arena_model_spec {
+    uint32_t size;
+    const char *const *paths;
+    size_t path_count;
+    const expert_arena_layer *layers; /* in the order that a token meets them */
+    size_t layer_count;
+    expert_arena_log_fn log;
+    void *log_user;
+} expert_arena_model_spec;
+
+/* Opens the files for reading only, and checks the layers against them. */
+expert_arena_status expert_arena_model_open(const expert_arena_model_spec *spec, expert_arena_model **model);
+expert_arena_status expert_arena_model_free(expert_arena_model *model);
+
+/* Fails if a file has been truncated or rewritten. For a host that maps the files too: reads of experts check it. */
+expert_arena_status expert_arena_model_check(const expert_arena_model *model);
+
+/* The least budget that works, and the one that holds every expert. */
+expert_arena_status expert_arena_model_budgets(const expert_arena_model *model, uint64_t *smallest, uint64_t *full);
+
+#define EXPERT_ARENA_SELECT_LOGIT 0
+#define EXPERT_ARENA_SELECT_SIGMOID 1
+#define EXPERT_ARENA_SELECT_SQRT_SOFTPLUS 2
+
+/* An expert's score is selection(weights . input + bias) + selection_bias. All arrays but `weights` may be NULL. */
+typedef struct expert_arena_router {
+    uint32_t size;
+    uint32_t selection;
+    size_t width;
+    const float *weights;        /* [experts][width] */
+    const float *bias;           /* [experts] */
+    const float *selection_bias; /* [experts] */
+    const float *input_gains;    /* [width]: the gains of the norm that makes this layer's input */
+} expert_arena_router;
+
+/* Optional, once per layer, before sessions are made. It lets expert_arena_forecast() prefetch for this layer. */
+expert_arena_status expert_arena_model_set_router(const expert_arena_model *model, uint32_t layer,
+                                                  const expert_arena_router *router);
+
+/* ---- Arenas ---- */
+
+#define EXPERT_ARENA_POLICY_REUSE 0
+#define EXPERT_ARENA_POLICY_LRU 1
+#define EXPERT_ARENA_POLICY_LFU 2
+#define EXPERT_ARENA_POLICY_SLFU 3
+#define EXPERT_ARENA_POLICY_WTINYLFU 4
+
+/* On failure, the message lists the names. */
+expert_arena_status expert_arena_policy_from_name(const char *name, uint32_t *policy);
+
+#define EXPERT_ARENA_NO_DEFERRED_WAIT 1 /* a wave returns only once it has been read, and nothing is prefetched */
+#define EXPERT_ARENA_NO_PREFETCH 2
+#define EXPERT_ARENA_WARM_PROFILE 4 /* keep a profile of hot experts, and load them in the background at start */
+#define EXPERT_ARENA_STAGING_ONLY 8 /* no L2: only the room that reads need on their way to a device */
+#define EXPERT_ARENA_SSD_INCLUSIVE 16 /* experts enter the SSD tier as they are read, not as RAM evicts them */
+
+typedef struct expert_arena_config {
+    uint32_t size;
+    uint32_t policy;
+    uint32_t flags;
+    uint32_t stall_timeout_ms;     /* 0: 30 seconds */
+    uint64_t budget_bytes;         /* 0: as much as the available memory allows */
+    uint64_t reserved_bytes;       /* memory that the host will need later and has not touched yet */
+    const char *profile_directory; /* NULL: in the user's cache directory */
+    const char *trace_path;        /* NULL: no trace */
+    const char *ssd_directory;     /* NULL: no SSD tier */
+    uint64_t ssd_budget_bytes;     /* for every model in the directory. 0: what is there, and half of the free space */
+} expert_arena_config;
+
+/* Takes all its memory now, and reads no experts unless there is a warm profile. */
+expert_arena_status expert_arena_new(const expert_arena_model *model, const expert_arena_config *config,
+                                     expert_arena **arena);
+/* With an SSD tier, the last handle to go first writes out what RAM holds. */
+expert_arena_status expert_arena_free(expert_arena *arena);
+
+#define EXPERT_ARENA_REPORT_JSON 0
+#define EXPERT_ARENA_REPORT_PROMETHEUS 1
+#define EXPERT_ARENA_REPORT_MEMORY 2
+#define EXPERT_ARENA_REPORT_ROUTES 3
+#define EXPERT_ARENA_REPORT_MAP 4 /* JSON: each expert's tier and uses */
+
+/* The text belongs to the library, and is valid until this thread's next report. */
+expert_arena_status expert_arena_report(const expert_arena *arena, uint32_t kind, const char **text);
+
+/* ---- Sessions ---- */
+
+expert_arena_status expert_arena_session_new(const expert_arena *arena, expert_arena_session **session);
+expert_arena_status expert_arena_session_free(expert_arena_session *session);
+
+/* Moves on to a layer, and ends the session's leases. `ids` has `top_k` for each token; -1 stands for no expert. */
+expert_arena_status expert_arena_route(expert_arena_session *session, uint32_t layer, const int32_t *ids,
+                                       size_t tokens, uint32_t top_k);
+
+/* The right to read one expert. This struct never grows. */
+typedef struct expert_arena_lease {
+    uint32_t layer;
+    uint32_t expert;
+    uint32_t slot;
+    uint32_t generation;
+} expert_arena_lease;
+
+/* Leases the next routed experts, those that need no read first, and starts reading `parts` (a bit mask) of them.
+ *
+ * Call it until `remaining` is 0; the call after that starts another pass over the same routes, for other parts. The
+ * array, and the bytes that its leases give, are valid until the session's next wave, route, end_step or free. */
+expert_arena_status expert_arena_wave(expert_arena_session *session, uint32_t parts, const expert_arena_lease **leases,
+                                      size_t *count, size_t *remaining);
+
+/* Blocks until a part has been read, or fails naming stage, layer, expert, slot and cause. The bytes are as aligned as
+ * their offset in the file, up to 4096. After a failure, the next wave that asks for the part reads it again. */
+expert_arena_status expert_arena_wait(const expert_arena *arena, const expert_arena_lease *lease, uint32_t part,
+                                      const void **bytes);
+
+/* Optional, after a layer's first wave: prefetches for the coming layers from this one's input, which has a row of
+ * `width` floats for each token, `stride` floats apart. It leaves the wave valid. */
+expert_arena_status expert_arena_forecast(expert_arena_session *session, const float *input, size_t tokens,
+                                          size_t width, size_t stride);
+
+/* Optional: the host has finished multiplying by the waves so far. It only feeds the `expert_seconds` counter. */
+expert_arena_status expert_arena_computed(expert_arena_session *session);
+
+/* Ends a pass through the model, and the session's leases. If `generated` is not 0, its routes go to the trace. */
+expert_arena_status expert_arena_end_step(expert_arena_session *session, uint32_t generated);
+
+/* ---- Devices ---- */
+
+/* The host owns device memory, as numbered banks, and the stream that computes. The library decides what goes where and
+ * when. Callbacks are made on the thread that calls the tier or roller, and return NULL or a message. They queue work on
+ * the compute stream; only `synchronize` need block. Events are numbered from 0, and the host makes them on first use. */
+typedef const char *(*expert_arena_copy_fn)(void *user, uint32_t bank, size_t offset, void *memory, size_t bytes);
+typedef const char *(*expert_arena_event_fn)(void *user, uint32_t event);
+typedef void *(*expert_arena_lookup_fn)(void *user, uint32_t number);
+
+typedef struct expert_arena_device {
+    uint32_t size;
+    void *user;
+    expert_arena_copy_fn upload;
+    expert_arena_copy_fn download;
+    expert_arena_event_fn record;
+    expert_arena_event_fn wait; /* later work on the stream waits for the event */
+    expert_arena_event_fn synchronize;
+    /* For CUDA: an event's CUevent, and a bank's address. The library then copies on a stream of its own. */
+    expert_arena_lookup_fn cuda_event;
+    expert_arena_lookup_fn cuda_bank;
+} expert_arena_device;
+
+#define EXPERT_ARENA_NO_COLD_ADMISSION 1 /* an expert's first use never brings it into K */
+#define EXPERT_ARENA_DEMOTE 2            /* K's victims move to L2, and experts leave L2 as they enter K */
+#define EXPERT_ARENA_NO_PINNED_L2 4      /* since ABI 2: CUDA uploads pass through P */
+
+/* Give `k` or `budget_bytes`; either covers all devices together. K >= top-k, and R and P >= 2 x top-k. */
+typedef struct expert_arena_tier_config {
+    uint32_t size;
+    uint32_t policy;
+    uint32_t flags;
+    uint32_t k;
+    uint32_t r; /* 0: 2 x top-k */
+    uint32_t p; /* 0: 2 x top-k */
+    uint64_t budget_bytes;
+} expert_arena_tier_config;
+
+/* Layers on one device whose parts have the same sizes. Part i of slot s is in bank first_bank + i, at s x its size. */
+typedef struct expert_arena_schema {
+    uint32_t size;
+    uint32_t device;
+    uint32_t first_bank;
+    uint32_t top_k;
+    uint32_t experts; /* over all its layers */
+    uint64_t expert_bytes;
+    const uint32_t *layers; /* a plan does not need them */
+    size_t layer_count;
+} expert_arena_schema;
+
+/* Sets slots[i] to the slots that schema i's banks need; the budget also allows for one spare after them. `ring_bytes`
+ * is the host memory that the tier will take. */
+expert_arena_status expert_arena_tier_plan(const expert_arena_tier_config *config, const expert_arena_schema *schemas,
+                                           size_t schema_count, uint32_t *slots, uint64_t *ring_bytes);
+
+expert_arena_status expert_arena_tier_new(const expert_arena *arena, const expert_arena_tier_config *config,
+                                          const expert_arena_schema *schemas, size_t schema_count,
+                                          const expert_arena_device *devices, size_t device_count,
+                                          expert_arena_tier **tier);
+/* End the step first. */
+expert_arena_status expert_arena_tier_free(expert_arena_tier *tier);
+
+/* Routes the session, sets slots[e] for each routed expert e, and orders the compute stream after any uploads. Queue the
+ * layer's compute before the tier's next call. `slots` has an initialised item for every expert of the layer. A device's
+ * failure names stage, layer, bank, generation and cause. */
+expert_arena_status expert_arena_tier_place(expert_arena_tier *tier, expert_arena_session *session, uint32_t layer,
+                                            const int32_t *ids, size_t tokens, uint32_t top_k, int32_t *slots);
+
+/* The same, for a batch that the host assembles elsewhere on the device. Nothing is uploaded: experts that are not in K
+ * get -1, and the session's waves hold only those. */
+expert_arena_status expert_arena_tier_lend(expert_arena_tier *tier, expert_arena_session *session, uint32_t layer,
+                                           const int32_t *ids, size_t tokens, uint32_t top_k, int32_t *slots);
+
+/* Call it once the pass's compute has all been queued, even after a failure. It leaves no copy in flight. */
+expert_arena_status expert_arena_tier_end_step(expert_arena_tier *tier);
+
+/* Weights that pass through banks 0 and 1 of a device in turn. The image must not change while the roller lives, and
+ * for CUDA must share no page with another. */
+typedef struct expert_arena_rolled_layer {
+    uint32_t size;
+    uint32_t block;
+    const void *image;
+    size_t bytes;
+} expert_arena_rolled_layer;
+
+expert_arena_status expert_arena_roller_new(const expert_arena *arena, const expert_arena_device *device,
+                                            const expert_arena_rolled_layer *layers, size_t layer_count,
+                                            expert_arena_roller **roller);
+/* Synchronise the compute stream first. */
+expert_arena_status expert_arena_roller_free(expert_arena_roller *roller);
+
+/* Call it when all earlier compute has been queued. Compute queued next finds layer `index` in bank index % 2. */
+expert_arena_status expert_arena_roller_enter(expert_arena_roller *roller, uint32_t index);
+
+/* ---- Kernels ---- */
+
+/* They aim to give the same bits as llama.cpp's x86 kernels. Check that against your own before you rely on it. */
+#define EXPERT_ARENA_KERNEL_HOISTED 1
+#define EXPERT_ARENA_KERNEL_VNNI 2
+
+/* outputs[token][row] becomes the dot product of weight row `row` and inputs[token]. With Q8_K inputs, sums are rounded
+ * in one order for fewer than eight tokens and in another for more, as llama.cpp rounds them. */
+typedef struct expert_arena_product {
+    uint32_t size;
+    uint32_t mode;
+    uint32_t format; /* the weights' GGUF type number */
+    const void *weights;
+    size_t rows;
+    size_t row_stride; /* in bytes */
+    size_t width;
+    const void *const *inputs; /* Q8_0 rows for formats with blocks of 32, else Q8_K */
+    float *const *outputs;
+    size_t tokens;
+} expert_arena_product;
+
+/* Since ABI 2. An IQ1, IQ2 or IQ3 type has a kernel once it has its codebook: ggml's `iq*_grid`, as it lies in memory.
+ * The library keeps a copy for the life of the process, and refuses a different one later. */
+expert_arena_status expert_arena_set_codebook(uint32_t format, const uint8_t *table, size_t bytes);
+
+/* On failure, the message says what is lacking. */
+expert_arena_status expert_arena_has_kernel(uint32_t mode, uint32_t format, size_t width);
+expert_arena_status expert_arena_multiply(const expert_arena_product *product);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
