@@ -1,7 +1,7 @@
 /* expert-arena: a bounded cache of a mixture-of-experts model's experts.
  *
  * Describe where the experts lie (a model), give them memory (an arena), and ask for each layer's routed experts (a
- * session). tests/c/example.c is a whole program.
+ * session). tests/abi/example.c is a whole program.
  *
  * Errors     Functions return EXPERT_ARENA_OK or an error code, and then expert_arena_last_error() says why. Null,
  *            misaligned, stale and out-of-range arguments are errors. No call unwinds or aborts.

@@ -1,4 +1,4 @@
-//! The C ABI. `include/expert_arena.h` is its documentation, and tests/header.rs checks the two against each other.
+//! The C ABI. `include/expert_arena.h` is its documentation, and tests/abi/header.rs checks the two against each other.
 //!
 //! Every function here trusts its caller for one thing only: a pointer that is not null and is aligned points to what
 //! the header says it does.

@@ -79,7 +79,7 @@ pub fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel, &'static st
     }
 }
 
-/// tests/host/test_kernels.py holds this CPU's kernels to the host's bits. Here the other sets are held to those.
+/// tests/llama/test_kernels.py holds this CPU's kernels to the host's bits. Here the other sets are held to those.
 #[cfg(test)]
 mod tests {
     use super::super::isa::ImitatedVnni;

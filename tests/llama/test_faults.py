@@ -15,7 +15,7 @@ NAMED = r"stage read, layer \d+, expert \d+, slot \d+, cause: .*"
 @pytest.fixture(scope="module")
 def shim(tmp_path_factory):
     library = tmp_path_factory.mktemp("shim") / "faulty_reads.so"
-    source = ROOT / "tests/c/faulty_reads.c"
+    source = ROOT / "tests/support/faulty_reads.c"
     subprocess.run(["cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", source, "-o", library], check=True)
     return library
 

@@ -18,7 +18,7 @@ fn the_example_runs_with_no_llama_cpp() {
         .std("c99")
         .warnings_into_errors(true);
     let mut compile = build.flag("-pedantic").include("include").get_compiler().to_command();
-    compile.arg("tests/c/example.c").arg("-o").arg(&program).arg("-L").arg(&libraries).arg("-lexpert_arena");
+    compile.arg("tests/abi/example.c").arg("-o").arg(&program).arg("-L").arg(&libraries).arg("-lexpert_arena");
     assert!(compile.arg(format!("-Wl,-rpath,{}", libraries.display())).status().unwrap().success());
 
     let output =
