@@ -13,7 +13,7 @@ from typing import Any
 
 from harness.shell import ROOT, Failure, run, say
 
-from . import components, gates, host, rust, staging, ui, unpacked
+from . import components, gates, llama_build, rust, staging, ui, unpacked
 from .target import NAMES, Target
 
 PROGRAMS = ["llama-server", "llama-cli", "ggml-rpc-server"]
@@ -26,21 +26,21 @@ def build(target: Target, command: Path, folder: Path, is_trial: bool) -> dict[s
     run(command, "write-source", target.work)
     source = target.work / "source"
     web_ui = ui.build(source)
-    built = host.build(target, library, PROGRAMS, is_trial)
+    built = llama_build.build(target, library, PROGRAMS, is_trial)
     roots = [*(built / target.program(name) for name in PROGRAMS), library / target.program("expert-arena")]
     roots += [
         path for path in sorted(built.glob("*ggml-*")) if path.suffix in (".so", ".dll") and not path.is_symlink()
     ]
     others = [components.llama_cpp(source), *components.crates(target), *ui.components(web_ui)]
-    listed = staging.stage(folder, roots, lambda name: host.find_runtime_library(target, name), others)
+    listed = staging.stage(folder, roots, lambda name: llama_build.find_runtime_library(target, name), others)
     workflow = os.environ.get("GITHUB_WORKFLOW_REF")
     return {
         "target": target.name,
         "builder": f"{os.environ['GITHUB_SERVER_URL']}/{workflow}" if workflow else "urn:expert-arena:builder:local",
         "commit": commit,
         "clean": is_clean,
-        "toolchains": {"rustc": rust.version(), "node": ui.version(), **host.toolchains(target)},
-        "cmake": host.configuration(target),
+        "toolchains": {"rustc": rust.version(), "node": ui.version(), **llama_build.toolchains(target)},
+        "cmake": llama_build.configuration(target),
         "components": [
             {key: getattr(entry, key) for key in ("name", "version", "licence", "purl")} for entry in listed
         ],
@@ -51,7 +51,7 @@ def build(target: Target, command: Path, folder: Path, is_trial: bool) -> dict[s
 def driver_stubs(target: Target, scratch: Path) -> Path | None:
     if target.name != "linux-cuda" or ctypes.util.find_library("cuda"):
         return None
-    for stub in (host.cuda_root(target) / "lib/stubs").glob("*.so"):
+    for stub in (llama_build.cuda_root(target) / "lib/stubs").glob("*.so"):
         if stub.stem in ("libcuda", "libnvidia-ml"):
             (scratch / f"{stub.name}.1").symlink_to(stub)
     return scratch

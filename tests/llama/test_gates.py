@@ -11,7 +11,7 @@ import pytest
 from places import COMMAND, HOST, ROOT, SOURCE
 
 from harness.shell import Failure
-from release import components, gates, host, staging, unpacked
+from release import components, gates, llama_build, staging, unpacked
 from release.target import Target
 
 TARGET = Target("linux-cpu")
@@ -23,7 +23,7 @@ def archive(tmp_path_factory):
     web_ui = dataclasses.replace(components.llama_cpp(SOURCE / "ui"), licence_file="web-ui")
     others = [components.llama_cpp(SOURCE), web_ui, *components.crates(TARGET)]
     roots = [HOST / "llama-server", HOST / "llama-cli", COMMAND]
-    staging.stage(scratch / "top", roots, lambda name: host.find_runtime_library(TARGET, name), others)
+    staging.stage(scratch / "top", roots, lambda name: llama_build.find_runtime_library(TARGET, name), others)
     # A release gets this from its linker flags.
     for binary in (scratch / "top/bin").iterdir():
         subprocess.run(["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN", binary], check=True)

@@ -25,7 +25,18 @@ def is_supported(mode):
 
 
 def compile_c(name, target, *flags):
-    command = ["cc", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", ROOT / "tests/support" / name, "-o", target]
+    command = [
+        "cc",
+        "-O2",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-shared",
+        "-fPIC",
+        ROOT / "tests/support" / name,
+        "-o",
+        target,
+    ]
     subprocess.run([*command, *flags], check=True)
     return target
 
