@@ -4,22 +4,19 @@ import argparse
 import contextlib
 import json
 import os
-import socket
-import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from harness.model import Shape, write_model
-from harness.server import free_port
+from harness.rpc import RpcDevice
 from harness.shell import Failure, Word, output, say
 
 from . import building, trials
 
 # 4.8 GiB of experts for a GPU, and 26 MiB for a rehearsal.
-GPU_SHAPE = Shape(layers=16, experts=64, top_k=6, width=2048, expert_width=768)
+GPU_SHAPE = Shape(layers=16, experts=64, top_k=6, width=2048, expert_width=768, heads=32, kv_heads=8)
 RPC_SHAPE = Shape(layers=4, experts=64, top_k=2, expert_width=128)
 TRIALS: dict[str, Callable[[trials.Bench], dict[str, Any]]] = {
     "exact": trials.exact,
@@ -31,17 +28,8 @@ TRIALS: dict[str, Callable[[trials.Bench], dict[str, Any]]] = {
 
 @contextlib.contextmanager
 def rpc_device(programs: Path) -> Iterator[list[Word]]:
-    port = free_port()
-    command = [str(building.program(programs, "ggml-rpc-server")), "-H", "127.0.0.1", "-p", str(port), "-d", "CPU"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            while process.poll() is None:
-                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                time.sleep(0.05)
-            yield ["--rpc", f"127.0.0.1:{port}"]
-        finally:
-            process.kill()
+    with RpcDevice(building.program(programs, "ggml-rpc-server")) as device:
+        yield ["--rpc", device.address]
 
 
 @contextlib.contextmanager
@@ -57,7 +45,8 @@ def generated_model(is_rpc: bool) -> Path:
     path = building.WORK / ("rpc.gguf" if is_rpc else "gpu.gguf")
     if not path.exists():
         say(f"Generating {path}")
-        write_model(path, RPC_SHAPE if is_rpc else GPU_SHAPE)
+        partial = write_model(path.with_suffix(".partial"), RPC_SHAPE if is_rpc else GPU_SHAPE)
+        partial.replace(path)
     return path
 
 

@@ -1,13 +1,12 @@
 """Exactness and races for the device tier. With the cache off the host is stock, so one build runs every arm."""
 
-import contextlib
 import re
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.server import Server, serve, token_hash
+from harness.server import Server, steps_of, token_hash
 from harness.shell import Failure, Word, say
 
 MIB = 1 << 20
@@ -35,23 +34,10 @@ class Bench:
     tokens: int
     rounds: int
 
-    def serve(self, *flags: Word) -> contextlib.AbstractContextManager[Server]:
-        common: list[Word] = [
-            "-m",
-            self.model,
-            "-ngl",
-            99,
-            "-fa",
-            "on",
-            "--no-repack",
-            "--fit",
-            "off",
-            "-c",
-            2304,
-            "-np",
-            1,
-        ]
-        return serve([self.server, *self.device, *common, "--cache-ram", 0, "--ctx-checkpoints", 0, *flags])
+    def serve(self, *flags: Word) -> Server:
+        placement: list[Word] = [*self.device, "-ngl", 99, "-fa", "on", "--no-repack", "--fit", "off"]
+        context: list[Word] = ["-c", 2304, "-np", 1, "--cache-ram", 0, "--ctx-checkpoints", 0]
+        return Server([self.server, "-m", self.model, *placement, *context, *flags])
 
     def ours(self, *flags: Word) -> list[Word]:
         return ["-cmoe", "--expert-cache", "--no-expert-cache-warm", *flags]
@@ -59,7 +45,7 @@ class Bench:
     def sizes(self) -> tuple[int, int]:
         """The MiB of experts, and the number of layers that have them."""
         with self.serve(*self.ours()) as server:
-            stats = server.json("/expert-cache")
+            stats = server.stats()
         return stats["source"]["expert_bytes"] // MIB, len(stats["layers"])
 
 
@@ -97,11 +83,11 @@ def lap(bench: Bench, flags: list[Word]) -> dict[str, Any]:
     with bench.serve("-lv", 4, *flags) as server:
         replies, uploaded, read = [], 0.0, 0.0
         for prompt in PROMPTS:
-            replies.append(server.complete(prompt, bench.tokens))
+            replies.append(server.generate(prompt, bench.tokens))
         if "--expert-cache" in flags:
-            stats = server.json("/expert-cache")
+            stats = server.stats()
             uploaded, read = stats["l1"]["bytes_uploaded"] / MIB, stats["source"]["bytes_read"] / MIB
-        prefill = server.complete(LONG_PROMPT[: bench.tokens * 8], 1)["timings"]["prompt_per_second"]
+        prefill = server.generate(LONG_PROMPT[: bench.tokens * 8], 1)["timings"]["prompt_per_second"]
     uploaded += sum(map(float, re.findall(r"llama_moe_cache: .* uploaded = ([\d.]+) MiB", server.log)))
     tokens, timings = len(PROMPTS) * bench.tokens, [reply["timings"] for reply in replies]
     return {
@@ -110,7 +96,7 @@ def lap(bench: Bench, flags: list[Word]) -> dict[str, Any]:
         "prefill": prefill,
         "uploaded_mib_per_token": uploaded / tokens,
         "read_mib": read,
-        "hash": token_hash(replies),
+        "hash": token_hash([steps_of(reply) for reply in replies]),
     }
 
 

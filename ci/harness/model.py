@@ -1,111 +1,205 @@
-"""A Qwen3-MoE model of random Q8_0 weights, written with the standard library alone."""
+"""Qwen3-MoE models of random weights, in any size, written with the standard library alone."""
 
 import functools
 import math
 import random
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-F32, Q8_0 = 0, 8
 ALIGNMENT = 32
-VOCABULARY = 256
-HEAD_WIDTH = 64
-DISTINCT_ROWS = 2039
+# Encoding is slow. So one sample is encoded, rows are drawn from its blocks, and matrices from those rows.
+SAMPLE_VALUES = 1 << 17
+DISTINCT_ROWS = 4093
+# GGUF's numbers for the types of metadata.
+UINT32, FLOAT32, STRING, ARRAY = 4, 6, 8, 9
 
 
 @dataclass(frozen=True)
 class Shape:
     layers: int = 3
+    # With none, the model is a dense Qwen3.
     experts: int = 16
     top_k: int = 2
     width: int = 256
     expert_width: int = 256
+    heads: int = 4
+    kv_heads: int = 2
+    head_width: int = 64
+    vocabulary: int = 256
+    dense_type: str = "Q8_0"
+    # Taken in turn by each layer's gate, up and down.
+    expert_types: tuple[str, ...] = ("Q8_0",)
+    expert_scales: bool = False
+    seed: int = 1
+    name: str = "generated"
 
 
-def tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...], int]]:
-    """Each one's name, dimensions with a row's width first, and type."""
-    width = shape.width
-    yield from ((f"{name}.weight", (width, VOCABULARY), Q8_0) for name in ("token_embd", "output"))
-    yield "output_norm.weight", (width,), F32
+class Tensor(NamedTuple):
+    name: str
+    # A row's width comes last.
+    size: tuple[int, ...]
+    type_name: str
+
+
+@dataclass(frozen=True)
+class TensorType:
+    number: int
+    block_values: int
+    block_bytes: int
+    encode: Callable[[list[float]], bytes]
+
+    def bytes_for(self, values: int) -> int:
+        return values // self.block_values * self.block_bytes
+
+
+def encode_f32(values: list[float]) -> bytes:
+    return struct.pack(f"<{len(values)}f", *values)
+
+
+def encode_q8_0(values: list[float]) -> bytes:
+    encoded = bytearray()
+    for start in range(0, len(values), 32):
+        block = values[start : start + 32]
+        scale = max(map(abs, block)) / 127
+        encoded += struct.pack("<e32b", scale, *(round(value / scale) for value in block))
+    return bytes(encoded)
+
+
+# A caller that has ggml's quantiser can offer more.
+BUILT_IN_TYPES = {"F32": TensorType(0, 1, 4, encode_f32), "Q8_0": TensorType(8, 32, 34, encode_q8_0)}
+
+
+def attention_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
+    norms = {"attn": shape.width, "attn_q": shape.head_width, "attn_k": shape.head_width, "ffn": shape.width}
+    for name, width in norms.items():
+        yield Tensor(f"blk.{layer}.{name}_norm.weight", (width,), "F32")
+    queries = shape.heads * shape.head_width
+    keys = shape.kv_heads * shape.head_width
+    for name, rows in {"q": queries, "k": keys, "v": keys}.items():
+        yield Tensor(f"blk.{layer}.attn_{name}.weight", (rows, shape.width), shape.dense_type)
+    yield Tensor(f"blk.{layer}.attn_output.weight", (shape.width, queries), shape.dense_type)
+
+
+def feed_forward_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
+    if shape.experts:
+        yield Tensor(f"blk.{layer}.ffn_gate_inp.weight", (shape.experts, shape.width), "F32")
+    inward = (shape.expert_width, shape.width)
+    outward = (shape.width, shape.expert_width)
+    for index, (part, size) in enumerate({"gate": inward, "up": inward, "down": outward}.items()):
+        type_name = shape.expert_types[(3 * layer + index) % len(shape.expert_types)]
+        if shape.experts:
+            yield Tensor(f"blk.{layer}.ffn_{part}_exps.weight", (shape.experts, *size), type_name)
+        else:
+            yield Tensor(f"blk.{layer}.ffn_{part}.weight", size, type_name)
+        if shape.expert_scales:
+            yield Tensor(f"blk.{layer}.ffn_{part}_exps.scale", (shape.experts,), "F32")
+
+
+def tensors_of(shape: Shape) -> Iterator[Tensor]:
+    yield Tensor("token_embd.weight", (shape.vocabulary, shape.width), shape.dense_type)
+    yield Tensor("output.weight", (shape.vocabulary, shape.width), shape.dense_type)
+    yield Tensor("output_norm.weight", (shape.width,), "F32")
     for layer in range(shape.layers):
-        parts: dict[str, tuple[int, ...]] = {
-            "attn_norm": (width,),
-            "ffn_norm": (width,),
-            "attn_q_norm": (HEAD_WIDTH,),
-            "attn_k_norm": (HEAD_WIDTH,),
-            "attn_q": (width, width),
-            "attn_k": (width, width // 4),
-            "attn_v": (width, width // 4),
-            "attn_output": (width, width),
-            "ffn_gate_inp": (width, shape.experts),
-            "ffn_gate_exps": (width, shape.expert_width, shape.experts),
-            "ffn_up_exps": (width, shape.expert_width, shape.experts),
-            "ffn_down_exps": (shape.expert_width, width, shape.experts),
-        }
-        for name, size in parts.items():
-            yield f"blk.{layer}.{name}.weight", size, F32 if len(size) == 1 or name == "ffn_gate_inp" else Q8_0
+        yield from attention_tensors(shape, layer)
+        yield from feed_forward_tensors(shape, layer)
 
 
 def text(value: str) -> bytes:
-    return struct.pack("<Q", len(value)) + value.encode()
+    encoded = value.encode()
+    return struct.pack("<Q", len(encoded)) + encoded
 
 
 def metadata(shape: Shape) -> dict[str, bytes]:
-    """Each key's GGUF type number and value."""
-    numbers = {
-        "block_count": shape.layers,
-        "context_length": 4096,
-        "embedding_length": shape.width,
-        "feed_forward_length": shape.expert_width,
-        "expert_feed_forward_length": shape.expert_width,
-        "attention.head_count": shape.width // HEAD_WIDTH,
-        "attention.head_count_kv": shape.width // HEAD_WIDTH // 4,
-        "expert_count": shape.experts,
-        "expert_used_count": shape.top_k,
-    }
-    words = b"".join(text(f"tok_{number}") for number in range(VOCABULARY))
+    """Each key's type and value, encoded."""
+
+    def string(value: str) -> bytes:
+        return struct.pack("<I", STRING) + text(value)
+
+    def number(value: int) -> bytes:
+        return struct.pack("<II", UINT32, value)
+
+    def array(item_type: int, items: list[bytes]) -> bytes:
+        return struct.pack("<IIQ", ARRAY, item_type, len(items)) + b"".join(items)
+
+    architecture = "qwen3moe" if shape.experts else "qwen3"
     return {
-        "general.architecture": struct.pack("<I", 8) + text("qwen3moe"),
-        **{f"qwen3moe.{key}": struct.pack("<II", 4, value) for key, value in numbers.items()},
-        "qwen3moe.attention.layer_norm_rms_epsilon": struct.pack("<If", 6, 1e-6),
-        "tokenizer.ggml.model": struct.pack("<I", 8) + text("test"),
-        "tokenizer.ggml.tokens": struct.pack("<IIQ", 9, 8, VOCABULARY) + words,
+        "general.architecture": string(architecture),
+        "general.name": string(shape.name),
+        f"{architecture}.block_count": number(shape.layers),
+        f"{architecture}.context_length": number(4096),
+        f"{architecture}.embedding_length": number(shape.width),
+        f"{architecture}.feed_forward_length": number(shape.expert_width),
+        f"{architecture}.expert_feed_forward_length": number(shape.expert_width),
+        f"{architecture}.attention.head_count": number(shape.heads),
+        f"{architecture}.attention.head_count_kv": number(shape.kv_heads),
+        f"{architecture}.attention.key_length": number(shape.head_width),
+        f"{architecture}.attention.value_length": number(shape.head_width),
+        f"{architecture}.attention.layer_norm_rms_epsilon": struct.pack("<If", FLOAT32, 1e-6),
+        f"{architecture}.expert_count": number(shape.experts),
+        f"{architecture}.expert_used_count": number(shape.top_k),
+        "tokenizer.ggml.model": string("test"),
+        "tokenizer.ggml.tokens": array(STRING, [text(f"tok_{token}") for token in range(shape.vocabulary)]),
+        "tokenizer.ggml.scores": array(FLOAT32, [encode_f32([0.0])] * shape.vocabulary),
     }
 
 
-def write_model(path: Path, shape: Shape) -> Path:
-    source = random.Random(1)
-
-    @functools.cache
-    def rows(width: int, deviation: float) -> list[bytes]:
-        # Uniform bytes have a deviation of 74. A quantiser never writes -128.
-        scale = struct.pack("<e", deviation / 74)
-        blocks = [scale + source.randbytes(32).replace(b"\x80", b"\0") for _ in range(4 * DISTINCT_ROWS)]
-        return [b"".join(source.choices(blocks, k=width // 32)) for _ in range(DISTINCT_ROWS)]
-
-    def contents(name: str, size: tuple[int, ...], kind: int) -> bytes:
-        # Each layer adds little to its input, as in a trained model. Else every token would route alike.
-        deviation = (
-            1.0 if name.startswith("token") else (size[0] * (shape.layers if "attn_output" in name else 1)) ** -0.5
-        )
-        if kind == Q8_0:
-            return b"".join(source.choices(rows(size[0], deviation), k=math.prod(size[1:])))
-        values = [1.0 if len(size) == 1 else source.gauss(0, deviation) for _ in range(math.prod(size))]
-        return struct.pack(f"<{len(values)}f", *values)
-
-    keys, listed, offset = metadata(shape), list(tensors(shape)), 0
-    header = b"GGUF" + struct.pack("<IQQ", 3, len(listed), len(keys))
-    header += b"".join(text(key) + value for key, value in keys.items())
-    for name, size, kind in listed:
-        header += text(name) + struct.pack(f"<I{len(size)}QIQ", len(size), *size, kind, offset)
-        offset += math.prod(size) * 4 if kind == F32 else math.prod(size) // 32 * 34
+def header(shape: Shape, types: Mapping[str, TensorType]) -> bytes:
+    keys = metadata(shape)
+    tensors = list(tensors_of(shape))
+    pieces = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(keys))]
+    pieces += [text(key) + value for key, value in keys.items()]
+    offset = 0
+    for name, size, type_name in tensors:
+        kind = types[type_name]
+        pieces += [text(name), struct.pack(f"<I{len(size)}QIQ", len(size), *reversed(size), kind.number, offset)]
+        offset += kind.bytes_for(math.prod(size))
         offset += -offset % ALIGNMENT
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
-        file.write(header)
-        for tensor in listed:
-            file.write(bytes(-file.tell() % ALIGNMENT))
-            file.write(contents(*tensor))
-    return partial.replace(path)
+    return b"".join(pieces)
+
+
+@functools.cache
+def normal_sample() -> list[float]:
+    source = random.Random(0)
+    return [source.gauss(0, 1) for _ in range(SAMPLE_VALUES)]
+
+
+@functools.cache
+def distinct_rows(kind: TensorType, width: int, deviation: float) -> list[bytes]:
+    encoded = kind.encode([deviation * value for value in normal_sample()])
+    # Types without blocks are cut into runs of 32 values, or shorter ones if a row needs that.
+    run_values = max(kind.block_values, math.gcd(width, 32))
+    run_bytes = kind.bytes_for(run_values)
+    runs = [encoded[start : start + run_bytes] for start in range(0, len(encoded), run_bytes)]
+    source = random.Random(0)
+    return [b"".join(source.choices(runs, k=width // run_values)) for _ in range(DISTINCT_ROWS)]
+
+
+def deviation_of(tensor: Tensor, shape: Shape) -> float:
+    if tensor.name == "token_embd.weight":
+        return 1.0
+    # Each layer adds little to its input, as in a trained model. Else every token would route alike.
+    damping = shape.layers if "attn_output" in tensor.name else 1
+    return 1 / math.sqrt(tensor.size[-1] * damping)
+
+
+def weights(tensor: Tensor, shape: Shape, kind: TensorType, source: random.Random) -> bytes:
+    *stack, width = tensor.size
+    if not stack:
+        return kind.encode([source.uniform(0.8, 1.2) for _ in range(width)])
+    rows = distinct_rows(kind, width, deviation_of(tensor, shape))
+    return b"".join(source.choices(rows, k=math.prod(stack)))
+
+
+def padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % ALIGNMENT)
+
+
+def write_model(path: Path, shape: Shape, types: Mapping[str, TensorType] = BUILT_IN_TYPES) -> Path:
+    source = random.Random(shape.seed)
+    with open(path, "wb") as file:
+        file.write(padded(header(shape, types)))
+        file.writelines(padded(weights(tensor, shape, types[tensor.type_name], source)) for tensor in tensors_of(shape))
+    return path

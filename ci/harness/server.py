@@ -1,14 +1,14 @@
-"""A llama-server on loopback."""
+"""A real llama-server on loopback, for the tests, the release gates and the GPU check."""
 
-import contextlib
 import hashlib
 import json
 import socket
 import subprocess
 import tempfile
 import time
+import urllib.error
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,15 @@ from .shell import Failure, Word
 
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PATIENCE_S = 900
+STOP_PATIENCE_S = 60
+
+Prompt = str | list[int]
+# For each generated token: its id and log-probability, then those of the likeliest tokens.
+Steps = list[list[tuple[int, float]]]
+
+
+class Refused(Failure):
+    """The server exited before it was ready. The message is its status and its log."""
 
 
 def free_port() -> int:
@@ -24,63 +33,112 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def completion_request(text: Prompt, tokens: int = 8, **more: object) -> dict[str, object]:
+    greedy = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "n_probs": 3}
+    return {"prompt": text, "n_predict": tokens, **greedy, **more}
+
+
+def steps_of(reply: Any) -> Steps:
+    steps = reply["completion_probabilities"]
+    if not steps or any(step["logprob"] is None for step in steps):
+        raise Failure("the output is empty or NaN")
+    return [[(top["id"], top["logprob"]) for top in (step, *step["top_logprobs"])] for step in steps]
+
+
+def token_hash(answers: Sequence[Steps]) -> str:
+    """Of ids and log-probabilities, since ids alone hide drift."""
+    generated = [step[0] for steps in answers for step in steps]
+    return hashlib.sha256(json.dumps(generated).encode()).hexdigest()[:16]
+
+
 class Server:
-    def __init__(self, port: int, log_path: Path) -> None:
-        self.port, self.log_path = port, log_path
-        self.final_log = ""
+    """The process starts at once. Entering waits until it is ready, and leaving stops it."""
+
+    def __init__(self, command: Sequence[Word], env: Mapping[str, str] | None = None, cwd: Path | None = None) -> None:
+        """`env`, if given, is the whole environment."""
+        self.port = free_port()
+        self.headers: dict[str, str] = {}
+        self.log_folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self.log_path = Path(self.log_folder.name, "log")
+        words = [str(word) for word in (*command, "--port", self.port)]
+        if "--host" not in words:
+            words += ["--host", "127.0.0.1"]
+        with self.log_path.open("wb") as log:
+            self.process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env, cwd=cwd)
+
+    def __enter__(self) -> "Server":
+        deadline = time.monotonic() + PATIENCE_S
+        while self.process.poll() is None and time.monotonic() < deadline:
+            if self.is_ready():
+                return self
+            time.sleep(0.01)
+        self.process.kill()
+        status = self.process.wait()
+        raise Refused(f"exit {status}\n{self.log}")
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def is_ready(self) -> bool:
+        try:
+            status, _ = self.call("/health")
+            if status != 200:
+                return False
+            # The server loses a signal that comes before its main loop has started, and this waits for that loop.
+            self.call("/slots")
+        except OSError:
+            return False
+        return True
+
+    def stop(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(STOP_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
 
     @property
     def log(self) -> str:
-        return self.final_log or self.log_path.read_text(encoding="utf-8", errors="replace")
+        return self.log_path.read_text(encoding="utf-8", errors="replace")
 
-    def fetch(self, route: str, body: object = None) -> bytes:
+    def open(self, route: str, body: object = None, headers: Mapping[str, str] | None = None) -> Any:
+        """The reply as a stream, whatever its status. A request with a body is a POST."""
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{route}", data, {"Accept-Encoding": "gzip"})
+        url = f"http://127.0.0.1:{self.port}{route}"
+        request = urllib.request.Request(url, data, {**self.headers, **(headers or {})})
         try:
-            with LOOPBACK.open(request, timeout=PATIENCE_S) as reply:
-                return bytes(reply.read())
+            return LOOPBACK.open(request, timeout=PATIENCE_S)
+        except urllib.error.HTTPError as error:
+            return error
+
+    def call(self, route: str, body: object = None, headers: Mapping[str, str] | None = None) -> tuple[int, Any]:
+        """The status, and the reply as JSON or as text."""
+        with self.open(route, body, headers) as reply:
+            text = reply.read().decode()
+        if "json" in reply.headers.get("Content-Type", ""):
+            return reply.status, json.loads(text)
+        return reply.status, text
+
+    def ok(self, route: str, body: object = None) -> Any:
+        try:
+            status, reply = self.call(route, body)
         except OSError as error:
             raise Failure(f"{route}: {error}\n{self.log[-2000:]}") from error
-
-    def json(self, route: str, body: object = None) -> Any:
-        return json.loads(self.fetch(route, body))
-
-    def complete(self, prompt: str | list[int], tokens: int) -> Any:
-        greedy = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "n_probs": 1}
-        reply = self.json("/completion", {"prompt": prompt, "n_predict": tokens, **greedy})
-        if reply["timings"]["predicted_n"] != tokens:
-            raise Failure(f"asked for {tokens} tokens, and got {reply['timings']['predicted_n']}")
+        if status != 200:
+            raise Failure(f"{route}: status {status}: {reply}")
         return reply
 
+    def generate(self, text: Prompt, tokens: int, **more: object) -> Any:
+        """The whole reply to a greedy completion."""
+        reply = self.ok("/completion", completion_request(text, tokens, **more))
+        generated = reply["timings"]["predicted_n"]
+        if generated != tokens:
+            raise Failure(f"asked for {tokens} tokens, and got {generated}")
+        return reply
 
-def token_hash(replies: Sequence[Any]) -> str:
-    """Of ids and log-probabilities, since ids alone hide drift."""
-    steps = [(step["id"], step["logprob"]) for reply in replies for step in reply["completion_probabilities"]]
-    if not steps or any(logprob is None for _, logprob in steps):
-        raise Failure("the output is empty or NaN")
-    return hashlib.sha256(json.dumps(steps).encode()).hexdigest()[:16]
+    def complete(self, text: Prompt, tokens: int = 8, **more: object) -> Steps:
+        return steps_of(self.generate(text, tokens, **more))
 
-
-@contextlib.contextmanager
-def serve(command: Sequence[Word], env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Iterator[Server]:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        server = Server(free_port(), Path(scratch, "log"))
-        words = [str(word) for word in (*command, "--host", "127.0.0.1", "--port", server.port)]
-        with server.log_path.open("wb") as log:
-            process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env, cwd=cwd)
-        try:
-            deadline = time.monotonic() + PATIENCE_S
-            while True:
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise Failure(f"llama-server did not start (status {process.poll()}):\n{server.log[-2000:]}")
-                with contextlib.suppress(Failure):
-                    server.fetch("/health")
-                    break
-                time.sleep(0.05)
-            yield server
-        finally:
-            process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(30)
-            process.kill()
-            server.final_log = server.log
+    def stats(self) -> Any:
+        return self.ok("/expert-cache")

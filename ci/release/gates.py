@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.server import token_hash
+from harness.server import Server, token_hash
 from harness.shell import ROOT, Failure, attempt, say
 
 from . import binaries
@@ -166,19 +166,25 @@ def licences(release: Release) -> str:
     return f"{len(names)} files"
 
 
-def ui(release: Release) -> str:
-    def text_of(body: bytes) -> str:
-        return (gzip.decompress(body) if body.startswith(b"\x1f\x8b") else body).decode()
+def asset(server: Server, route: str) -> str:
+    """Empty if it is not served."""
+    with server.open(route, headers={"Accept-Encoding": "gzip"}) as reply:
+        body: bytes = reply.read()
+    if reply.status != 200:
+        return ""
+    if body.startswith(b"\x1f\x8b"):
+        body = gzip.decompress(body)
+    return body.decode()
 
+
+def ui(release: Release) -> str:
     with release.serve() as server:
-        try:
-            page = text_of(server.fetch("/"))
-        except Failure as error:
-            raise Failure("GET / does not serve the page: the UI's assets were not built in") from error
+        page = asset(server, "/")
+        require(page, "GET / does not serve the page: the UI's assets were not built in")
         scripts = sorted(set(re.findall(r"""["'(]\.?(/[\w./-]+\.js)\b""", page)))
         require("<html" in page and scripts, "GET / serves a page that has no script")
         for script in scripts:
-            require(text_of(server.fetch(script)), f"{script} is empty")
+            require(asset(server, script), f"{script} is missing or empty")
     return f"the page and its {len(scripts)} scripts"
 
 
@@ -192,10 +198,8 @@ def hash_of_run(release: Release, flags: tuple[str, ...], tokens: int) -> tuple[
     """The token hash of a fresh server, and its log."""
     with release.serve(*flags) as server:
         digest = token_hash([server.complete(list(range(3, 73)), 16), server.complete([9], tokens)])
-        require(
-            "--expert-cache" not in flags or server.json("/expert-cache")["l2"]["evictions"] > 0,
-            "the cache was not used",
-        )
+        if "--expert-cache" in flags:
+            require(server.stats()["l2"]["evictions"] > 0, "the cache was not used")
     return digest, server.log
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.model import Shape, write_model
-from harness.server import Server, serve
+from harness.server import Server
 from harness.shell import Word, attempt
 
 from . import wine
@@ -42,21 +42,23 @@ class Release:
         return kept | {"PATH": os.defpath, "HOME": str(self.model.parent), "LOCALAPPDATA": str(self.model.parent)}
 
     def command(self, program: str) -> list[Word]:
-        return [*(["wine"] if self.target.needs_wine else []), self.bin / self.target.program(program)]
+        path = self.bin / self.target.program(program)
+        return ["wine", path] if self.target.needs_wine else [path]
 
     def run(self, program: str, *arguments: Word, **variables: str) -> tuple[int, str]:
         env = self.environment() | variables
         return attempt(*self.command(program), *arguments, env=env, cwd=self.model.parent, limit_s=self.run_limit_s)
 
-    def serve(self, *flags: Word, under: tuple[str, ...] = ()) -> contextlib.AbstractContextManager[Server]:
+    def serve(self, *flags: Word, under: tuple[str, ...] = ()) -> Server:
         common: list[Word] = ["-m", self.path(self.model), "--no-repack", "-c", 2304, "-np", 1, "-t", 2, "-dev", "none"]
-        return serve([*under, *self.command("llama-server"), *common, *flags], self.environment(), self.model.parent)
+        return Server([*under, *self.command("llama-server"), *common, *flags], self.environment(), self.model.parent)
 
 
 @contextlib.contextmanager
 def unpack(target: Target, archive: Path) -> Iterator[Release]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        place, models = Path(scratch, "mes téléchargements 下载"), Path(scratch, "mes modèles 模型")
+        place = Path(scratch, "mes téléchargements 下载")
+        models = Path(scratch, "mes modèles 模型")
         models.mkdir()
         shutil.unpack_archive(archive, place)
         (folder,) = place.iterdir()

@@ -5,7 +5,9 @@ import shutil
 import pytest
 from architectures import generate
 from models import expert_tensors, shift_experts
-from serving import Refused, budgets, cached, conversation, stock
+from serving import budgets, cached, conversation, stock
+
+from harness.shell import Failure
 
 FLAGS = ("-t", 1, "-c", 256, "--fit", "off", "--no-warmup")
 MUST_INCLUDE = {"deepseek4", "qwen3moe", "qwen35moe", "gpt-oss", "grovemoe", "k2-horizon", "nemotron_h_moe", "gemma4"}
@@ -18,7 +20,7 @@ def verdict(model):
     try:
         with stock(model, *FLAGS) as server:
             truth = conversation(server)
-    except (Refused, AssertionError, OSError):
+    except (Failure, AssertionError):
         return "unservable"
     try:
         sizes = budgets(model, *FLAGS)
@@ -36,7 +38,7 @@ def verdict(model):
         with cached(wrong, sizes["half"], *FLAGS) as server:
             assert conversation(server) != truth, "a wrong expert changes nothing"
         wrong.unlink()
-    except (Refused, AssertionError, OSError) as error:
+    except (Failure, AssertionError) as error:
         return repr(error)[-600:]
     return "exact"
 

@@ -1,72 +1,39 @@
-"""A real llama-server on loopback."""
+"""The harness's server with the tests' settings, and what the tests ask of it."""
 
-import contextlib
 import functools
-import json
 import os
 import random
 import re
 import signal
-import subprocess
 import tempfile
 import time
-import urllib.error
-import urllib.request
-from pathlib import Path
 
 from places import HOST, STOCK
 
-from harness.server import LOOPBACK, free_port
+import harness.server
+from harness.server import Refused, completion_request, steps_of  # noqa: F401 - tests take these from here
 
-PATIENCE_S = 600
-
-
-class Refused(Exception):
-    """The server exited before it was ready. The message is its log."""
+DEFAULTS = {"-c": 1024, "-np": 1}
 
 
 def prompt(length, seed=0, vocabulary=120):
     return random.Random(seed).choices(range(3, vocabulary), k=length)
 
 
-def completion_request(text, tokens=8, **more):
-    greedy = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "n_probs": 3}
-    return {"prompt": text, "n_predict": tokens, **greedy, **more}
+class Server(harness.server.Server):
+    """It must also exit cleanly. `env` is added to this process's own."""
 
-
-def steps_of(reply):
-    steps = reply["completion_probabilities"]
-    assert steps and all(step["logprob"] is not None for step in steps), "the output is empty or NaN"
-    return [[(top["id"], top["logprob"]) for top in (step, *step["top_logprobs"])] for step in steps]
-
-
-class Server:
     def __init__(self, programs, model, *flags, env=None, wrapper=()):
-        self.port = free_port()
-        self.scratch = tempfile.TemporaryDirectory()
-        self.log_path = Path(self.scratch.name, "log")
-        self.headers = {}
-        command = [*wrapper, programs / "llama-server", *(["-m", model] if model else []), "--no-repack", "-t", 2]
-        command += ["--host", "127.0.0.1", "--port", self.port]
-        for flag, default in {"-c": 1024, "-np": 1}.items():
-            command += [] if flag in flags else [flag, default]
+        command = [*wrapper, programs / "llama-server", "--no-repack", "-t", 2]
+        if model:
+            command += ["-m", model]
+        for flag, default in DEFAULTS.items():
+            if flag not in flags:
+                command += [flag, default]
         # Warm profiles and downloads go to a folder of this server's own.
+        self.scratch = tempfile.TemporaryDirectory()
         own = {"EXPERT_ARENA_CACHE": self.scratch.name, "LLAMA_CACHE": self.scratch.name}
-        with self.log_path.open("wb") as log:
-            arguments = [str(word) for word in (*command, *flags)]
-            self.process = subprocess.Popen(arguments, stdout=log, stderr=log, env=os.environ | own | (env or {}))
-
-    def __enter__(self):
-        deadline = time.monotonic() + PATIENCE_S
-        while self.process.poll() is None and time.monotonic() < deadline:
-            with contextlib.suppress(OSError):
-                if self.call("/health")[0] == 200:
-                    # The server loses a signal that comes before its main loop has started.
-                    self.call("/slots")
-                    return self
-            time.sleep(0.01)
-        self.process.kill()
-        raise Refused(f"exit {self.process.wait()}\n{self.log}")
+        super().__init__([*command, *flags], os.environ | own | (env or {}))
 
     def __exit__(self, failure, *_):
         self.stop()
@@ -75,41 +42,6 @@ class Server:
         else:
             # The server sets its signal handler a moment after it is ready.
             assert self.process.returncode in (0, -signal.SIGTERM), self.log[-4000:]
-
-    def stop(self):
-        self.process.terminate()
-        try:
-            self.process.wait(60)
-        finally:
-            self.process.kill()
-
-    @property
-    def log(self):
-        return self.log_path.read_text(errors="replace")
-
-    def open(self, route, body=None, headers=None):
-        data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{route}", data, self.headers | (headers or {}))
-        try:
-            return LOOPBACK.open(request, timeout=PATIENCE_S)
-        except urllib.error.HTTPError as error:
-            return error
-
-    def call(self, route, body=None, headers=None):
-        with self.open(route, body, headers) as reply:
-            text = reply.read().decode()
-            return reply.status, json.loads(text) if "json" in reply.headers.get("Content-Type", "") else text
-
-    def ok(self, route, body=None):
-        status, reply = self.call(route, body)
-        assert status == 200, reply
-        return reply
-
-    def complete(self, text, tokens=8, **more):
-        return steps_of(self.ok("/completion", completion_request(text, tokens, **more)))
-
-    def stats(self):
-        return self.ok("/expert-cache")
 
 
 def stock(model, *flags, **options):
