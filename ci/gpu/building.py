@@ -1,5 +1,6 @@
-"""The bundle, made where there is cargo and a network, and the host that is built from it where there is neither."""
+"""The bundle, made where there is cargo and a network, and the programs that are built from it where there is neither."""
 
+import enum
 import os
 import shutil
 import tarfile
@@ -14,6 +15,11 @@ LIBRARY = "libexpert_arena.so"
 MOST_MIB = 64
 STEP_LIMIT_S = 540
 UNNEEDED = ("docs", "media", "models", "benches", "examples", "tests")
+
+
+class Backend(enum.Enum):
+    CUDA = enum.auto()
+    RPC = enum.auto()
 
 
 def bundle() -> None:
@@ -34,7 +40,7 @@ def bundle() -> None:
     say(f"{BUNDLE} has {mib:.0f} MiB. Copy it, with the checkout, to the machine with the GPU.")
 
 
-def build(with_cuda: bool) -> None:
+def build(backend: Backend) -> None:
     """Stops in time for a ten-minute limit. Run again, it carries on."""
     if not (BUNDLE / LIBRARY).exists():
         raise Failure(
@@ -46,30 +52,17 @@ def build(with_cuda: bool) -> None:
     shutil.copy2(BUNDLE / LIBRARY, PROGRAMS / LIBRARY)
     off = ("LLAMA_OPENSSL", "LLAMA_USE_PREBUILT_UI", "LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "GGML_CUDA_NCCL")
     flags = [f"-D{name}=OFF" for name in off] + ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_RPC=ON"]
-    flags += [f"-DGGML_CUDA={'ON' if with_cuda else 'OFF'}", f"-DEXPERT_ARENA_LIBRARY={PROGRAMS / LIBRARY}"]
-    env = {**os.environ, "CCACHE_BASEDIR": str(WORK), "CCACHE_NOHASHDIR": "1", "GIT_CEILING_DIRECTORIES": str(WORK)}
-    output(
-        "cmake",
-        "-S",
-        "source",
-        "-B",
-        "build",
-        *flags,
-        *(["-GNinja"] if shutil.which("ninja") else []),
-        env=env,
-        cwd=WORK,
-    )
-    say("Building")
-    command = [
-        "cmake",
-        "--build",
-        "build",
-        "--parallel",
-        str(os.cpu_count()),
-        "--target",
-        "llama-server",
-        "ggml-rpc-server",
+    flags += [
+        f"-DGGML_CUDA={'ON' if backend is Backend.CUDA else 'OFF'}",
+        f"-DEXPERT_ARENA_LIBRARY={PROGRAMS / LIBRARY}",
     ]
+    env = {**os.environ, "CCACHE_BASEDIR": str(WORK), "CCACHE_NOHASHDIR": "1", "GIT_CEILING_DIRECTORIES": str(WORK)}
+    if shutil.which("ninja"):
+        flags.append("-GNinja")
+    output("cmake", "-S", "source", "-B", "build", *flags, env=env, cwd=WORK)
+    say("Building")
+    targets = ["llama-server", "ggml-rpc-server"]
+    command = ["cmake", "--build", "build", "--parallel", str(os.cpu_count()), "--target", *targets]
     status, log = attempt("timeout", STEP_LIMIT_S, *command, env=env, cwd=WORK)
     if status == 124:
         raise Unfinished

@@ -1,4 +1,4 @@
-"""Builds the host with CUDA, generates a model, checks the device tier for exactness, and races it."""
+"""Builds llama.cpp with CUDA, generates a model, checks the device tier for exactness, and races it."""
 
 import argparse
 import contextlib
@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from harness.model import Shape, write_model
 from harness.rpc import RpcDevice
@@ -18,7 +17,7 @@ from . import building, trials
 # 4.8 GiB of experts for a GPU, and 26 MiB for a rehearsal.
 GPU_SHAPE = Shape(layers=16, experts=64, top_k=6, width=2048, expert_width=768, heads=32, kv_heads=8)
 RPC_SHAPE = Shape(layers=4, experts=64, top_k=2, expert_width=128)
-TRIALS: dict[str, Callable[[trials.Bench], dict[str, Any]]] = {
+TRIALS: dict[str, Callable[[trials.Bench], trials.Result]] = {
     "exact": trials.exact,
     "race-25": lambda bench: trials.race(bench, 25),
     "race-50": lambda bench: trials.race(bench, 50),
@@ -36,7 +35,7 @@ def rpc_device(programs: Path) -> Iterator[list[Word]]:
 def cuda_device(programs: Path) -> Iterator[list[Word]]:
     devices = output(building.program(programs, "llama-server"), "--list-devices")
     if "CUDA0" not in devices:
-        raise Failure(f"the host finds no CUDA device; --rpc rehearses without one:\n{devices}")
+        raise Failure(f"llama-server finds no CUDA device; --rpc rehearses without one:\n{devices}")
     say(devices.strip())
     yield ["-dev", "CUDA0"]
 
@@ -50,22 +49,54 @@ def generated_model(is_rpc: bool) -> Path:
     return path
 
 
-def run_step(step: str, args: argparse.Namespace) -> None:
-    building.WORK.mkdir(parents=True, exist_ok=True)
-    if step == "bundle":
-        return building.bundle()
-    if step == "build":
-        return building.build(with_cuda=not args.rpc)
+def run_trial(name: str, args: argparse.Namespace) -> list[str]:
+    """Writes its record, and returns its problems."""
     model = args.model or generated_model(args.rpc)
-    with (rpc_device if args.rpc else cuda_device)(args.programs) as device:
-        bench = trials.Bench(
-            building.program(args.programs, "llama-server"), model, device, args.rpc, args.tokens, args.rounds
-        )
-        record = {"device": "RPC" if args.rpc else "CUDA", "model": model.name, **TRIALS[step](bench)}
-    Path(os.environ.get("OUT") or building.WORK, f"{step}.json").write_text(json.dumps(record, indent=1))
+    server = building.program(args.programs, "llama-server")
+    open_device = rpc_device if args.rpc else cuda_device
+    with open_device(args.programs) as device:
+        result = TRIALS[name](trials.Bench(server, model, device, args.rpc, args.tokens, args.rounds))
+    record = {
+        "device": "RPC" if args.rpc else "CUDA",
+        "model": model.name,
+        **result.record,
+        "problems": result.problems,
+    }
+    folder = Path(os.environ.get("OUT") or building.WORK)
+    (folder / f"{name}.json").write_text(json.dumps(record, indent=1))
+    return [f"{name}: {problem}" for problem in result.problems]
 
 
-def main() -> None:
+def build(args: argparse.Namespace) -> None:
+    """A build that was asked for by name stops at its time limit. Any other carries on."""
+    while True:
+        try:
+            building.build(building.Backend.RPC if args.rpc else building.Backend.CUDA)
+            return
+        except building.Unfinished:
+            if args.steps:
+                raise
+
+
+def run_steps(args: argparse.Namespace) -> list[str]:
+    """A trial's problems do not stop the later trials, as time on a GPU is scarce."""
+    default_steps = list(TRIALS)
+    if args.programs == building.PROGRAMS:
+        default_steps.insert(0, "build")
+    building.WORK.mkdir(parents=True, exist_ok=True)
+    problems = []
+    for step in args.steps or default_steps:
+        say(f"== {step}")
+        if step == "bundle":
+            building.bundle()
+        elif step == "build":
+            build(args)
+        else:
+            problems += run_trial(step, args)
+    return problems
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="ci/gpu-check", description=__doc__)
     steps = ["build", *TRIALS]
     parser.add_argument(
@@ -73,22 +104,26 @@ def main() -> None:
     )
     parser.add_argument("--rpc", action="store_true", help="use ggml's RPC server on loopback instead of a GPU")
     parser.add_argument("--model", type=Path, help="a MoE model to use instead of a generated one")
-    parser.add_argument("--programs", type=Path, default=building.PROGRAMS, help="a host that is already built")
+    parser.add_argument(
+        "--programs", type=Path, default=building.PROGRAMS, help="a folder that has llama-server already"
+    )
     parser.add_argument("--tokens", type=int, default=256, help="generated for each prompt in a race")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    if unknown := set(args.steps) - {"bundle", *steps}:
-        parser.error(f"there is no step called {unknown.pop()}")
+    for step in args.steps:
+        if step not in ("bundle", *steps):
+            parser.error(f"there is no step called {step}")
     args.programs = args.programs.resolve()
-    pending = list(args.steps or (steps if args.programs == building.PROGRAMS else TRIALS))
-    while pending:
-        try:
-            say(f"== {pending[0]}")
-            run_step(pending[0], args)
-            pending.pop(0)
-        except Failure as error:
-            if args.steps or not isinstance(error, building.Unfinished):
-                sys.exit(f"error: {error}")
+    return args
+
+
+def main() -> None:
+    try:
+        problems = run_steps(parse_arguments())
+    except Failure as error:
+        problems = [str(error)]
+    if problems:
+        sys.exit("\n".join(f"error: {problem}" for problem in problems))
 
 
 if __name__ == "__main__":

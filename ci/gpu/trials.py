@@ -2,12 +2,12 @@
 
 import re
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from harness.server import Server, steps_of, token_hash
-from harness.shell import Failure, Word, say
+from harness.shell import Word, say
 
 MIB = 1 << 20
 # Each is longer than the 32 tokens that upstream's cache would take as decode.
@@ -22,6 +22,18 @@ PROMPTS = [
     ),
 ]
 LONG_PROMPT = [3 + n * n % 113 for n in range(2016)]
+# How many times as fast as each rival our decode must be, on a GPU.
+TARGETS = {"upstream": 1.3, "upstream-pinned": 1.3, "ncmoe": 2.0}
+
+Lap = dict[str, Any]
+
+
+@dataclass
+class Result:
+    """A trial that finds problems still keeps its figures."""
+
+    record: dict[str, Any]
+    problems: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -49,7 +61,7 @@ class Bench:
         return stats["source"]["expert_bytes"] // MIB, len(stats["layers"])
 
 
-def exact(bench: Bench) -> dict[str, Any]:
+def exact(bench: Bench) -> Result:
     """From a one-token prompt every batch is decode, where upstream's cache builds the same graph as ours."""
     mib, _ = bench.sizes()
     with bench.serve("-cmoe", "--moe-cache-mib", mib // 2) as server:
@@ -60,47 +72,73 @@ def exact(bench: Bench) -> dict[str, Any]:
         ["--expert-cache-l1-mib", mib // 8, "--expert-cache-l1-policy", "slfu", "--admit-k-cold", "off"],
         ["--expert-cache-l1-mib", mib // 4, "--expert-cache-l2-mib", mib // 2, "--no-expert-cache-pin"],
     ]
-    after_prompts = set()
+    problems = []
+    after_prompts = []
     for flags in settings:
         with bench.serve(*bench.ours(*flags)) as server:
             decoded = token_hash([server.complete([9], 2048)])
-            after_prompts.add(token_hash([server.complete(LONG_PROMPT, 32)]))
-        say(f"{' '.join(map(str, flags))}: {decoded}, against upstream's {truth}")
-        if decoded != truth or len(after_prompts) > 1:
-            raise Failure(
-                "NOT EXACT: "
-                + (
-                    "decode differs from upstream's"
-                    if decoded != truth
-                    else "a long prompt's output depends on the cache"
-                )
-            )
-    return {"decode": truth, "prefill": after_prompts.pop(), "runs": len(settings)}
+            after_prompts.append(token_hash([server.complete(LONG_PROMPT, 32)]))
+        setting = " ".join(map(str, flags))
+        say(f"{setting}: {decoded}, against upstream's {truth}")
+        if decoded != truth:
+            problems.append(f"NOT EXACT: decode differs from upstream's with {setting}")
+    if len(set(after_prompts)) > 1:
+        problems.append("NOT EXACT: a long prompt's output depends on the cache")
+    return Result({"decode": truth, "prefill": after_prompts[0], "runs": len(settings)}, problems)
 
 
-def lap(bench: Bench, flags: list[Word]) -> dict[str, Any]:
+def lap(bench: Bench, flags: list[Word]) -> Lap:
     # Upstream reports its uploads only in its log, at this verbosity.
     with bench.serve("-lv", 4, *flags) as server:
-        replies, uploaded, read = [], 0.0, 0.0
-        for prompt in PROMPTS:
-            replies.append(server.generate(prompt, bench.tokens))
-        if "--expert-cache" in flags:
-            stats = server.stats()
-            uploaded, read = stats["l1"]["bytes_uploaded"] / MIB, stats["source"]["bytes_read"] / MIB
-        prefill = server.generate(LONG_PROMPT[: bench.tokens * 8], 1)["timings"]["prompt_per_second"]
-    uploaded += sum(map(float, re.findall(r"llama_moe_cache: .* uploaded = ([\d.]+) MiB", server.log)))
-    tokens, timings = len(PROMPTS) * bench.tokens, [reply["timings"] for reply in replies]
+        replies = [server.generate(prompt, bench.tokens) for prompt in PROMPTS]
+        stats = server.stats() if "--expert-cache" in flags else None
+        long_reply = server.generate(LONG_PROMPT[: bench.tokens * 8], 1)
+    if stats:
+        uploaded_mib = stats["l1"]["bytes_uploaded"] / MIB
+        read_mib = stats["source"]["bytes_read"] / MIB
+    else:
+        uploaded_mib = sum(map(float, re.findall(r"llama_moe_cache: .* uploaded = ([\d.]+) MiB", server.log)))
+        read_mib = 0.0
+    tokens = len(replies) * bench.tokens
+    decode_ms = sum(reply["timings"]["predicted_ms"] for reply in replies)
     return {
         # Each reply's first token comes out of its prompt's batch.
-        "decode": 1000 * (tokens - len(replies)) / sum(timing["predicted_ms"] for timing in timings),
-        "prefill": prefill,
-        "uploaded_mib_per_token": uploaded / tokens,
-        "read_mib": read,
+        "decode": 1000 * (tokens - len(replies)) / decode_ms,
+        "prefill": long_reply["timings"]["prompt_per_second"],
+        "uploaded_mib_per_token": uploaded_mib / tokens,
+        "read_mib": read_mib,
         "hash": token_hash([steps_of(reply) for reply in replies]),
     }
 
 
-def race(bench: Bench, percent: int) -> dict[str, Any]:
+def median_ratio(ours: list[Lap], theirs: list[Lap]) -> float:
+    ratios = [own["decode"] / other["decode"] for own, other in zip(ours, theirs, strict=True)]
+    return float(statistics.median(ratios))
+
+
+def differing_outputs(bench: Bench, laps: dict[str, list[Lap]]) -> list[str]:
+    problems = []
+    ours = laps["ours"][0]["hash"]
+    for arm, rounds in laps.items():
+        hashes = {found["hash"] for found in rounds}
+        # -ncmoe computes experts on the CPU, whose arithmetic is not a GPU's.
+        must_equal_ours = arm != "ncmoe" or bench.is_rpc
+        if len(hashes) > 1:
+            problems.append(f"NOT EXACT: the output of {arm} differs between rounds")
+        elif must_equal_ours and hashes != {ours}:
+            problems.append(f"NOT EXACT: the output of {arm} differs from ours")
+    return problems
+
+
+def missed_targets(ratios: dict[str, float]) -> list[str]:
+    problems = []
+    for rival, target in TARGETS.items():
+        if ratios[rival] < target:
+            problems.append(f"TOO SLOW: decode is {ratios[rival]:.2f}x {rival}, and the target is {target}x")
+    return problems
+
+
+def race(bench: Bench, percent: int) -> Result:
     """At equal device memory. Ratios are medians over interleaved rounds."""
     mib, layers = bench.sizes()
     budget = mib * percent // 100
@@ -112,28 +150,30 @@ def race(bench: Bench, percent: int) -> dict[str, Any]:
         "upstream-pinned": ["-cmoe", "--moe-cache-mib", budget, "-lm", "none"],
         "ncmoe": ["-ncmoe", layers - layers * percent // 100],
     }
-    laps: dict[str, list[dict[str, Any]]] = {name: [] for name in arms}
-    for round_ in range(bench.rounds):
-        for name in list(arms)[:: -1 if round_ % 2 else 1]:
+    laps: dict[str, list[Lap]] = {name: [] for name in arms}
+    order = list(arms)
+    for _ in range(bench.rounds):
+        for name in order:
             laps[name].append(lap(bench, arms[name]))
             say(f"{percent}%, {name}: {laps[name][-1]}")
-    ratios = {
-        rival: statistics.median(
-            ours["decode"] / theirs["decode"] for ours, theirs in zip(laps["ours"], laps[rival], strict=True)
-        )
-        for rival in arms
-        if rival != "ours"
-    }
+        order.reverse()
+    ratios = {rival: median_ratio(laps["ours"], laps[rival]) for rival in TARGETS}
     say(f"{percent}%: " + ", ".join(f"{ratio:.2f}x {rival}" for rival, ratio in ratios.items()))
-    return {"device_mib": budget, "ratios": ratios, "laps": laps}
+
+    problems = differing_outputs(bench, laps)
+    # The RPC device is this same CPU, so its speed says nothing about a GPU's.
+    if not bench.is_rpc:
+        problems += missed_targets(ratios)
+    return Result({"device_mib": budget, "ratios": ratios, "laps": laps}, problems)
 
 
-def demotion(bench: Bench) -> dict[str, Any]:
+def demotion(bench: Bench) -> Result:
     """With a quarter of the experts in L1, and as many in L2."""
-    quarter = bench.sizes()[0] // 4
+    mib, _ = bench.sizes()
+    quarter = mib // 4
     flags = bench.ours("--expert-cache-l1-mib", quarter, "--expert-cache-l2-mib", quarter, "--no-expert-cache-prefill")
     laps = {switch: lap(bench, [*flags, "--demote-k-hot", switch]) for switch in ("off", "on")}
     say(f"read {laps['on']['read_mib']:.0f} MiB with demotion, and {laps['off']['read_mib']:.0f} MiB without")
     if laps["on"]["hash"] != laps["off"]["hash"]:
-        raise Failure("NOT EXACT: demotion changes the output")
-    return laps
+        return Result(laps, ["NOT EXACT: demotion changes the output"])
+    return Result(laps)
