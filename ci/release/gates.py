@@ -52,9 +52,8 @@ def imports(release: Release) -> str:
             )
         # Being there is not enough: the loader must also prefer it to this machine's own copy.
         if not release.target.is_windows and binaries.is_ours(binary.name):
-            for name, path in re.findall(
-                r"(\S+) => (.+?)(?: \(0x|$)", attempt("ldd", binary, env=release.environment())[1], re.MULTILINE
-            ):
+            _, loaded = attempt("ldd", binary, env=release.environment())
+            for name, path in re.findall(r"(\S+) => (.+?)(?: \(0x|$)", loaded, re.MULTILINE):
                 require(
                     binaries.is_of_the_os(name) or Path(path).parent == release.bin,
                     f"{binary.name} takes {name} from {path}",
@@ -66,13 +65,16 @@ def accepts_this_machine(release: Release, plugin: Path) -> bool:
     """A variant for another CPU loads, and then declines. One that does not load is a failure."""
     # ggml garbles non-ASCII letters in this variable on Windows, which finds a bare name beside the program.
     variables = {"GGML_BACKEND_PATH": plugin.name if release.target.is_windows else str(plugin)}
-    variables |= {"LD_LIBRARY_PATH": str(release.driver_stubs)} if release.driver_stubs else {}
+    if release.driver_stubs:
+        variables["LD_LIBRARY_PATH"] = str(release.driver_stubs)
     name = re.escape(plugin.name)
     # llama.cpp can exit before its log is written out.
     for _ in range(3):
         _, log = release.run("llama-server", "-v", "--list-devices", **variables)
-        if fate := re.search(rf"(loaded) \w+ backend from .*{name}|{name} is not supported on this system", log):
-            return bool(fate[1])
+        if re.search(rf"loaded \w+ backend from .*{name}", log):
+            return True
+        if f"{plugin.name} is not supported on this system" in log:
+            return False
     raise Failure(f"{plugin.name} does not load:\n{log[-600:]}")
 
 
@@ -87,7 +89,8 @@ def backends(release: Release) -> str:
         if is_cuda and sys.platform == "win32" and not Path(os.environ["SYSTEMROOT"], "System32/nvcuda.dll").exists():
             note = "; CUDA was not loaded, as there is no driver"
             continue
-        note = "; CUDA against a stub driver" if is_cuda and release.driver_stubs else note
+        if is_cuda and release.driver_stubs:
+            note = "; CUDA against a stub driver"
         accepts_this_machine(release, plugin)
     return f"{len(plugins(release))} back ends{note}"
 
@@ -129,8 +132,17 @@ def baseline_isa(release: Release) -> str:
     return f"{len(fixed)} binaries disassembled, and a model run on an emulated CPU with only SSE2"
 
 
+def glue_flags() -> list[str]:
+    """Every string in the glue's flag table that is a flag and nothing more, wherever the formatter has put it."""
+    flags = set()
+    for source in (ROOT / "patches/glue").rglob("*flag*.cpp"):
+        flags.update(re.findall(r'"(--[a-z][\w-]*\w)"', source.read_text(encoding="utf-8")))
+    require(flags, "patches/glue defines no flags in a file named for them, so there is nothing to look for")
+    return sorted(flags)
+
+
 def help_lists_flags(release: Release) -> str:
-    flags = re.findall(r'common_arg\(\{ "(--[\w-]+)"', (ROOT / "patches/glue/flags.cpp").read_text(encoding="utf-8"))
+    flags = glue_flags()
     for program in ("llama-server", "llama-cli"):
         _, text = release.run(program, "--help")
         for flag in flags:
@@ -150,9 +162,8 @@ def abi(release: Release) -> str:
         "library": re.findall(r"library ABI (\d+)", log)[:1],
         "host": re.findall(r"host ABI (\d+)", log)[:1],
     }
-    require(
-        all(found == versions["header"] != [] for found in versions.values()), f"the ABI versions differ: {versions}"
-    )
+    require(versions["header"], "the header states no ABI version")
+    require(all(found == versions["header"] for found in versions.values()), f"the ABI versions differ: {versions}")
     require(command.partition(" (ABI")[0] + "," in log, "the command and the library are from different sources")
     return f"version {versions['header'][0]}"
 
@@ -194,17 +205,27 @@ def without(release: Release, scratch: Path, left_out: list[Path]) -> Release:
     return dataclasses.replace(release, folder=scratch)
 
 
-def hash_of_run(release: Release, flags: tuple[str, ...], tokens: int) -> tuple[str, str]:
-    """The token hash of a fresh server, and its log."""
+def hash_of_run(release: Release, flags: tuple[str, ...], tokens: int) -> str:
+    """The token hash of a fresh server."""
     with release.serve(*flags) as server:
         digest = token_hash([server.complete(list(range(3, 73)), 16), server.complete([9], tokens)])
         if "--expert-cache" in flags:
             require(server.stats()["l2"]["evictions"] > 0, "the cache was not used")
-    return digest, server.log
+    return digest
+
+
+def record_cpu_dispatch(release: Release) -> None:
+    _, listing = release.run("llama-server", "-v", "--list-devices")
+    for line, name in re.findall(r"(loaded CPU backend) from .*[/\\](\S+)", listing):
+        with release.serve("-lv", 4) as server:
+            server.complete([9], 1)
+        features = re.findall(r"system_info: .*?\| (CPU : .*\|)", server.log)
+        release.cpu_dispatch = {"variant": name, "log": f"{line} from {name}", "features": "".join(features[:1])}
 
 
 def variants(release: Release) -> str:
-    every, ran = cpu_variants(release), []
+    every = cpu_variants(release)
+    ran = []
     require(every, "there is no CPU back end")
     for variant in every:
         require(b"ExpertCache" in variant.read_bytes(), f"{variant.name} lacks the cache's hooks")
@@ -213,24 +234,21 @@ def variants(release: Release) -> str:
             alone = without(release, Path(scratch), [other for other in every if other != variant])
             if len(every) == 1 or accepts_this_machine(release, variant):
                 require(
-                    hash_of_run(alone, CACHE_FLAGS, 8)[0] == hash_of_run(alone, (), 8)[0],
+                    hash_of_run(alone, CACHE_FLAGS, 8) == hash_of_run(alone, (), 8),
                     f"{variant.name} differs with the cache on",
                 )
                 ran.append(variant.stem.rpartition("-")[2])
-    for line, name in re.findall(
-        r"(loaded CPU backend) from .*[/\\](\S+)", release.run("llama-server", "-v", "--list-devices")[1]
-    ):
-        features = re.findall(r"system_info: .*?\| (CPU : .*\|)", hash_of_run(release, ("-lv", "4"), 1)[1])
-        release.cpu_dispatch = {"variant": name, "log": f"{line} from {name}", "features": "".join(features[:1])}
+    record_cpu_dispatch(release)
     return f"all {len(every)} have the hooks; exact on those that this CPU runs: {', '.join(ran)}"
 
 
 def tokens(release: Release) -> str:
-    short = {hash_of_run(release, flags, 64)[0] for flags in (CACHE_FLAGS, (), CACHE_FLAGS, CACHE_FLAGS)}
+    short = {hash_of_run(release, flags, 64) for flags in (CACHE_FLAGS, (), CACHE_FLAGS, CACHE_FLAGS)}
     require(len(short) == 1, f"fresh runs with the cache on and off give different hashes: {sorted(short)}")
-    long = {hash_of_run(release, flags, 2048)[0] for flags in (CACHE_FLAGS, ())}
+    long = {hash_of_run(release, flags, 2048) for flags in (CACHE_FLAGS, ())}
     require(len(long) == 1, f"2,048 tokens differ with the cache on and off: {sorted(long)}")
-    return f"on the CPU{' under Wine' if release.target.needs_wine else ''}: {short.pop()}, and {long.pop()} at 2,048 tokens"
+    where = "on the CPU under Wine" if release.target.needs_wine else "on the CPU"
+    return f"{where}: {short.pop()}, and {long.pop()} at 2,048 tokens"
 
 
 GATES: dict[str, Callable[[Release], str]] = {
@@ -251,11 +269,11 @@ def run_all(release: Release) -> dict[str, dict[str, str]]:
     results = {}
     for name, gate in GATES.items():
         try:
-            result, detail = "passed", gate(release)
+            found = {"result": "passed", "detail": gate(release)}
         except NotRun as reason:
-            result, detail = "not_run", str(reason)
+            found = {"result": "not_run", "detail": str(reason)}
         except Failure as problem:
-            result, detail = "failed", str(problem)
-        say(f"gate {name}: {result}: {detail}")
-        results[name] = {"result": result, "detail": detail}
+            found = {"result": "failed", "detail": str(problem)}
+        say(f"gate {name}: {found['result']}: {found['detail']}")
+        results[name] = found
     return results

@@ -98,6 +98,26 @@ def test_help_refuses_a_missing_flag(release):
     refuses("help", release, "does not list --demote-k-hot")
 
 
+def test_help_refuses_to_pass_when_it_finds_no_flags_to_look_for(release, tmp_path, monkeypatch):
+    (tmp_path / "patches/glue").mkdir(parents=True)
+    (tmp_path / "patches/glue/flags.cpp").write_text("// The flags are defined elsewhere.\n")
+    monkeypatch.setattr(gates, "ROOT", tmp_path)
+    refuses("help", release, "defines no flags")
+
+
+def test_help_finds_flags_however_they_are_laid_out(release, tmp_path, monkeypatch):
+    (tmp_path / "patches/glue/server").mkdir(parents=True)
+    source = 'common_arg(\n    {"--expert-cache"},\n    {"--no-such-flag"}, "it needs --expert-cache")'
+    (tmp_path / "patches/glue/server/flags.cpp").write_text(source)
+    monkeypatch.setattr(gates, "ROOT", tmp_path)
+    refuses("help", release, "does not list --no-such-flag")
+
+
+def test_help_looks_for_every_released_flag():
+    released = json.loads((ROOT / "tests/abi/released/surface.json").read_text())["flags of llama.cpp"]
+    assert set(gates.glue_flags()) >= {name for name, kind in released.items() if kind != "variable"}
+
+
 def test_help_refuses_a_program_that_never_exits(release):
     wrap(release, '"$REAL" "$@"; exec sleep 60')
     release.run_limit_s = 1
