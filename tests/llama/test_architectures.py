@@ -5,55 +5,82 @@ import shutil
 import pytest
 from architectures import generate
 from models import expert_tensors, shift_experts
-from serving import budgets, cached, conversation, stock
+from serving import budgets, cached, completion_request, conversation, prompt, stock
 
 from harness.shell import Failure
 
 FLAGS = ("-t", 1, "-c", 256, "--fit", "off", "--no-warmup")
 MUST_INCLUDE = {"deepseek4", "qwen3moe", "qwen35moe", "gpt-oss", "grovemoe", "k2-horizon", "nemotron_h_moe", "gemma4"}
 
-
-def verdict(model):
-    """'exact', 'unservable' if stock cannot serve the fixture, or what went wrong."""
-    if not expert_tensors(model):
-        return "unservable"
-    try:
-        with stock(model, *FLAGS) as server:
-            truth = conversation(server)
-    except (Failure, AssertionError):
-        return "unservable"
-    try:
-        sizes = budgets(model, *FLAGS)
-        for budget in ("smallest", "half"):
-            with cached(model, sizes[budget], *FLAGS) as server:
-                assert conversation(server) == truth, f"differs at the {budget} budget"
-                stats = server.stats()
-            if model.name.startswith("refact"):
-                return "unservable"  # it loads experts, and its graph never uses them
-            assert stats["source"]["expert_bytes"] == sum(tensor.n_bytes for tensor in expert_tensors(model))
-            assert stats["l2"]["evictions"] > 0 or budget == "half"
-            assert min(layer["experts"] for layer in stats["layers"]) >= 16
-        wrong = shutil.copyfile(model, model.with_suffix(".wrong"))
-        shift_experts(wrong)
-        with cached(wrong, sizes["half"], *FLAGS) as server:
-            assert conversation(server) != truth, "a wrong expert changes nothing"
-        wrong.unlink()
-    except (Failure, AssertionError) as error:
-        return repr(error)[-600:]
-    return "exact"
+# The generator's other models must all be exact. A test below shows why each of these cannot be compared.
+WITHOUT_EXPERTS = ["ernie4_5", "paddleocr"]
+WITHOUT_LOGITS = ["llada-moe", "rnd1"]
+WITH_UNUSED_EXPERTS = ["refact"]
+LEFT_OUT = WITHOUT_EXPERTS + WITHOUT_LOGITS + WITH_UNUSED_EXPERTS
+# docs/architecture.md gives this number.
+COMPARED = 70
 
 
-@pytest.fixture
-def fixtures(generator, tmp_path):
-    yield generate(generator, tmp_path)
-    shutil.rmtree(tmp_path)
+@pytest.fixture(scope="module")
+def models(generator, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("architectures")
+    yield {model.name.removesuffix("-moe.gguf"): model for model in generate(generator, folder)}
+    shutil.rmtree(folder)
+
+
+def with_wrong_experts(model):
+    wrong = shutil.copyfile(model, model.with_name("wrong"))
+    shift_experts(wrong)
+    return wrong
+
+
+def assert_exact(model):
+    with stock(model, *FLAGS) as server:
+        truth = conversation(server)
+    sizes = budgets(model, *FLAGS)
+    for budget in ("smallest", "half"):
+        with cached(model, sizes[budget], *FLAGS) as server:
+            assert conversation(server) == truth, f"differs at the {budget} budget"
+            stats = server.stats()
+        assert stats["source"]["expert_bytes"] == sum(tensor.n_bytes for tensor in expert_tensors(model))
+        assert min(layer["experts"] for layer in stats["layers"]) >= 16
+        if budget == "smallest":
+            assert stats["l2"]["evictions"] > 0
+    with cached(with_wrong_experts(model), sizes["half"], *FLAGS) as server:
+        assert conversation(server) != truth, "a wrong expert changes nothing"
 
 
 @pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.full)], ids=["every fourth", "all"])
-def test_architectures(fixtures, step):
-    models = {model.name.removesuffix("-moe.gguf"): model for model in fixtures}
-    verdicts = {name: verdict(models[name]) for name in sorted(MUST_INCLUDE.union(list(models)[::step]))}
-    exact = {name for name, outcome in verdicts.items() if outcome == "exact"}
-    print(len(exact), "exact; the rest:", {name: outcome for name, outcome in verdicts.items() if name not in exact})
-    assert set(verdicts.values()) <= {"exact", "unservable"}
-    assert exact >= MUST_INCLUDE and len(exact) >= 60 // step
+def test_architectures(models, step):
+    names = [name for name in models if name not in LEFT_OUT]
+    assert len(names) == COMPARED
+    failures = {}
+    for name in sorted(MUST_INCLUDE.union(names[::step])):
+        try:
+            assert_exact(models[name])
+        except (Failure, AssertionError) as error:
+            failures[name] = str(error)[-600:]
+    assert not failures
+
+
+@pytest.mark.parametrize("name", WITHOUT_EXPERTS)
+def test_left_out_as_it_has_no_experts(models, name):
+    assert not expert_tensors(models[name])
+
+
+@pytest.mark.parametrize("name", WITHOUT_LOGITS)
+def test_left_out_as_stock_cannot_serve_it(models, name):
+    with stock(models[name], *FLAGS) as server:
+        status, reply = server.call("/completion", completion_request(prompt(3)))
+    assert status == 500
+    assert "does not support logits" in reply["error"]["message"]
+
+
+@pytest.mark.parametrize("name", WITH_UNUSED_EXPERTS)
+def test_left_out_as_stock_never_uses_its_experts(models, name):
+    with stock(models[name], *FLAGS) as server:
+        truth = conversation(server)
+    with stock(with_wrong_experts(models[name]), *FLAGS) as server:
+        assert conversation(server) == truth
+    with cached(models[name], None, *FLAGS) as server:
+        assert conversation(server) == truth
