@@ -48,9 +48,9 @@ def shards(tiny, tmp_path):
 
 @pytest.fixture
 def small_disk(tmp_path):
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=2m", "none", tmp_path], check=False, capture_output=True
-    ).returncode:
+    mount = ["mount", "-t", "tmpfs", "-o", "size=2m", "none", tmp_path]
+    mounted = subprocess.run(mount, check=False, capture_output=True)
+    if mounted.returncode != 0:
         pytest.skip("a file system cannot be mounted here")
     yield tmp_path
     subprocess.run(["umount", tmp_path], check=True)

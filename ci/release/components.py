@@ -48,27 +48,29 @@ def crates(target: Target) -> list[Component]:
     command = ["cargo", "metadata", "--locked", "--format-version", "1", "--filter-platform", target.triple]
     metadata = json.loads(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
     nodes = {node["id"]: node for node in metadata["resolve"]["nodes"]}
-    linked, pending = set(), [metadata["resolve"]["root"]]
+    linked = set()
+    pending = [metadata["resolve"]["root"]]
     while pending:
         for needed in nodes[pending.pop()]["deps"]:
             if needed["pkg"] not in linked and any(use["kind"] is None for use in needed["dep_kinds"]):
                 linked.add(needed["pkg"])
                 pending.append(needed["pkg"])
     found = []
-    for crate in (package for package in metadata["packages"] if package["id"] in linked):
-        name, version, texts = crate["name"], crate["version"], licence_texts(Path(crate["manifest_path"]).parent)
-        found.append(
-            Component(
-                name, version, crate["license"] or "see its text", f"pkg:cargo/{name}@{version}", "rust-crates", texts
-            )
-        )
+    for crate in metadata["packages"]:
+        if crate["id"] not in linked:
+            continue
+        purl = f"pkg:cargo/{crate['name']}@{crate['version']}"
+        licence = crate["license"] or "see its text"
+        texts = licence_texts(Path(crate["manifest_path"]).parent)
+        found.append(Component(crate["name"], crate["version"], licence, purl, "rust-crates", texts))
     return found
 
 
 def of_library(name: str, path: Path) -> Component:
     """A run-time library that was copied from `path`. Its licence file is named after it."""
     path = path.resolve()
-    if package := conda.owner(path):
+    package = conda.owner(path)
+    if package:
         texts = licence_texts(Path(package["extracted_package_dir"]), "info/licenses/*")
         purl = f"pkg:conda/{package['name']}@{package['version']}"
         return Component(name, package["version"], package["license"], purl, name, texts)
@@ -89,10 +91,9 @@ def write_licences(folder: Path, components: list[Component]) -> None:
     folder.mkdir(exist_ok=True)
     files: dict[str, dict[str, list[str]]] = {}
     for component in sorted(components, key=lambda component: component.purl):
+        users_by_text = files.setdefault(component.licence_file, {})
         for text in component.texts or (f"Licence: {component.licence}",):
-            files.setdefault(component.licence_file, {}).setdefault(text, []).append(
-                f"{component.name} {component.version}"
-            )
+            users_by_text.setdefault(text, []).append(f"{component.name} {component.version}")
     for name, users_by_text in files.items():
         sections = (f"== {', '.join(users)} ==\n\n{text}\n" for text, users in users_by_text.items())
         (folder / f"{name}.txt").write_text("\n".join(sections), encoding="utf-8", newline="\n")

@@ -31,7 +31,9 @@ def owner(path: Path) -> Any:
 
 def cuda(is_windows: bool) -> Path:
     packages = ["cuda-version=13.2", "cuda-nvcc-impl", "cuda-cudart-dev", "libcublas-dev", "cuda-nvml-dev"]
-    return environment("cuda", *packages, *([] if is_windows else ["cuda-driver-dev"]))
+    if not is_windows:
+        packages.append("cuda-driver-dev")
+    return environment("cuda", *packages)
 
 
 def windows_openssl() -> Path:

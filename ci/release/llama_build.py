@@ -27,7 +27,11 @@ def nvcc(target: Target) -> Path:
 
 
 def compiler(target: Target) -> str:
-    return "cl" if target.is_msvc else f"{MINGW}-g++-posix" if target.is_mingw else "c++"
+    if target.is_msvc:
+        return "cl"
+    if target.is_mingw:
+        return f"{MINGW}-g++-posix"
+    return "c++"
 
 
 def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | Path]:
@@ -113,12 +117,15 @@ def toolchains(target: Target) -> dict[str, str]:
         "c++": output(compiler(target), *([] if target.is_msvc else ["--version"])).splitlines()[0],
         "cmake": output("cmake", "--version").splitlines()[0],
     }
-    return found | ({"nvcc": output(nvcc(target), "--version").splitlines()[-2]} if target.has_cuda else {})
+    if target.has_cuda:
+        found["nvcc"] = output(nvcc(target), "--version").splitlines()[-2]
+    return found
 
 
 def find_runtime_library(target: Target, name: str) -> Path | None:
     folders = [conda.windows_openssl() / "bin"] if target.is_windows else []
-    folders += [cuda_root(target) / part for part in ("lib", "bin", "bin/x64")] if target.has_cuda else []
+    if target.has_cuda:
+        folders += [cuda_root(target) / part for part in ("lib", "bin", "bin/x64")]
     candidates = [folder / spelling for folder in folders for spelling in (name, name.lower())]
     if not target.is_msvc:
         candidates.append(Path(output(compiler(target), f"-print-file-name={name}").strip()))

@@ -87,7 +87,8 @@ def package(target: Target, out: Path, with_gates: bool, is_trial: bool) -> Path
             with unpacked.unpack(target, seal(Path(scratch, name))) as release:
                 release.driver_stubs = driver_stubs(target, Path(scratch))
                 facts |= {"gates": gates.run_all(release), "cpu_dispatch": release.cpu_dispatch or None}
-        if failed := [gate for gate, found in facts["gates"].items() if found["result"] == "failed"]:
+        failed = [gate for gate, found in facts["gates"].items() if found["result"] == "failed"]
+        if failed:
             raise Failure(f"no archive was written, as these gates failed: {', '.join(failed)}")
         seal(out / name)
     write_sums(out)

@@ -10,6 +10,15 @@ from . import binaries, components
 from .components import Component
 
 
+def built_beside(roots: list[Path], name: str) -> Path | None:
+    if not binaries.is_ours(name):
+        return None
+    for root in roots:
+        if root.with_name(name).is_file():
+            return root.with_name(name)
+    return None
+
+
 def stage(
     folder: Path, roots: list[Path], find: Callable[[str], Path | None], others: list[Component]
 ) -> list[Component]:
@@ -17,17 +26,20 @@ def stage(
     shutil.rmtree(folder, ignore_errors=True)
     for part in ("bin", "include"):
         (folder / part).mkdir(parents=True)
-    found, pending = list(others), [(root.name, root) for root in roots]
+    found = list(others)
+    pending = [(root.name, root) for root in roots]
     while pending:
         name, source = pending.pop()
         if (folder / "bin" / name).exists():
             continue
         shutil.copyfile(source, folder / "bin" / name)
         (folder / "bin" / name).chmod(0o755)
-        found += [] if binaries.is_ours(name) else [components.of_library(name, source)]
-        for needed in (needed for needed in binaries.imports(source) if not binaries.is_of_the_os(needed)):
-            beside = (root.with_name(needed) for root in roots if binaries.is_ours(needed))
-            path = next((path for path in beside if path.is_file()), None) or find(needed)
+        if not binaries.is_ours(name):
+            found.append(components.of_library(name, source))
+        for needed in binaries.imports(source):
+            if binaries.is_of_the_os(needed):
+                continue
+            path = built_beside(roots, needed) or find(needed)
             if path is None:
                 raise Failure(f"{name} needs {needed}, which is nowhere to be found")
             pending.append((needed, path))

@@ -34,9 +34,11 @@ class Target:
 
     @property
     def triple(self) -> str:
-        return "x86_64-" + (
-            "pc-windows-msvc" if self.is_msvc else "pc-windows-gnu" if self.is_mingw else "unknown-linux-gnu"
-        )
+        if self.is_msvc:
+            return "x86_64-pc-windows-msvc"
+        if self.is_mingw:
+            return "x86_64-pc-windows-gnu"
+        return "x86_64-unknown-linux-gnu"
 
     @property
     def needs_wine(self) -> bool:

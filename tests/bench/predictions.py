@@ -21,13 +21,15 @@ def check(original, scratch):
 
         throttle(400)
         for share in (0.3, 0.5, 0.7, 1.0):
-            mib, trace = int(share * model.stat().st_size / 2**20), scratch / f"{share}.jsonl"
+            mib = int(share * model.stat().st_size / 2**20)
+            trace = scratch / f"{share}.jsonl"
             found = report("profile", "--tokens", 48, "--", "--expert-cache-l2-mib", mib, "--expert-cache-trace", trace)
             measured = 1 / found["seconds_per_token"]
             print(f"{original.name}, {mib} MiB: {measured:.1f} tokens/s, {1 - found['hit_rate']:.0%} missed")
             for name, flags in {"header": [], "trace": ["--trace", trace]}.items():
                 speed = report("plan", "--l2-mib", mib, *flags)["predicted"]["tokens_per_second"]
-                error, span = speed["likely"] / measured - 1, f"{speed['low']:.1f} to {speed['high']:.1f}"
+                error = speed["likely"] / measured - 1
+                span = f"{speed['low']:.1f} to {speed['high']:.1f}"
                 print(f"  from the {name}: {error:+.0%} ({span}), {speed['miss_rate']:.0%} missed", flush=True)
 
 

@@ -19,16 +19,20 @@ class Story:
     """One answer, generated in instalments with no prompt in between."""
 
     def __init__(self, server):
-        self.server, self.tokens = server, server.ok("/tokenize", {"content": QUESTION})["tokens"]
+        self.server = server
+        self.tokens = server.ok("/tokenize", {"content": QUESTION})["tokens"]
 
     def go_on(self, count):
         """Tokens a second."""
         reply = self.server.ok(
             "/completion", completion_request(self.tokens, count, cache_prompt=True, return_tokens=True)
         )
-        timings, is_first = reply["timings"], reply["timings"]["prompt_n"] > 1
+        timings = reply["timings"]
         self.tokens += reply["tokens"]
-        return 1000 * (count - is_first) / (timings["predicted_ms"] + (0 if is_first else timings["prompt_ms"]))
+        # The first token comes out of the prompt's batch, which is a step of decode only if it has one token.
+        if timings["prompt_n"] > 1:
+            return 1000 * (count - 1) / timings["predicted_ms"]
+        return 1000 * count / (timings["predicted_ms"] + timings["prompt_ms"])
 
 
 def show(title, base, other):

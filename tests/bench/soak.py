@@ -14,7 +14,8 @@ MINUTES = int(sys.argv[1]) if len(sys.argv) > 1 else 30
 
 
 def one_request(server, source):
-    kind, seed = source.randrange(4), source.random()
+    kind = source.randrange(4)
+    seed = source.random()
     if kind == 0:
         server.complete(prompt(source.randint(1, 20), seed), source.randint(1, 96))
     elif kind == 1:
@@ -31,7 +32,9 @@ with tempfile.TemporaryDirectory() as scratch:
     # The server's own prompt cache grows to its limit, so that is kept small.
     ssd = ["--expert-cache-ssd", Path(scratch, "ssd"), "--expert-cache-ssd-mib", 16]
     with cached(model, 16, "-np", 4, "-c", 2048, "-t", 1, "--cache-ram", 8, *ssd) as server:
-        source, started, requests = random.Random(1), time.monotonic(), 0
+        source = random.Random(1)
+        started = time.monotonic()
+        requests = 0
         canary = server.complete(prompt(9), 16, id_slot=0)
         for minute in range(1, MINUTES + 1):
             while time.monotonic() < started + 60 * minute:

@@ -28,8 +28,10 @@ def slow_copy(original, scratch):
         number = f"{os.major(os.stat(device).st_rdev)}:{os.minor(os.stat(device).st_rdev)}"
 
         def throttle(rate):
-            name, rule = ("blkio.throttle.read_bps_device", "") if is_v1 else ("io.max", "rbps=")
-            (group / name).write_text(f"{number} {rule}{rate * 10**6}")
+            if is_v1:
+                (group / "blkio.throttle.read_bps_device").write_text(f"{number} {rate * 10**6}")
+            else:
+                (group / "io.max").write_text(f"{number} rbps={rate * 10**6}")
 
         model = Path(shutil.copyfile(original, scratch / "slow/model.gguf"))
         os.sync()

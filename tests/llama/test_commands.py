@@ -52,7 +52,8 @@ def test_plan_needs_only_the_header(tmp_path):
 
 
 def test_damaged_headers_are_refused_and_every_type_has_its_size(tiny, tmp_path):
-    header, broken = tiny.read_bytes()[:12_000], tmp_path / "broken"
+    header = tiny.read_bytes()[:12_000]
+    broken = tmp_path / "broken"
     for at in range(4, 9000, 97):
         broken.write_bytes(header[:at] + b"\xff" * 8 + header[at + 8 :])
         assert "error: " in complaint("repack", broken, tmp_path / "out")
@@ -239,5 +240,6 @@ def test_the_default_policy_on_real_traces():
             slots = shape["layers"] * shape["experts"] // share
             reuse, *others = report("replay", trace, "--slots", slots, "--policy", "reuse,lru,slfu")["results"]
             assert reuse["miss_rate"] <= min(other["miss_rate"] for other in others), (trace.name, share)
-            ratios += [reuse["miss_rate"] / reuse["belady_miss_rate"]] if share > 2 else []
+            if share > 2:
+                ratios.append(reuse["miss_rate"] / reuse["belady_miss_rate"])
     assert sum(ratios) / len(ratios) <= 1.40

@@ -29,7 +29,8 @@ def pack_independently(source, target, change=lambda keys: None):
     layers = [[tensors.pop(f"blk.{layer}.ffn_{part}_exps.weight") for part in PARTS] for layer in range(3)]
     for tensor in tensors.values():
         writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    strides, parts = [], [part for layer in layers for part in layer]
+    strides = []
+    parts = [part for layer in layers for part in layer]
     for number, layer in enumerate(layers):
         experts = np.hstack([part.data.reshape(16, -1) for part in layer])
         grain = math.lcm(512, *(gguf.GGML_QUANT_SIZES[part.tensor_type][1] for part in layer))
@@ -52,8 +53,10 @@ def pack_independently(source, target, change=lambda keys: None):
         if isinstance(value, list):
             kinds = gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.UINT32
             writer.add_key_value(f"siliangem.{name}", [int(item) for item in value], *kinds)
+        elif isinstance(value, str):
+            writer.add_string(f"siliangem.{name}", value)
         else:
-            (writer.add_string if isinstance(value, str) else writer.add_uint32)(f"siliangem.{name}", value)
+            writer.add_uint32(f"siliangem.{name}", value)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -77,7 +80,8 @@ def mixed(tmp_path_factory):
 
 
 def test_both_writers_agree_and_an_expert_takes_one_read(mixed, tmp_path):
-    ours, theirs = repack(mixed, "packed.gguf"), pack_independently(mixed, tmp_path / "theirs.gguf")
+    ours = repack(mixed, "packed.gguf")
+    theirs = pack_independently(mixed, tmp_path / "theirs.gguf")
     assert contents(ours) == contents(theirs)
     assert repack(ours, "undone.gguf", "--undo").read_bytes() == mixed.read_bytes()
     assert contents(repack(theirs, "undone.gguf", "--undo")) == contents(mixed)
@@ -129,9 +133,13 @@ def test_shards_become_one_file(tiny, shards):
     ],
 )
 def test_inconsistent_metadata_is_refused_by_name(mixed, tmp_path, key, value):
-    broken = pack_independently(
-        mixed, tmp_path / "in", lambda keys: keys.update({key: value}) if value else keys.pop(key)
-    )
+    def damage(keys):
+        if value is None:
+            del keys[key]
+        else:
+            keys[key] = value
+
+    broken = pack_independently(mixed, tmp_path / "in", damage)
     for message in (refusal(cached(broken, 4)), complaint("repack", "--undo", broken, tmp_path / "out")):
         assert "siliangem." in message and key in message
 

@@ -145,9 +145,8 @@ def test_llama_cli(tiny, tmp_path):
     flags = ["-m", tiny, "--no-repack", "-p", "Hello", "-n", "16", "--temp", "0", "-st", "-o"]
     run(STOCK / "llama-cli", *flags, tmp_path / "stock")
     assert "L2 hit rate" in run(HOST / "llama-cli", *flags, tmp_path / "ours", *CACHE_FLAGS).stderr
-    assert (tmp_path / "ours").read_text() == (tmp_path / "stock").read_text() and (
-        tmp_path / "ours"
-    ).stat().st_size > 40
+    assert (tmp_path / "ours").read_text() == (tmp_path / "stock").read_text()
+    assert (tmp_path / "ours").stat().st_size > 40
 
 
 def test_llama_perplexity(tiny, tmp_path):

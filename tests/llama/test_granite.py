@@ -57,7 +57,8 @@ def expected_long(model):
 
 
 def check(model, expected, budget, policy, requests):
-    (flags, answers), mib = expected, budgets(model)[budget]
+    flags, answers = expected
+    mib = budgets(model)[budget]
     with cached(model, mib, *flags, "--expert-cache-l2-policy", policy) as server:
         assert server.stats()["source"]["bytes_read"] == 0, "start-up read experts"
         assert requests(server) == answers

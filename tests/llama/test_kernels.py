@@ -25,18 +25,8 @@ def is_supported(mode):
 
 
 def compile_c(name, target, *flags):
-    command = [
-        "cc",
-        "-O2",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        "-shared",
-        "-fPIC",
-        ROOT / "tests/support" / name,
-        "-o",
-        target,
-    ]
+    warnings = ["-Wall", "-Wextra", "-Werror"]
+    command = ["cc", "-O2", *warnings, "-shared", "-fPIC", ROOT / "tests/support" / name, "-o", target]
     subprocess.run([*command, *flags], check=True)
     return target
 
@@ -70,7 +60,8 @@ def weights_for(random, kind, rows, width):
 def inputs_for(random, tokens, width):
     inputs = random.normal(0, 1, (tokens, width)) * 10.0 ** random.integers(-6, 4, (tokens, 1))
     styles = random.integers(6, size=tokens)
-    inputs[styles == 0], inputs[styles == 1], inputs[styles == 2] = 0, 3, -3
+    for style, constant in enumerate((0, 3, -3)):
+        inputs[styles == style] = constant
     return inputs.astype(np.float32)
 
 
@@ -79,10 +70,13 @@ def inputs_for(random, tokens, width):
 def test_ragged_shapes_and_extreme_values(both_products, name, mode):
     if not is_supported(mode):
         pytest.skip(f"this CPU cannot run {mode}")
-    random, kind, finite = np.random.default_rng(COVERED.index(name)), Type[name], 0
+    random = np.random.default_rng(COVERED.index(name))
+    kind = Type[name]
+    finite = 0
     grain = max(64, gguf.GGML_QUANT_SIZES[kind][0])
     for tokens in [*range(1, 36), 257, 300] * 2:
-        rows, width = int(random.integers(1, 70)), grain * int(random.integers(1, 6))
+        rows = int(random.integers(1, 70))
+        width = grain * int(random.integers(1, 6))
         arrays = [weights_for(random, kind, rows, width), inputs_for(random, tokens, width)]
         expected, actual = np.zeros((2, tokens, rows), np.float32)
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in (*arrays, expected, actual)]
@@ -155,7 +149,8 @@ def test_the_switch_refuses_a_peer_that_is_not_loopback(tiny):
     """In a network namespace of its own, which has one more address and no way out."""
     setup = 'ip link set lo up && ip address add 192.0.2.1/32 dev lo && exec "$@"'
     isolated = ["unshare", "--net", "sh", "-c", setup, "sh"]
-    if subprocess.run([*isolated, "true"], check=False, capture_output=True).returncode:
+    tried = subprocess.run([*isolated, "true"], check=False, capture_output=True)
+    if tried.returncode != 0:
         pytest.skip("a network namespace cannot be made here")
     server = cached(tiny, 2, "--expert-cache-control", "--host", "0.0.0.0", wrapper=isolated)
 
@@ -194,11 +189,13 @@ def test_the_draft_mtp_loop_allocates_nothing_of_its_own(generator, tmp_path):
             server.ok("/completion", completion_request(prompt(4), 6, n_probs=0))
             tally.touch()
             reply = server.ok("/completion", completion_request(prompt(20), 12, n_probs=0, return_tokens=True))
-        count, timings = tally.stat().st_size, reply["timings"]
+        count = tally.stat().st_size
+        timings = reply["timings"]
         tally.unlink()
         return count, (reply["tokens"], timings["draft_n"], timings["draft_n_accepted"])
 
-    (before, truth), (after, answer) = run(STOCK), run(HOST, "--expert-cache", "--expert-cache-l2-mib", 3)
+    before, truth = run(STOCK)
+    after, answer = run(HOST, "--expert-cache", "--expert-cache-l2-mib", 3)
     print(f"allocations: {before} in stock, {after} patched; drafted and accepted: {truth[1:]}")
     assert answer == truth and truth[1] > 0
     assert before > 10 and after == 0

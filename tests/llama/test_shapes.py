@@ -53,10 +53,11 @@ def test_shards_whose_first_holds_no_tensors(shards, truth):
 def test_a_damaged_shard_is_refused_at_start(shards, damage):
     if damage == "missing":
         shards[2].unlink()
+        expected = shards[2].name
     else:
         os.truncate(shards[2], shards[2].stat().st_size // 2)
-    log = refusal(cached(shards[0], 5))
-    assert shards[2].name in log if damage == "missing" else "corrupted or incomplete" in log
+        expected = "corrupted or incomplete"
+    assert expected in refusal(cached(shards[0], 5))
 
 
 def test_a_link_with_spaces_and_accents_to_a_blob_with_no_extension(tiny, truth, tmp_path):

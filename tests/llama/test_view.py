@@ -43,7 +43,9 @@ def contrast(*colours):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_the_page(browser, server, scheme):
-    origin, requests, errors = f"http://127.0.0.1:{server.port}", [], []
+    origin = f"http://127.0.0.1:{server.port}"
+    requests = []
+    errors = []
     assert server.call("/expert-cache/map", headers={"Authorization": ""})[0] == 401
     page = browser.new_page(color_scheme=scheme)
     page.on("request", lambda request: requests.append(request.url))

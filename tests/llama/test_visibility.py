@@ -60,9 +60,12 @@ def test_the_warm_profile(tiny, truth, tmp_path):
 def limited():
     """A command prefix that runs a server in a child of this process's control group, limited to 700 MiB."""
     groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    parent, limit = (
-        (f"memory{groups['memory']}", "memory.limit_in_bytes") if "memory" in groups else (groups[""], "memory.max")
-    )
+    if "memory" in groups:
+        parent = f"memory{groups['memory']}"
+        limit = "memory.limit_in_bytes"
+    else:
+        parent = groups[""]
+        limit = "memory.max"
     group = Path(f"/sys/fs/cgroup/{parent}/expert-arena-{os.getpid()}")
     try:
         group.mkdir()
