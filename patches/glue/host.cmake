@@ -21,27 +21,28 @@ function(expert_cache_add target)
         endif()
     endif()
     set_source_files_properties(${sources} TARGET_DIRECTORY ${target}
-        PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${warnings}")
+        PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${warnings}"
+        INCLUDE_DIRECTORIES "${EXPERT_CACHE_DIR};${PROJECT_SOURCE_DIR}")
 endfunction()
 
-expert_cache_add(llama buffer.cpp build-notice.cpp device-link.cpp device-tier.cpp expert-major.cpp front.cpp
-    kernels.cpp loader.cpp model-cache.cpp offload.cpp routers.cpp rules.cpp step.cpp)
-expert_cache_add(llama-common flags.cpp)
-expert_cache_add(llama-server-impl control.cpp routes.cpp)
+expert_cache_add(llama load/buffer.cpp load/cuda-notice.cpp device/link.cpp device/tier.cpp load/expert-major.cpp device/front.cpp
+    compute/kernels.cpp load/model-load.cpp load/model-cache.cpp device/gather.cpp load/routers.cpp load/flag-rules.cpp compute/session.cpp)
+expert_cache_add(llama-common hooks/flags.cpp)
+expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")
 
 # The live page is compiled in, as a list of its bytes.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${EXPERT_CACHE_DIR}/view.html")
-file(READ "${EXPERT_CACHE_DIR}/view.html" view_page HEX)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${EXPERT_CACHE_DIR}/server/view.html")
+file(READ "${EXPERT_CACHE_DIR}/server/view.html" view_page HEX)
 string(REGEX REPLACE "(..)" "0x\\1," view_page "${view_page}")
 file(CONFIGURE OUTPUT expert-cache/view-page.inc CONTENT "${view_page}")
 if (TARGET llama-server-impl)
-    set_source_files_properties("${EXPERT_CACHE_DIR}/routes.cpp" TARGET_DIRECTORY llama-server-impl
-        PROPERTIES INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}/expert-cache")
+    set_property(SOURCE "${EXPERT_CACHE_DIR}/server/http-endpoints.cpp" TARGET_DIRECTORY llama-server-impl
+        APPEND PROPERTY INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}/expert-cache")
 endif()
 
 if (GGML_CUDA)
-    set_source_files_properties("${EXPERT_CACHE_DIR}/build-notice.cpp" TARGET_DIRECTORY llama
+    set_source_files_properties("${EXPERT_CACHE_DIR}/load/cuda-notice.cpp" TARGET_DIRECTORY llama
         PROPERTIES COMPILE_DEFINITIONS EXPERT_CACHE_BUILT_WITH_CUDA)
 endif()
 
@@ -49,6 +50,6 @@ endif()
 get_directory_property(ggml_targets DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src" BUILDSYSTEM_TARGETS)
 foreach (target IN LISTS ggml_targets)
     if (target MATCHES "^ggml-cpu" AND NOT target MATCHES "-feats$")
-        expert_cache_add(${target} cpu-op.cpp)
+        expert_cache_add(${target} compute/cpu-op.cpp)
     endif()
 endforeach()

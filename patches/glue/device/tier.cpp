@@ -1,14 +1,14 @@
-#include "device-tier.h"
+#include "device/tier.h"
 
-#include "../src/llama-cparams.h"
-#include "../src/llama-graph.h"
-#include "../src/llama-impl.h"
-#include "../src/llama-model.h"
-#include "../src/llama-moe-cache.h"
-#include "buffer.h"
-#include "device-link.h"
-#include "model-cache.h"
-#include "session.h"
+#include "src/llama-cparams.h"
+#include "src/llama-graph.h"
+#include "src/llama-impl.h"
+#include "src/llama-model.h"
+#include "src/llama-moe-cache.h"
+#include "load/buffer.h"
+#include "device/link.h"
+#include "load/model-cache.h"
+#include "compute/session.h"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 // ggml passes over a back end that fails to load, and says nothing.
 
-#include "../src/llama-impl.h"
+#include "src/llama-impl.h"
 #include "ggml-backend.h"
-#include "rules.h"
+#include "load/flag-rules.h"
 
 namespace expert_cache {
 

@@ -1,4 +1,4 @@
-#include "flags.h"
+#include "hooks/flags.h"
 
 #include "arg.h"
 #include "log.h"

@@ -1,12 +1,12 @@
 // Each output value comes from the same routine as in ggml's own op, or from a kernel checked against it. Only the
 // order in which values are made differs: experts that are resident go first, while the others are read.
 
-#include "cpu-op.h"
+#include "compute/cpu-op.h"
 
-#include "../ggml/src/ggml-cpu/ggml-cpu-impl.h"
-#include "../ggml/src/ggml-cpu/tiled/tiled.h"
+#include "ggml/src/ggml-cpu/ggml-cpu-impl.h"
+#include "ggml/src/ggml-cpu/tiled/tiled.h"
 #include "ggml-cpu.h"
-#include "stream.h"
+#include "compute/expert-stream.h"
 
 #include <algorithm>
 #include <atomic>

@@ -1,7 +1,7 @@
 // FRONT rolling: a layer's attention-input weights stay in host memory, and pass through two device banks by parity.
 #pragma once
 
-#include "device-link.h"
+#include "device/link.h"
 #include "ggml-cpp.h"
 
 struct LLM_TN_IMPL;

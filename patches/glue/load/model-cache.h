@@ -1,8 +1,8 @@
 // The target model's cache: the library's handles, from load to unload.
 #pragma once
 
-#include "expert-cache.h"
-#include "stream.h"
+#include "hooks/tools.h"
+#include "compute/expert-stream.h"
 
 #include <memory>
 #include <mutex>

@@ -1,11 +1,11 @@
-#include "kernels.h"
+#include "compute/kernels.h"
 
-#include "../src/llama-impl.h"
+#include "src/llama-impl.h"
 #include "ggml-cpp.h"
-#include "model-cache.h"
+#include "load/model-cache.h"
 
 #define GGML_COMMON_IMPL_CPP
-#include "../ggml/src/ggml-common.h"
+#include "ggml/src/ggml-common.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
-#include "expert-major.h"
+#include "load/expert-major.h"
 
-#include "../src/llama-impl.h"
-#include "../src/llama-model-loader.h"
+#include "src/llama-impl.h"
+#include "src/llama-model-loader.h"
 #include "expert_arena.h"
 
 #include <algorithm>

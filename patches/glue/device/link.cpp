@@ -1,7 +1,7 @@
-#include "device-link.h"
+#include "device/link.h"
 
-#include "../ggml/src/ggml-backend-impl.h"
-#include "rpc-loss.h"
+#include "ggml/src/ggml-backend-impl.h"
+#include "device/rpc-loss.h"
 
 #include <atomic>
 #include <cstring>

@@ -1,8 +1,8 @@
-#include "rules.h"
+#include "load/flag-rules.h"
 
-#include "../src/llama-impl.h"
-#include "../src/llama-model.h"
-#include "expert-cache.h"
+#include "src/llama-impl.h"
+#include "src/llama-model.h"
+#include "hooks/tools.h"
 
 #include <algorithm>
 #include <stdexcept>

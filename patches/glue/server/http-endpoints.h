@@ -1,7 +1,7 @@
 // The cache's HTTP routes. All but the live page, which holds no data, pass through the server's own API key check.
 #pragma once
 
-#include "../tools/server/server-http.h"
+#include "../../tools/server/server-http.h"
 
 struct server_routes;
 

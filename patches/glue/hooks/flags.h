@@ -1,7 +1,7 @@
 // The cache's command-line flags.
 #pragma once
 
-#include "expert-cache.h"
+#include "tools.h"
 
 struct common_arg;
 

@@ -1,11 +1,11 @@
 // A large batch on a device: the union of its experts is gathered there, from L1 if they are in it, else from the arena.
 
-#include "../src/llama-model.h"
-#include "call-sites.h"
-#include "device-tier.h"
-#include "front.h"
-#include "model-cache.h"
-#include "session.h"
+#include "src/llama-model.h"
+#include "hooks/call-sites.h"
+#include "device/tier.h"
+#include "device/front.h"
+#include "load/model-cache.h"
+#include "compute/session.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,10 +1,10 @@
-#include "front.h"
+#include "device/front.h"
 
-#include "../src/llama-graph.h"
-#include "../src/llama-model-loader.h"
-#include "call-sites.h"
-#include "model-cache.h"
-#include "session.h"
+#include "src/llama-graph.h"
+#include "src/llama-model-loader.h"
+#include "hooks/call-sites.h"
+#include "load/model-cache.h"
+#include "compute/session.h"
 
 #include <algorithm>
 #include <map>

@@ -1,7 +1,7 @@
 // A library session as one graph's ops see it.
 #pragma once
 
-#include "stream.h"
+#include "compute/expert-stream.h"
 
 #include <atomic>
 #include <string>

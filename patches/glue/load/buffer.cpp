@@ -1,7 +1,7 @@
-#include "buffer.h"
+#include "load/buffer.h"
 
-#include "model-cache.h"
-#include "session.h"
+#include "load/model-cache.h"
+#include "compute/session.h"
 
 #ifdef _WIN32
 #    ifndef NOMINMAX

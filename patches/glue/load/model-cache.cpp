@@ -1,12 +1,12 @@
-#include "model-cache.h"
+#include "load/model-cache.h"
 
-#include "../src/llama-context.h"
-#include "../src/llama-ext.h"
-#include "../src/llama-impl.h"
-#include "device-tier.h"
-#include "front.h"
-#include "kernels.h"
-#include "session.h"
+#include "src/llama-context.h"
+#include "src/llama-ext.h"
+#include "src/llama-impl.h"
+#include "device/tier.h"
+#include "device/front.h"
+#include "compute/kernels.h"
+#include "compute/session.h"
 
 #include <algorithm>
 #include <sstream>

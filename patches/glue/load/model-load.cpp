@@ -1,14 +1,14 @@
 // Chooses the tensors that the cache serves, and tells the library where they lie.
 
-#include "../src/llama-impl.h"
-#include "../src/llama-model-loader.h"
-#include "../src/llama-model.h"
-#include "buffer.h"
-#include "call-sites.h"
-#include "expert-major.h"
-#include "front.h"
-#include "model-cache.h"
-#include "rules.h"
+#include "src/llama-impl.h"
+#include "src/llama-model-loader.h"
+#include "src/llama-model.h"
+#include "load/buffer.h"
+#include "hooks/call-sites.h"
+#include "load/expert-major.h"
+#include "device/front.h"
+#include "load/model-cache.h"
+#include "load/flag-rules.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

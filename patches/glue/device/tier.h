@@ -1,7 +1,7 @@
 // L1. Upstream's MoE cache keeps its banks and its graph; the library plans them and fills them.
 #pragma once
 
-#include "expert_arena.h"
+#include "../expert_arena.h"
 #include "ggml-backend.h"
 
 #include <memory>

@@ -1,7 +1,7 @@
-#include "routes.h"
+#include "server/http-endpoints.h"
 
-#include "../tools/server/server-context.h"
-#include "expert-cache.h"
+#include "tools/server/server-context.h"
+#include "hooks/tools.h"
 
 namespace expert_cache {
 namespace {

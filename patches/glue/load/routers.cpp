@@ -1,7 +1,7 @@
 // Copies each layer's router out of the model, wherever it was placed. Routers feed forecasts, never the output.
 
-#include "../src/llama-model.h"
-#include "model-cache.h"
+#include "src/llama-model.h"
+#include "load/model-cache.h"
 
 namespace expert_cache {
 namespace {

@@ -1,7 +1,7 @@
 // How an op reaches cached experts. It is all virtual, as CPU variants are loaded at run time and link to none of this.
 #pragma once
 
-#include "../ggml/src/ggml-backend-impl.h"
+#include "ggml/src/ggml-backend-impl.h"
 #include "expert_arena.h"
 
 #include <array>

@@ -1,8 +1,8 @@
 // The live kernel switch, and the stamp that says which mode made each response.
 
-#include "../tools/server/server-context.h"
-#include "expert-cache.h"
-#include "routes.h"
+#include "tools/server/server-context.h"
+#include "hooks/tools.h"
+#include "server/http-endpoints.h"
 
 #include <algorithm>
 #include <mutex>

@@ -1,10 +1,10 @@
 // One graph's computation: its session, and how a failure gets from a compute thread to the user.
 
-#include "../src/llama-impl.h"
-#include "call-sites.h"
-#include "device-link.h"
-#include "model-cache.h"
-#include "session.h"
+#include "src/llama-impl.h"
+#include "hooks/call-sites.h"
+#include "device/link.h"
+#include "load/model-cache.h"
+#include "compute/session.h"
 
 namespace expert_cache {
 namespace {
