@@ -3,10 +3,10 @@
 
 #include "compute/cpu-op.h"
 
+#include "compute/expert-stream.h"
+#include "ggml-cpu.h"
 #include "ggml/src/ggml-cpu/ggml-cpu-impl.h"
 #include "ggml/src/ggml-cpu/tiled/tiled.h"
-#include "ggml-cpu.h"
-#include "compute/expert-stream.h"
 
 #include <algorithm>
 #include <atomic>
@@ -16,11 +16,11 @@
 namespace expert_cache {
 namespace {
 
-constexpr size_t  cache_line  = 64;
-constexpr int64_t chunk_rows  = 128; // claimed by a thread at a time
-constexpr int64_t kernel_tokens = 512; // passed to a kernel at a time
-constexpr int64_t tile_rows   = 16; // kept in cache across an expert's tokens
-constexpr int     max_outputs = 2;
+constexpr size_t  cache_line    = 64;
+constexpr int64_t chunk_rows    = 128;  // claimed by a thread at a time
+constexpr int64_t kernel_tokens = 512;  // passed to a kernel at a time
+constexpr int64_t tile_rows     = 16;   // kept in cache across an expert's tokens
+constexpr int     max_outputs   = 2;
 
 // One use of an expert, in the layout that the host's tiled kernels take.
 struct use {
@@ -30,10 +30,10 @@ struct use {
 
 // Written by the first thread, and read by all after a barrier.
 struct plan {
-    stream *             experts = nullptr;
-    wave                 current;
-    std::vector<int32_t> first_use; // by expert, then the end
-    std::vector<use>     uses;
+    stream *                  experts = nullptr;
+    wave                      current;
+    std::vector<int32_t>      first_use;  // by expert, then the end
+    std::vector<use>          uses;
     // For each use: its converted input, and where each output goes.
     std::vector<const void *> inputs;
     std::vector<float *>      columns[max_outputs];
@@ -42,11 +42,13 @@ struct plan {
 };
 
 int32_t expert_at(const ggml_tensor * ids, int64_t rank, int64_t token) {
-    return *reinterpret_cast<const int32_t *>(static_cast<const char *>(ids->data) + token * ids->nb[1] + rank * ids->nb[0]);
+    return *reinterpret_cast<const int32_t *>(static_cast<const char *>(ids->data) + token * ids->nb[1] +
+                                              rank * ids->nb[0]);
 }
 
 float * column(const ggml_tensor * output, use at) {
-    return reinterpret_cast<float *>(static_cast<char *>(output->data) + at.rank * output->nb[1] + at.token * output->nb[2]);
+    return reinterpret_cast<float *>(static_cast<char *>(output->data) + at.rank * output->nb[1] +
+                                     at.token * output->nb[2]);
 }
 
 ggml_type dot_type_of(const ggml_tensor * op) {
@@ -54,10 +56,16 @@ ggml_type dot_type_of(const ggml_tensor * op) {
 }
 
 class product {
-public:
+  public:
     product(const ggml_compute_params & thread, const tensor_source & from, ggml_tensor * const * ops, int count) :
-        params(thread), source(from), outputs(ops), n_outputs(count), input(ops[0]->src[1]), ids(ops[0]->src[2]),
-        dot_type(dot_type_of(ops[0])), input_row_bytes(ggml_row_size(dot_type, input->ne[0])) {
+        params(thread),
+        source(from),
+        outputs(ops),
+        n_outputs(count),
+        input(ops[0]->src[1]),
+        ids(ops[0]->src[2]),
+        dot_type(dot_type_of(ops[0])),
+        input_row_bytes(ggml_row_size(dot_type, input->ne[0])) {
         GGML_ASSERT(input->nb[0] == ggml_type_size(input->type) && input->ne[3] == 1);
         size_t tiled_bytes = 0;
         for (int i = 0; i < n_outputs; ++i) {
@@ -68,8 +76,8 @@ public:
         // The work buffer was sized for ggml's own op, which needs more than this. Converted input comes first there too.
         char * const work      = static_cast<char *>(params.wdata);
         const size_t converted = input->type == dot_type ? 0 : input_row_bytes * input->ne[1] * input->ne[2];
-        shared        = reinterpret_cast<plan **>(GGML_PAD(uintptr_t(work + converted), sizeof(plan *)));
-        tiled_scratch = reinterpret_cast<char *>(GGML_PAD(uintptr_t(shared + 1), cache_line));
+        shared                 = reinterpret_cast<plan **>(GGML_PAD(uintptr_t(work + converted), sizeof(plan *)));
+        tiled_scratch          = reinterpret_cast<char *>(GGML_PAD(uintptr_t(shared + 1), cache_line));
         GGML_ASSERT(tiled_scratch + tiled_bytes <= work + params.wsize);
     }
 
@@ -102,7 +110,7 @@ public:
         }
     }
 
-private:
+  private:
     void begin(plan & work) const {
         uint32_t parts = 0;
         for (int i = 0; i < n_outputs; ++i) {
@@ -157,7 +165,8 @@ private:
         std::transform(work.uses.begin(), work.uses.end(), work.inputs.begin(), [&](use at) { return input_row(at); });
         for (int i = 0; i < n_outputs; ++i) {
             work.columns[i].resize(work.uses.size());
-            std::transform(work.uses.begin(), work.uses.end(), work.columns[i].begin(), [&](use at) { return column(outputs[i], at); });
+            std::transform(work.uses.begin(), work.uses.end(), work.columns[i].begin(),
+                           [&](use at) { return column(outputs[i], at); });
         }
     }
 
@@ -173,12 +182,17 @@ private:
         const int64_t           block   = ggml_blck_size(dot_type);
         const int64_t           blocks  = input->ne[0] / block;
         const bool              by_row  = block > 1 && rows >= params.nth;
-        const auto share = [&](int64_t total, int thread) { return total * thread / params.nth; };
+        const auto              share   = [&](int64_t total, int thread) {
+            return total * thread / params.nth;
+        };
         const int64_t first_block = by_row ? 0 : share(blocks, params.ith);
         const int64_t end_block   = by_row ? blocks : share(blocks, params.ith + 1);
-        for (int64_t row = by_row ? share(rows, params.ith) : 0; row < (by_row ? share(rows, params.ith + 1) : rows); ++row) {
-            const char * from = static_cast<const char *>(input->data) + row % input->ne[1] * input->nb[1] + row / input->ne[1] * input->nb[2];
-            char *       to   = static_cast<char *>(params.wdata) + row * input_row_bytes + first_block * ggml_type_size(dot_type);
+        for (int64_t row = by_row ? share(rows, params.ith) : 0; row < (by_row ? share(rows, params.ith + 1) : rows);
+             ++row) {
+            const char * from = static_cast<const char *>(input->data) + row % input->ne[1] * input->nb[1] +
+                                row / input->ne[1] * input->nb[2];
+            char *       to =
+                static_cast<char *>(params.wdata) + row * input_row_bytes + first_block * ggml_type_size(dot_type);
             convert(reinterpret_cast<const float *>(from) + first_block * block, to, (end_block - first_block) * block);
         }
     }
@@ -199,8 +213,8 @@ private:
         int64_t passed  = 0;
         for (size_t index = 0; index < work.current.count; ++index) {
             const expert_arena_lease & lease = work.current.leases[index];
-            const int64_t from  = work.first_use[lease.expert];
-            const int64_t count = work.first_use[lease.expert + 1] - from;
+            const int64_t              from  = work.first_use[lease.expert];
+            const int64_t              count = work.first_use[lease.expert + 1] - from;
             for (int i = 0; i < n_outputs; ++i) {
                 const void * weights = work.experts->wait(lease, places[i].part);
                 if (kernel_of(work, i) == 0 && offer_to_tiled(outputs[i], weights, &work.uses[from], count)) {
@@ -224,13 +238,19 @@ private:
         }
         ggml_tensor expert = *output->src[0];
         ggml_tensor op     = *output;
-        expert.data = const_cast<void *>(weights);
-        op.src[0]   = &expert;
+        expert.data        = const_cast<void *>(weights);
+        op.src[0]          = &expert;
         return ggml_compute_forward_mul_mat_id_tiled(&params, &op, 0, count, &uses->rank, tiled_scratch);
     }
 
     // Rows `first` to `end` of output `i`, for `count` uses starting at `from`.
-    void multiply(const plan & work, int i, const void * weights, int64_t first, int64_t end, int64_t from, int64_t count) const {
+    void multiply(const plan & work,
+                  int          i,
+                  const void * weights,
+                  int64_t      first,
+                  int64_t      end,
+                  int64_t      from,
+                  int64_t      count) const {
         const ggml_tensor *  shape   = outputs[i]->src[0];
         const void * const * inputs  = &work.inputs[from];
         float * const *      columns = &work.columns[i][from];
@@ -238,15 +258,19 @@ private:
             std::for_each(columns, columns + count, [&](float * sums) { std::fill(sums + first, sums + end, 0.0f); });
             return;
         }
-        const auto row_at = [&](int64_t row) { return static_cast<const char *>(weights) + row * shape->nb[1]; };
+        const auto row_at = [&](int64_t row) {
+            return static_cast<const char *>(weights) + row * shape->nb[1];
+        };
         if (const uint32_t kernel = kernel_of(work, i)) {
             for (int64_t done = 0, tokens; done < count; done += tokens) {
                 // Never a short last call, which would round as a small batch does.
                 tokens = count - done > kernel_tokens ? kernel_tokens / 2 : count - done;
                 float * sums[kernel_tokens];
-                std::transform(columns + done, columns + done + tokens, sums, [&](float * start) { return start + first; });
-                work.experts->multiply({ sizeof(expert_arena_product), kernel, uint32_t(shape->type), row_at(first), size_t(end - first),
-                                         shape->nb[1], size_t(shape->ne[0]), inputs + done, sums, size_t(tokens) });
+                std::transform(columns + done, columns + done + tokens, sums,
+                               [&](float * start) { return start + first; });
+                work.experts->multiply({ sizeof(expert_arena_product), kernel, uint32_t(shape->type), row_at(first),
+                                         size_t(end - first), shape->nb[1], size_t(shape->ne[0]), inputs + done, sums,
+                                         size_t(tokens) });
             }
             return;
         }
@@ -278,8 +302,8 @@ const tensor_source * cached_source(const ggml_tensor * op) {
     return runs ? source_of(op->src[0]) : nullptr;
 }
 
-} // namespace
-} // namespace expert_cache
+}  // namespace
+}  // namespace expert_cache
 
 bool expert_cache_mul_mat_id(const ggml_compute_params * params, ggml_tensor * op) {
     const auto * source = expert_cache::cached_source(op);
@@ -293,8 +317,9 @@ bool expert_cache_mul_mat_id_pair(const ggml_compute_params * params, const ggml
     using namespace expert_cache;
     ggml_tensor * const * ops    = graph->nodes + node;
     const tensor_source * source = node + 1 < graph->n_nodes ? cached_source(ops[0]) : nullptr;
-    if (source == nullptr || source != cached_source(ops[1]) || ops[0]->src[1] != ops[1]->src[1] || ops[0]->src[2] != ops[1]->src[2] ||
-        dot_type_of(ops[0]) != dot_type_of(ops[1]) || source->locate(ops[0]->src[0]).layer != source->locate(ops[1]->src[0]).layer) {
+    if (source == nullptr || source != cached_source(ops[1]) || ops[0]->src[1] != ops[1]->src[1] ||
+        ops[0]->src[2] != ops[1]->src[2] || dot_type_of(ops[0]) != dot_type_of(ops[1]) ||
+        source->locate(ops[0]->src[0]).layer != source->locate(ops[1]->src[0]).layer) {
         return false;
     }
     product(*params, *source, ops, max_outputs).compute();

@@ -15,7 +15,9 @@ struct ggml_tensor;
 bool expert_cache_mul_mat_id(const struct ggml_compute_params * params, struct ggml_tensor * op);
 
 // Computes a node and the next together, if they are cached products of one input, as gate and up are.
-bool expert_cache_mul_mat_id_pair(const struct ggml_compute_params * params, const struct ggml_cgraph * graph, int node);
+bool expert_cache_mul_mat_id_pair(const struct ggml_compute_params * params,
+                                  const struct ggml_cgraph *         graph,
+                                  int                                node);
 
 #ifdef __cplusplus
 }

@@ -1,8 +1,8 @@
 #include "compute/kernels.h"
 
-#include "src/llama-impl.h"
 #include "ggml-cpp.h"
 #include "load/model-cache.h"
+#include "src/llama-impl.h"
 
 #define GGML_COMMON_IMPL_CPP
 #include "ggml/src/ggml-common.h"
@@ -31,17 +31,25 @@ std::vector<float> trial_values(size_t count, std::mt19937 & random) {
 // Whether the type has one.
 bool lend_codebook(ggml_type type) {
     const auto lend = [&](const auto & table) {
-        return expert_arena_set_codebook(type, reinterpret_cast<const uint8_t *>(table), sizeof(table)) == EXPERT_ARENA_OK;
+        return expert_arena_set_codebook(type, reinterpret_cast<const uint8_t *>(table), sizeof(table)) ==
+               EXPERT_ARENA_OK;
     };
     switch (type) {
         case GGML_TYPE_IQ1_S:
-        case GGML_TYPE_IQ1_M:   return lend(iq1s_grid);
-        case GGML_TYPE_IQ2_XXS: return lend(iq2xxs_grid);
-        case GGML_TYPE_IQ2_XS:  return lend(iq2xs_grid);
-        case GGML_TYPE_IQ2_S:   return lend(iq2s_grid);
-        case GGML_TYPE_IQ3_XXS: return lend(iq3xxs_grid);
-        case GGML_TYPE_IQ3_S:   return lend(iq3s_grid);
-        default:                return false;
+        case GGML_TYPE_IQ1_M:
+            return lend(iq1s_grid);
+        case GGML_TYPE_IQ2_XXS:
+            return lend(iq2xxs_grid);
+        case GGML_TYPE_IQ2_XS:
+            return lend(iq2xs_grid);
+        case GGML_TYPE_IQ2_S:
+            return lend(iq2s_grid);
+        case GGML_TYPE_IQ3_XXS:
+            return lend(iq3xxs_grid);
+        case GGML_TYPE_IQ3_S:
+            return lend(iq3s_grid);
+        default:
+            return false;
     }
 }
 
@@ -60,13 +68,13 @@ void draw_blocks(ggml_tensor * weights, std::mt19937 & random) {
 // Runs ggml's own op on the CPU back end that is really loaded, and the kernel on the same bytes.
 bool agrees(ggml_backend_t cpu, uint32_t mode, ggml_type type, bool has_codebook, int64_t width, int64_t tokens) {
     const ggml_context_ptr owner(ggml_init({ 8 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true }));
-    ggml_context * ctx       = owner.get();
-    ggml_tensor *  weights   = ggml_new_tensor_3d(ctx, type, width, trial_rows, 1);
-    ggml_tensor *  input     = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, width, 1, tokens);
-    ggml_tensor *  ids       = ggml_new_tensor_2d(ctx, GGML_TYPE_I32, 1, tokens);
-    ggml_tensor *  expected  = ggml_mul_mat_id(ctx, weights, input, ids);
-    ggml_tensor *  converted = ggml_cast(ctx, input, ggml_blck_size(type) == 32 ? GGML_TYPE_Q8_0 : GGML_TYPE_Q8_K);
-    ggml_cgraph *  graph     = ggml_new_graph(ctx);
+    ggml_context *         ctx      = owner.get();
+    ggml_tensor *          weights  = ggml_new_tensor_3d(ctx, type, width, trial_rows, 1);
+    ggml_tensor *          input    = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, width, 1, tokens);
+    ggml_tensor *          ids      = ggml_new_tensor_2d(ctx, GGML_TYPE_I32, 1, tokens);
+    ggml_tensor *          expected = ggml_mul_mat_id(ctx, weights, input, ids);
+    ggml_tensor * converted = ggml_cast(ctx, input, ggml_blck_size(type) == 32 ? GGML_TYPE_Q8_0 : GGML_TYPE_Q8_K);
+    ggml_cgraph * graph     = ggml_new_graph(ctx);
     ggml_build_forward_expand(graph, expected);
     ggml_build_forward_expand(graph, converted);
     const ggml_backend_buffer_ptr buffer(ggml_backend_alloc_ctx_tensors(ctx, cpu));
@@ -78,7 +86,8 @@ bool agrees(ggml_backend_t cpu, uint32_t mode, ggml_type type, bool has_codebook
     if (has_codebook) {
         draw_blocks(weights, random);
     } else {
-        ggml_quantize_chunk(type, trial_values(width * trial_rows, random).data(), weights->data, 0, trial_rows, width, nullptr);
+        ggml_quantize_chunk(type, trial_values(width * trial_rows, random).data(), weights->data, 0, trial_rows, width,
+                            nullptr);
     }
     ggml_backend_tensor_set(input, trial_values(width * tokens, random).data(), 0, ggml_nbytes(input));
 
@@ -89,9 +98,11 @@ bool agrees(ggml_backend_t cpu, uint32_t mode, ggml_type type, bool has_codebook
         inputs.push_back(static_cast<const char *>(converted->data) + token * converted->nb[2]);
         outputs.push_back(&actual[token * trial_rows]);
     }
-    const expert_arena_product product = { sizeof(product), mode, uint32_t(type), weights->data, size_t(trial_rows), weights->nb[1],
-                                           size_t(width), inputs.data(), outputs.data(), size_t(tokens) };
-    return ggml_backend_graph_compute(cpu, graph) == GGML_STATUS_SUCCESS && expert_arena_multiply(&product) == EXPERT_ARENA_OK &&
+    const expert_arena_product product = { sizeof(product),    mode,           uint32_t(type), weights->data,
+                                           size_t(trial_rows), weights->nb[1], size_t(width),  inputs.data(),
+                                           outputs.data(),     size_t(tokens) };
+    return ggml_backend_graph_compute(cpu, graph) == GGML_STATUS_SUCCESS &&
+           expert_arena_multiply(&product) == EXPERT_ARENA_OK &&
            std::memcmp(actual.data(), expected->data, ggml_nbytes(expected)) == 0;
 }
 
@@ -103,7 +114,8 @@ std::string objection(uint32_t mode, ggml_type type, int64_t width) {
     }
     const ggml_backend_ptr cpu(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
     ggml_backend_reg_t     registry    = ggml_backend_dev_backend_reg(ggml_backend_get_device(cpu.get()));
-    const auto             set_threads = reinterpret_cast<ggml_backend_set_n_threads_t>(ggml_backend_reg_get_proc_address(registry, "ggml_backend_set_n_threads"));
+    const auto             set_threads = reinterpret_cast<ggml_backend_set_n_threads_t>(
+        ggml_backend_reg_get_proc_address(registry, "ggml_backend_set_n_threads"));
     set_threads(cpu.get(), 1);
     for (const int64_t tokens : trial_tokens) {
         if (!agrees(cpu.get(), mode, type, has_codebook, width, tokens)) {
@@ -146,7 +158,7 @@ uint32_t verified_kernel(uint32_t mode, const ggml_tensor * weights) {
     return entry->second;
 }
 
-} // namespace
+}  // namespace
 
 std::atomic<uint32_t> & kernel_mode() {
     static std::atomic<uint32_t> mode{ options().kernel };
@@ -156,7 +168,8 @@ std::atomic<uint32_t> & kernel_mode() {
 std::array<uint8_t, 4> verified_kernels(const ggml_tensor * weights) {
     std::array<uint8_t, 4> kernels = {};
     for (uint32_t mode = 0; mode < kernels.size(); ++mode) {
-        kernels[mode] = options().control || mode == options().kernel ? verified_kernel(mode, weights) : baseline_kernel;
+        kernels[mode] =
+            options().control || mode == options().kernel ? verified_kernel(mode, weights) : baseline_kernel;
     }
     return kernels;
 }
@@ -172,4 +185,4 @@ std::string kernel_objection(uint32_t mode) {
     return !cache || cache->uses_kernel(mode) ? "" : "it covers none of this model's experts";
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -12,4 +12,4 @@ namespace expert_cache {
 // host's own.
 std::array<uint8_t, 4> verified_kernels(const ggml_tensor * weights);
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -1,10 +1,11 @@
 // One graph's computation: its session, and how a failure gets from a compute thread to the user.
 
-#include "src/llama-impl.h"
-#include "hooks/call-sites.h"
-#include "device/link.h"
-#include "load/model-cache.h"
 #include "compute/session.h"
+
+#include "device/link.h"
+#include "hooks/call-sites.h"
+#include "load/model-cache.h"
+#include "src/llama-impl.h"
 
 namespace expert_cache {
 namespace {
@@ -12,10 +13,15 @@ namespace {
 // Gives no experts, so that ops write zeros.
 struct empty_stream final : stream {
     bool begin(uint32_t, uint32_t, const ggml_tensor *, const void *) override { return false; }
+
     bool next_wave(wave &) override { return false; }
+
     const void * wait(const expert_arena_lease &, uint32_t) override { return nullptr; }
+
     void multiply(const expert_arena_product &) override {}
+
     void forecast(const ggml_tensor *) override {}
+
     void computed() override {}
 };
 
@@ -35,7 +41,7 @@ void record_failure(const char * cause) {
     any_failure = true;
 }
 
-} // namespace
+}  // namespace
 
 rehearsal_scope::rehearsal_scope() {
     rehearsing = true;
@@ -64,7 +70,9 @@ bool has_failed() {
     return any_failure;
 }
 
-step::step(const llama_model & model, bool generates_every_token) : cache(model_cache::of(model)), generated(generates_every_token) {
+step::step(const llama_model & model, bool generates_every_token) :
+    cache(model_cache::of(model)),
+    generated(generates_every_token) {
     if (!cache) {
         return;
     }
@@ -73,9 +81,9 @@ step::step(const llama_model & model, bool generates_every_token) : cache(model_
         return;
     }
     try {
-        current             = cache->take_session();
+        current              = cache->take_session();
         current->kernel_mode = kernel_mode();
-        this_threads_stream = current.get();
+        this_threads_stream  = current.get();
         std::lock_guard<std::mutex> lock(failure_mutex);
         failure.clear();
     } catch (const std::exception & error) {
@@ -136,12 +144,17 @@ bool session::begin(uint32_t layer, uint32_t parts, const ggml_tensor * routing,
     return begin_past(nullptr, layer, parts, routing, ids);
 }
 
-bool session::begin_past(expert_arena_tier * tier, uint32_t layer, uint32_t parts, const ggml_tensor * routing, const void * ids) {
+bool session::begin_past(expert_arena_tier * tier,
+                         uint32_t            layer,
+                         uint32_t            parts,
+                         const ggml_tensor * routing,
+                         const void *        ids) {
     if (has_failed) {
         return false;
     }
     parts_wanted = parts;
-    if (routing == routed_by && layer == routed_layer && (parts & parts_done) == 0 && slots_lent.empty() == (tier == nullptr)) {
+    if (routing == routed_by && layer == routed_layer && (parts & parts_done) == 0 &&
+        slots_lent.empty() == (tier == nullptr)) {
         parts_done |= parts;
         return true;
     }
@@ -151,7 +164,8 @@ bool session::begin_past(expert_arena_tier * tier, uint32_t layer, uint32_t part
     packed_ids.clear();
     for (int64_t token = 0; token < routing->ne[1]; ++token) {
         for (int64_t rank = 0; rank < routing->ne[0]; ++rank) {
-            packed_ids.push_back(*reinterpret_cast<const int32_t *>(static_cast<const char *>(ids) + token * routing->nb[1] + rank * routing->nb[0]));
+            packed_ids.push_back(*reinterpret_cast<const int32_t *>(static_cast<const char *>(ids) +
+                                                                    token * routing->nb[1] + rank * routing->nb[0]));
         }
     }
     if (tier == nullptr) {
@@ -160,17 +174,24 @@ bool session::begin_past(expert_arena_tier * tier, uint32_t layer, uint32_t part
     }
     tier_used = tier;
     slots_lent.assign(cache.layers[layer].experts, -1);
-    return succeeded(expert_arena_tier_lend(tier, handle, layer, packed_ids.data(), routing->ne[1], routing->ne[0], slots_lent.data()));
+    return succeeded(expert_arena_tier_lend(tier, handle, layer, packed_ids.data(), routing->ne[1], routing->ne[0],
+                                            slots_lent.data()));
 }
 
-bool session::place(expert_arena_tier * tier, uint32_t layer, const std::vector<int32_t> & ids, uint32_t top_k, int32_t * slots) {
+bool session::place(expert_arena_tier *          tier,
+                    uint32_t                     layer,
+                    const std::vector<int32_t> & ids,
+                    uint32_t                     top_k,
+                    int32_t *                    slots) {
     tier_used = tier;
     routed_by = nullptr;
-    return !has_failed && succeeded(expert_arena_tier_place(tier, handle, layer, ids.data(), ids.size() / top_k, top_k, slots));
+    return !has_failed &&
+           succeeded(expert_arena_tier_place(tier, handle, layer, ids.data(), ids.size() / top_k, top_k, slots));
 }
 
 bool session::next_wave(wave & next) {
-    return !has_failed && succeeded(expert_arena_wave(handle, parts_wanted, &next.leases, &next.count, &next.remaining));
+    return !has_failed &&
+           succeeded(expert_arena_wave(handle, parts_wanted, &next.leases, &next.count, &next.remaining));
 }
 
 const void * session::wait(const expert_arena_lease & lease, uint32_t part) {
@@ -188,7 +209,8 @@ void session::forecast(const ggml_tensor * input) {
     // A prompt's last layer is computed only for the tokens that have outputs.
     const bool    is_wasted   = tokens > longest_decode_batch && routed_layer + 2 == cache.layers.size();
     if (is_first_op && !is_wasted && input->type == GGML_TYPE_F32 && input->nb[2] >= input->ne[0] * sizeof(float)) {
-        succeeded(expert_arena_forecast(handle, static_cast<const float *>(input->data), tokens, input->ne[0], input->nb[2] / sizeof(float)));
+        succeeded(expert_arena_forecast(handle, static_cast<const float *>(input->data), tokens, input->ne[0],
+                                        input->nb[2] / sizeof(float)));
     }
 }
 
@@ -206,4 +228,4 @@ bool session::end_step(bool generated) {
     return !has_failed.exchange(false);
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -15,7 +15,7 @@ class model_cache;
 constexpr int64_t longest_decode_batch = 32;
 
 class session final : public stream {
-public:
+  public:
     // The stream of the step that this thread is in.
     static stream & current();
 
@@ -33,12 +33,20 @@ public:
     void         computed() override;
 
     // As begin(), but the waves leave out the experts that `tier` holds. lent_slots() says where those are.
-    bool begin_past(expert_arena_tier * tier, uint32_t layer, uint32_t parts, const ggml_tensor * routing, const void * ids);
+    bool begin_past(expert_arena_tier * tier,
+                    uint32_t            layer,
+                    uint32_t            parts,
+                    const ggml_tensor * routing,
+                    const void *        ids);
 
     // By expert; -1 for one that is not lent.
     const std::vector<int32_t> & lent_slots() const { return slots_lent; }
 
-    bool place(expert_arena_tier * tier, uint32_t layer, const std::vector<int32_t> & ids, uint32_t top_k, int32_t * slots);
+    bool place(expert_arena_tier *          tier,
+               uint32_t                     layer,
+               const std::vector<int32_t> & ids,
+               uint32_t                     top_k,
+               int32_t *                    slots);
 
     // Notes the step's first failure.
     bool succeeded(expert_arena_status status);
@@ -48,7 +56,7 @@ public:
 
     const expert_arena * const arena;
 
-private:
+  private:
     const model_cache &    cache;
     expert_arena_tier *    tier_used = nullptr;
     expert_arena_session * handle    = nullptr;
@@ -62,4 +70,4 @@ private:
     std::vector<int32_t> slots_lent;
 };
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -1,10 +1,10 @@
 #include "device/front.h"
 
-#include "src/llama-graph.h"
-#include "src/llama-model-loader.h"
+#include "compute/session.h"
 #include "hooks/call-sites.h"
 #include "load/model-cache.h"
-#include "compute/session.h"
+#include "src/llama-graph.h"
+#include "src/llama-model-loader.h"
 
 #include <algorithm>
 #include <map>
@@ -16,12 +16,26 @@ namespace {
 constexpr size_t page_bytes = 64 << 10;
 
 constexpr llm_tensor front_tensors[] = {
-    LLM_TENSOR_HC_ATTN_FN, LLM_TENSOR_HC_ATTN_SCALE, LLM_TENSOR_HC_ATTN_BASE,
-    LLM_TENSOR_ATTN_NORM, LLM_TENSOR_ATTN_Q_A, LLM_TENSOR_ATTN_Q_A_NORM, LLM_TENSOR_ATTN_Q_B,
-    LLM_TENSOR_ATTN_KV, LLM_TENSOR_ATTN_KV_NORM, LLM_TENSOR_ATTN_SINKS,
-    LLM_TENSOR_ATTN_COMPRESSOR_APE, LLM_TENSOR_ATTN_COMPRESSOR_WGATE, LLM_TENSOR_ATTN_COMPRESSOR_WKV, LLM_TENSOR_ATTN_COMPRESSOR_NORM,
-    LLM_TENSOR_INDEXER_ATTN_Q_B, LLM_TENSOR_INDEXER_PROJ,
-    LLM_TENSOR_INDEXER_COMPRESSOR_APE, LLM_TENSOR_INDEXER_COMPRESSOR_WGATE, LLM_TENSOR_INDEXER_COMPRESSOR_WKV, LLM_TENSOR_INDEXER_COMPRESSOR_NORM,
+    LLM_TENSOR_HC_ATTN_FN,
+    LLM_TENSOR_HC_ATTN_SCALE,
+    LLM_TENSOR_HC_ATTN_BASE,
+    LLM_TENSOR_ATTN_NORM,
+    LLM_TENSOR_ATTN_Q_A,
+    LLM_TENSOR_ATTN_Q_A_NORM,
+    LLM_TENSOR_ATTN_Q_B,
+    LLM_TENSOR_ATTN_KV,
+    LLM_TENSOR_ATTN_KV_NORM,
+    LLM_TENSOR_ATTN_SINKS,
+    LLM_TENSOR_ATTN_COMPRESSOR_APE,
+    LLM_TENSOR_ATTN_COMPRESSOR_WGATE,
+    LLM_TENSOR_ATTN_COMPRESSOR_WKV,
+    LLM_TENSOR_ATTN_COMPRESSOR_NORM,
+    LLM_TENSOR_INDEXER_ATTN_Q_B,
+    LLM_TENSOR_INDEXER_PROJ,
+    LLM_TENSOR_INDEXER_COMPRESSOR_APE,
+    LLM_TENSOR_INDEXER_COMPRESSOR_WGATE,
+    LLM_TENSOR_INDEXER_COMPRESSOR_WKV,
+    LLM_TENSOR_INDEXER_COMPRESSOR_NORM,
 };
 
 // The first tensor of each set that has been given banks, and not yet been loaded.
@@ -82,21 +96,24 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t rolling, ggml_tensor *
     return buffer.release();
 }
 
-} // namespace
+}  // namespace
 
 ggml_backend_buffer_type_t claim_front(ggml_backend_buffer_type_t chosen, const LLM_TN_IMPL & name) {
     ggml_backend_dev_t device = ggml_backend_buft_get_device(chosen);
     // Other buffer types split or rearrange tensors, so a plain image would not do for them.
-    if (!is_device(device) || chosen != ggml_backend_dev_buffer_type(device) || std::count(std::begin(front_tensors), std::end(front_tensors), name.tensor) == 0) {
+    if (!is_device(device) || chosen != ggml_backend_dev_buffer_type(device) ||
+        std::count(std::begin(front_tensors), std::end(front_tensors), name.tensor) == 0) {
         return chosen;
     }
     static std::map<ggml_backend_buffer_type_t, std::pair<std::string, ggml_backend_buffer_type>> rolling_types;
     auto & [type_name, type] = rolling_types[chosen];
     // The loader tells types apart by name.
-    type_name                 = std::string(ggml_backend_buft_name(chosen)) + "_Front";
-    type.context              = chosen;
-    type.device               = device;
-    type.iface.get_name       = [](ggml_backend_buffer_type_t self) { return rolling_types[static_cast<ggml_backend_buffer_type_t>(self->context)].first.c_str(); };
+    type_name                = std::string(ggml_backend_buft_name(chosen)) + "_Front";
+    type.context             = chosen;
+    type.device              = device;
+    type.iface.get_name      = [](ggml_backend_buffer_type_t self) {
+        return rolling_types[static_cast<ggml_backend_buffer_type_t>(self->context)].first.c_str();
+    };
     type.iface.alloc_buffer_n = allocate;
     allocated.clear();
     return &type;
@@ -108,7 +125,8 @@ bool front::owns(ggml_context * tensors) {
 
 front::front(ggml_context * tensors, llama_model_loader & loader) {
     tensors_by_block blocks;
-    for (ggml_tensor * tensor = ggml_get_first_tensor(tensors); tensor; tensor = ggml_get_next_tensor(tensors, tensor)) {
+    for (ggml_tensor * tensor = ggml_get_first_tensor(tensors); tensor;
+         tensor               = ggml_get_next_tensor(tensors, tensor)) {
         add_by_block(blocks, tensor);
     }
     ggml_backend_buffer_t buffer = ggml_get_first_tensor(tensors)->buffer;
@@ -125,7 +143,8 @@ front::front(ggml_context * tensors, llama_model_loader & loader) {
         for (const ggml_tensor * tensor : layer) {
             const auto & weight = loader.require_weight(tensor->name);
             loader.files[weight.idx]->seek(weight.offs, SEEK_SET);
-            loader.files[weight.idx]->read_raw(image + (static_cast<char *>(tensor->data) - static_cast<char *>(layer[0]->data)), ggml_nbytes(tensor));
+            loader.files[weight.idx]->read_raw(
+                image + (static_cast<char *>(tensor->data) - static_cast<char *>(layer[0]->data)), ggml_nbytes(tensor));
         }
         expert_arena_keep_resident(image, used);
         layers.push_back({ sizeof(expert_arena_rolled_layer), block, image, used });
@@ -143,7 +162,8 @@ front::~front() {
 }
 
 ggml_tensor * front::marker_of(int block) const {
-    const auto found = std::find_if(layers.begin(), layers.end(), [&](const auto & layer) { return int(layer.block) == block; });
+    const auto found =
+        std::find_if(layers.begin(), layers.end(), [&](const auto & layer) { return int(layer.block) == block; });
     return found == layers.end() ? nullptr : markers[found - layers.begin()];
 }
 
@@ -151,9 +171,10 @@ bool front::enter(ggml_backend_t backend, const ggml_tensor * marker) {
     const auto found = std::find(markers.begin(), markers.end(), marker);
     session *  step  = found == markers.end() ? nullptr : session::active();
     if (step != nullptr) {
-        link.backend = backend;
+        link.backend                     = backend;
         const expert_arena_device device = link.describe();
-        if (roller != nullptr || step->succeeded(expert_arena_roller_new(step->arena, &device, layers.data(), layers.size(), &roller))) {
+        if (roller != nullptr ||
+            step->succeeded(expert_arena_roller_new(step->arena, &device, layers.data(), layers.size(), &roller))) {
             step->succeeded(expert_arena_roller_enter(roller, found - markers.begin()));
         }
     }
@@ -169,10 +190,11 @@ void roll_to_layer(const llm_graph_context & graph, const llama_model & model, g
             continue;
         }
         ggml_tensor * reader = ggml_cont(graph.ctx0, marker);
-        ggml_backend_sched_set_tensor_backend(graph.sched, reader, backend_for(graph.sched, cache->fronts[i]->bank_type()));
+        ggml_backend_sched_set_tensor_backend(graph.sched, reader,
+                                              backend_for(graph.sched, cache->fronts[i]->bank_type()));
         ggml_build_forward_expand(graph.gf, input);
         ggml_build_forward_expand(graph.gf, reader);
     }
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -14,7 +14,7 @@ ggml_backend_buffer_type_t claim_front(ggml_backend_buffer_type_t chosen, const 
 
 // One device's rolled layers.
 class front {
-public:
+  public:
     // Whether these tensors were claimed, and have just been given their banks.
     static bool owns(ggml_context * tensors);
 
@@ -30,7 +30,7 @@ public:
 
     ggml_backend_buffer_type_t bank_type() const { return ggml_backend_buffer_get_type(banks[0]->buffer); }
 
-private:
+  private:
     ggml_context_ptr                       context;
     ggml_backend_buffer_ptr                marker_buffer;
     std::vector<ggml_tensor *>             banks;
@@ -41,4 +41,4 @@ private:
     expert_arena_roller *                  roller = nullptr;
 };
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -1,11 +1,11 @@
 // A large batch on a device: the union of its experts is gathered there, from L1 if they are in it, else from the arena.
 
-#include "src/llama-model.h"
-#include "hooks/call-sites.h"
-#include "device/tier.h"
-#include "device/front.h"
-#include "load/model-cache.h"
 #include "compute/session.h"
+#include "device/front.h"
+#include "device/tier.h"
+#include "hooks/call-sites.h"
+#include "load/model-cache.h"
+#include "src/llama-model.h"
 
 #include <algorithm>
 #include <numeric>
@@ -17,20 +17,26 @@ namespace {
 constexpr size_t overread_bytes = 512;
 
 ggml_tensor * expert_in(ggml_context * views, ggml_tensor * experts, int64_t index) {
-    ggml_tensor * one = ggml_view_2d(views, experts, experts->ne[0], experts->ne[1], experts->nb[1], index * experts->nb[2]);
+    ggml_tensor * one =
+        ggml_view_2d(views, experts, experts->ne[0], experts->ne[1], experts->nb[1], index * experts->nb[2]);
     ggml_backend_view_init(one);
     return one;
 }
 
-} // namespace
+}  // namespace
 
-bool copy_to_device(ggml_backend_t backend, const ggml_tensor * weights, ggml_tensor * copy, ggml_cgraph * graph, const llama_model & model) {
+bool copy_to_device(ggml_backend_t      backend,
+                    const ggml_tensor * weights,
+                    ggml_tensor *       copy,
+                    ggml_cgraph *       graph,
+                    const llama_model & model) {
     const auto cache = model_cache::of(model);
     if (!cache) {
         return false;
     }
     if (source_of(weights) == nullptr) {
-        return std::any_of(cache->fronts.begin(), cache->fronts.end(), [&](const auto & rolled) { return rolled->enter(backend, weights); });
+        return std::any_of(cache->fronts.begin(), cache->fronts.end(),
+                           [&](const auto & rolled) { return rolled->enter(backend, weights); });
     }
     thread_local std::vector<int32_t> ids;
     thread_local std::vector<bool>    copied;
@@ -59,15 +65,18 @@ bool copy_to_device(ggml_backend_t backend, const ggml_tensor * weights, ggml_te
     session * const     experts = session::active();
     const place         where   = cache->locate(weights);
     const size_t        bytes   = weights->nb[2];
-    ggml_tensor * const bank    = cache->tier != nullptr ? cache->tier->bank_of(backend, where.layer, where.part) : nullptr;
+    ggml_tensor * const bank =
+        cache->tier != nullptr ? cache->tier->bank_of(backend, where.layer, where.part) : nullptr;
     copied.assign(weights->ne[2], false);
     wave next;
-    bool more = experts != nullptr && experts->begin_past(bank != nullptr ? cache->tier->handle : nullptr, where.layer, 1u << where.part, routing, ids.data());
+    bool more = experts != nullptr && experts->begin_past(bank != nullptr ? cache->tier->handle : nullptr, where.layer,
+                                                          1u << where.part, routing, ids.data());
     for (size_t expert = 0; more && expert < experts->lent_slots().size(); ++expert) {
         if (const int32_t slot = experts->lent_slots()[expert]; slot >= 0) {
             thread_local const ggml_context_ptr views(ggml_init({ 2 * ggml_tensor_overhead(), nullptr, true }));
             ggml_reset(views.get());
-            ggml_backend_tensor_copy_async(backend, backend, expert_in(views.get(), bank, slot), expert_in(views.get(), copy, expert));
+            ggml_backend_tensor_copy_async(backend, backend, expert_in(views.get(), bank, slot),
+                                           expert_in(views.get(), copy, expert));
             copied[expert] = true;
         }
     }
@@ -95,4 +104,4 @@ bool copy_to_device(ggml_backend_t backend, const ggml_tensor * weights, ggml_te
     return true;
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache

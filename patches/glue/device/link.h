@@ -11,14 +11,16 @@ namespace expert_cache {
 
 // It must stay where it is while the library holds its description. It may outlive its back end.
 class device_link {
-public:
-    device_link(ggml_backend_t stream, const std::vector<ggml_tensor *> & all_banks) : backend(stream), banks(all_banks) {}
+  public:
+    device_link(ggml_backend_t stream, const std::vector<ggml_tensor *> & all_banks) :
+        backend(stream),
+        banks(all_banks) {}
 
     expert_arena_device describe();
 
     ggml_backend_t backend;
 
-private:
+  private:
     // Null on a device that has no events. Its one stream is then synchronised whole.
     ggml_backend_event_t event(uint32_t number);
 
@@ -37,4 +39,4 @@ void watch_remote_devices();
 // Null unless a device has been lost since then.
 const char * device_loss();
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -25,4 +25,4 @@ inline bool survive_rpc_loss(void * reply, size_t bytes) {
     return true;
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -1,14 +1,14 @@
 #include "device/tier.h"
 
+#include "compute/session.h"
+#include "device/link.h"
+#include "load/buffer.h"
+#include "load/model-cache.h"
 #include "src/llama-cparams.h"
 #include "src/llama-graph.h"
 #include "src/llama-impl.h"
 #include "src/llama-model.h"
 #include "src/llama-moe-cache.h"
-#include "load/buffer.h"
-#include "device/link.h"
-#include "load/model-cache.h"
-#include "compute/session.h"
 
 #include <algorithm>
 
@@ -29,14 +29,15 @@ bool is_decode(const llm_graph_context & graph) {
     return graph.n_outputs >= graph.n_tokens && graph.n_tokens <= longest_decode_batch;
 }
 
-} // namespace
+}  // namespace
 
 void configure_context(const llama_model & model, llama_cparams & cparams) {
     if (!options().enabled || !has_cached_experts(model)) {
         return;
     }
     if (cparams.moe_cache_size > 0 || cparams.moe_cache_cpu_share > 0) {
-        throw std::runtime_error("--moe-cache-mib and its CPU share cannot be used with --expert-cache: use --expert-cache-l1-mib");
+        throw std::runtime_error(
+            "--moe-cache-mib and its CPU share cannot be used with --expert-cache: use --expert-cache-l1-mib");
     }
     // Any size turns it on. An MTP context has few layers, and runs them from L2.
     cparams.moe_cache_size = options().has_l1() && cparams.ctx_type == LLAMA_CONTEXT_TYPE_DEFAULT;
@@ -44,7 +45,8 @@ void configure_context(const llama_model & model, llama_cparams & cparams) {
 
 void place_product(const llm_graph_context & graph, const ggml_tensor * weights, ggml_tensor * product) {
     const ggml_tensor * bank = graph.moe_cache != nullptr ? graph.moe_cache->get_experts(weights) : nullptr;
-    if (bank == nullptr || product->src[0] != weights || weights->buffer->buft != buffer_type() || !(options().prefill || is_decode(graph))) {
+    if (bank == nullptr || product->src[0] != weights || weights->buffer->buft != buffer_type() ||
+        !(options().prefill || is_decode(graph))) {
         return;
     }
     ggml_backend_t backend = backend_for(graph.sched, bank->buffer->buft);
@@ -62,12 +64,15 @@ device_tier::~device_tier() {
     expert_arena_tier_free(handle);
 }
 
-void device_tier::add_group(ggml_backend_t backend, const std::vector<int32_t> & blocks, const std::vector<ggml_tensor *> & experts) {
+void device_tier::add_group(ggml_backend_t                     backend,
+                            const std::vector<int32_t> &       blocks,
+                            const std::vector<ggml_tensor *> & experts) {
     if (experts[0]->buffer->buft != buffer_type()) {
         return;
     }
-    const auto link = std::find_if(links.begin(), links.end(), [&](const auto & known) { return known->backend == backend; });
-    schema & added = schemas.emplace_back();
+    const auto link =
+        std::find_if(links.begin(), links.end(), [&](const auto & known) { return known->backend == backend; });
+    schema & added        = schemas.emplace_back();
     added.blocks          = blocks;
     added.spec.size       = sizeof(added.spec);
     added.spec.device     = link - links.begin();
@@ -102,12 +107,12 @@ uint64_t device_tier::automatic_budget() const {
         for (const schema & each : schemas) {
             const double bytes = each.spec.device == device ? double(each.spec.expert_bytes) * each.spec.experts : 0;
             experts += bytes;
-            layer    = std::max(layer, bytes / each.blocks.size());
+            layer = std::max(layer, bytes / each.blocks.size());
         }
         size_t available = 0;
         size_t installed = 0;
         ggml_backend_dev_memory(ggml_backend_get_device(links[device]->backend), &available, &installed);
-        share  = std::min(share, (double(available) - device_margin - layer) / experts);
+        share = std::min(share, (double(available) - device_margin - layer) / experts);
         total += experts;
     }
     return uint64_t(std::max(share * total, 1.0));
@@ -117,23 +122,27 @@ void device_tier::plan(const llama_model & model) {
     cache = model_cache::of(model);
     if (!is_on()) {
         if (cache) {
-            throw std::runtime_error("expert cache: L1 needs layers that are on a device, with their experts in host memory (see -ngl and --cpu-moe)");
+            throw std::runtime_error(
+                "expert cache: L1 needs layers that are on a device, with their experts in host memory (see -ngl and "
+                "--cpu-moe)");
         }
         return;
     }
     layer_of_block.resize(model.layers.size());
     for (schema & each : schemas) {
         for (const int32_t block : each.blocks) {
-            each.spec.top_k = std::max(each.spec.top_k, std::clamp<uint32_t>(model.hparams.n_expert_used(block), 1, each.spec.experts / each.blocks.size()));
+            each.spec.top_k = std::max(each.spec.top_k, std::clamp<uint32_t>(model.hparams.n_expert_used(block), 1,
+                                                                             each.spec.experts / each.blocks.size()));
             if (cache) {
                 each.layers.push_back(layer_of_block[block] = cache->locate(model.layers[block].ffn_down_exps).layer);
             }
         }
     }
     const settings & chosen = options();
-    const uint32_t   flags  = (chosen.admit_cold ? 0 : EXPERT_ARENA_NO_COLD_ADMISSION) | (chosen.demote ? EXPERT_ARENA_DEMOTE : 0) |
-                              (chosen.pin_l2 ? 0 : EXPERT_ARENA_NO_PINNED_L2);
-    config = { sizeof(config), chosen.l1_policy, flags, chosen.l1_k, chosen.exchange_r, chosen.elevator_p, chosen.l1_bytes.value_or(0) };
+    const uint32_t flags = (chosen.admit_cold ? 0 : EXPERT_ARENA_NO_COLD_ADMISSION) |
+                           (chosen.demote ? EXPERT_ARENA_DEMOTE : 0) | (chosen.pin_l2 ? 0 : EXPERT_ARENA_NO_PINNED_L2);
+    config               = { sizeof(config),    chosen.l1_policy,           flags, chosen.l1_k, chosen.exchange_r,
+                             chosen.elevator_p, chosen.l1_bytes.value_or(0) };
     // --fit only measures. It is shown the least that `auto` could take.
     if (chosen.l1_bytes == uint64_t(0) && cache) {
         config.budget_bytes = automatic_budget();
@@ -142,7 +151,9 @@ void device_tier::plan(const llama_model & model) {
     }
     slots.resize(schemas.size());
     if (expert_arena_tier_plan(&config, specs().data(), schemas.size(), slots.data(), &ring_bytes) != EXPERT_ARENA_OK) {
-        throw std::runtime_error(std::string("expert cache: --expert-cache-l1-k, -l1-mib, -exchange-r or -elevator-p: ") + expert_arena_last_error());
+        throw std::runtime_error(
+            std::string("expert cache: --expert-cache-l1-k, -l1-mib, -exchange-r or -elevator-p: ") +
+            expert_arena_last_error());
     }
     if (cache) {
         cache->tier = this;
@@ -161,7 +172,8 @@ void device_tier::start(const expert_arena * arena) {
     for (const auto & link : links) {
         devices.push_back(link->describe());
     }
-    check(expert_arena_tier_new(arena, &config, specs().data(), schemas.size(), devices.data(), devices.size(), &handle));
+    check(
+        expert_arena_tier_new(arena, &config, specs().data(), schemas.size(), devices.data(), devices.size(), &handle));
 }
 
 bool device_tier::takes(const llm_graph_context & graph) const {
@@ -187,11 +199,12 @@ void device_tier::place(int32_t block, const std::vector<int32_t> & ids, int32_t
 
 ggml_tensor * device_tier::bank_of(ggml_backend_t backend, uint32_t layer, uint32_t part) const {
     for (const schema & each : schemas) {
-        if (links[each.spec.device]->backend == backend && std::find(each.layers.begin(), each.layers.end(), layer) != each.layers.end()) {
+        if (links[each.spec.device]->backend == backend &&
+            std::find(each.layers.begin(), each.layers.end(), layer) != each.layers.end()) {
             return banks[each.spec.first_bank + part];
         }
     }
     return nullptr;
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -24,17 +24,21 @@ void place_product(const llm_graph_context & graph, const ggml_tensor * weights,
 
 // A member of upstream's cache. Unless the model's experts are ours, it stays off.
 class device_tier {
-public:
+  public:
     device_tier();
     ~device_tier();
 
     bool is_on() const { return !schemas.empty(); }
 
     // Upstream's groups, in order: first each one's layers, then the plan, then each one's banks.
-    void    add_group(ggml_backend_t backend, const std::vector<int32_t> & blocks, const std::vector<ggml_tensor *> & experts);
-    void    plan(const llama_model & model);
+    void add_group(ggml_backend_t                     backend,
+                   const std::vector<int32_t> &       blocks,
+                   const std::vector<ggml_tensor *> & experts);
+    void plan(const llama_model & model);
+
     int32_t slots_of(size_t group) const { return slots[group]; }
-    void    add_banks(const std::vector<ggml_tensor *> & group_banks);
+
+    void add_banks(const std::vector<ggml_tensor *> & group_banks);
 
     // Whether this batch may run from slots. That depends on its kind, never on what is cached.
     bool takes(const llm_graph_context & graph) const;
@@ -51,7 +55,7 @@ public:
     expert_arena_tier * handle     = nullptr;
     uint64_t            ring_bytes = 0;
 
-private:
+  private:
     struct schema {
         expert_arena_schema   spec;
         std::vector<int32_t>  blocks;
@@ -71,4 +75,4 @@ private:
     std::vector<std::unique_ptr<device_link>> links;
 };
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -31,15 +31,19 @@ bool read_by_row(llama_model_loader & loader, const LLM_TN_IMPL & name, const gg
 void begin_load(const llama_model & model, llama_model_loader & loader);
 
 // The buffer type for a tensor: the cache's own for experts that would be in host memory, else `chosen`.
-ggml_backend_buffer_type_t claim(ggml_backend_buffer_type_t chosen, ggml_op op, const LLM_TN_IMPL & name, const ggml_tensor * tensor);
+ggml_backend_buffer_type_t claim(ggml_backend_buffer_type_t chosen,
+                                 ggml_op                    op,
+                                 const LLM_TN_IMPL &        name,
+                                 const ggml_tensor *        tensor);
 
 // Once the buffers exist: takes the experts out of the data that is still to be loaded. Throws on failure.
-void attach(const llama_model & model, llama_model_loader & loader,
+void attach(const llama_model &                                                          model,
+            llama_model_loader &                                                         loader,
             std::vector<std::pair<ggml_context *, std::vector<ggml_backend_buffer_t>>> & to_load);
 
 // Lives for one graph's computation, on the thread that starts it.
 class step {
-public:
+  public:
     step(const llama_model & model, bool generates_every_token);
     ~step();
 
@@ -49,7 +53,7 @@ public:
     // Once the graph has been queued. Returns false if its output must not be used.
     bool finish();
 
-private:
+  private:
     std::shared_ptr<model_cache> cache;
     std::unique_ptr<session>     current;
     bool                         generated;
@@ -59,6 +63,10 @@ private:
 void roll_to_layer(const llm_graph_context & graph, const llama_model & model, ggml_tensor * input, int block);
 
 // The scheduler's copy callback, for host weights that a device needs. Returns false if `weights` is not the cache's.
-bool copy_to_device(ggml_backend_t backend, const ggml_tensor * weights, ggml_tensor * copy, ggml_cgraph * graph, const llama_model & model);
+bool copy_to_device(ggml_backend_t      backend,
+                    const ggml_tensor * weights,
+                    ggml_tensor *       copy,
+                    ggml_cgraph *       graph,
+                    const llama_model & model);
 
-} // namespace expert_cache
+}  // namespace expert_cache

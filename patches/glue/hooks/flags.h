@@ -14,4 +14,4 @@ bool take_flag(int argc, char ** argv, int & index);
 
 void print_flags();
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -19,7 +19,7 @@ constexpr const char * kernel_names[]   = { "baseline", "hoisted", "vnni", "auto
 // One set per process, as a process serves one target model.
 struct settings {
     bool        enabled          = false;
-    uint64_t    l2_bytes         = 0; // 0 sizes it from the memory available
+    uint64_t    l2_bytes         = 0;  // 0 sizes it from the memory available
     uint32_t    l2_policy        = 0;
     uint32_t    kernel           = automatic_kernel;
     bool        control          = false;
@@ -32,10 +32,10 @@ struct settings {
     std::string trace_path;
 
     std::string ssd_directory;
-    uint64_t    ssd_bytes     = 0; // 0 sizes it from the free space
+    uint64_t    ssd_bytes     = 0;  // 0 sizes it from the free space
     bool        ssd_inclusive = false;
 
-    std::optional<uint64_t> l1_bytes; // 0 sizes it from the device memory available
+    std::optional<uint64_t> l1_bytes;  // 0 sizes it from the device memory available
     uint32_t                l1_k       = 0;
     uint32_t                exchange_r = 0;
     uint32_t                elevator_p = 0;
@@ -72,14 +72,14 @@ LLAMA_API std::string kernel_objection(uint32_t mode);
 
 // Marks the model that gets the cache. Any other, such as a draft, loads as usual.
 class LLAMA_API target_scope {
-public:
+  public:
     explicit target_scope(const std::vector<std::string> & paths);
     ~target_scope();
 };
 
 // Marks a decode whose output is thrown away. Its experts count as zero, so that start-up reads none.
 class LLAMA_API rehearsal_scope {
-public:
+  public:
     rehearsal_scope();
     ~rehearsal_scope();
 };
@@ -89,7 +89,7 @@ LLAMA_API bool start(llama_context * ctx);
 
 // Puts start() off while a server loads its other models, so that the sizing sees them.
 class LLAMA_API late_start {
-public:
+  public:
     late_start();
     ~late_start();
 
@@ -111,4 +111,4 @@ LLAMA_API std::string json_report();
 LLAMA_API std::string map_report();
 LLAMA_API std::string prometheus_report();
 
-} // namespace expert_cache
+}  // namespace expert_cache

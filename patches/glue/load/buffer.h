@@ -17,4 +17,4 @@ void bind_buffer(ggml_backend_buffer_t buffer, std::shared_ptr<model_cache> cach
 // What experts would be in without the cache, for tensors such as a LoRA's that follow their base.
 ggml_backend_buffer_type_t plain_buffer_type(ggml_backend_buffer_type_t type);
 
-} // namespace expert_cache
+}  // namespace expert_cache

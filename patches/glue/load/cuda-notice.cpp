@@ -1,8 +1,8 @@
 // ggml passes over a back end that fails to load, and says nothing.
 
-#include "src/llama-impl.h"
 #include "ggml-backend.h"
 #include "load/flag-rules.h"
+#include "src/llama-impl.h"
 
 namespace expert_cache {
 
@@ -11,10 +11,12 @@ void warn_of_missing_cuda() {
     ggml_backend_reg_t cuda = ggml_backend_reg_by_name("CUDA");
     if (cuda == nullptr || ggml_backend_reg_dev_count(cuda) == 0) {
         LLAMA_LOG_WARN("this is a CUDA build, but it is NOT using a GPU: %s\n",
-                       cuda == nullptr ? "the CUDA back end did not load; check the NVIDIA driver, and that no file beside this program is missing" :
-                                         "CUDA finds no device; check nvidia-smi, the driver's version and CUDA_VISIBLE_DEVICES");
+                       cuda == nullptr ?
+                           "the CUDA back end did not load; check the NVIDIA driver, and that no file beside this "
+                           "program is missing" :
+                           "CUDA finds no device; check nvidia-smi, the driver's version and CUDA_VISIBLE_DEVICES");
     }
 #endif
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -13,4 +13,4 @@ namespace expert_cache {
 // distance between experts for each of those, or nothing for a standard file. Throws, naming what is inconsistent.
 std::map<std::string, size_t> split_packed_experts(llama_model_loader & loader);
 
-} // namespace expert_cache
+}  // namespace expert_cache

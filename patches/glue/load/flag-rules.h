@@ -10,4 +10,4 @@ void check_rules(const llama_model & model);
 
 void warn_of_missing_cuda();
 
-} // namespace expert_cache
+}  // namespace expert_cache

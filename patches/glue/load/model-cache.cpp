@@ -1,12 +1,12 @@
 #include "load/model-cache.h"
 
+#include "compute/kernels.h"
+#include "compute/session.h"
+#include "device/front.h"
+#include "device/tier.h"
 #include "src/llama-context.h"
 #include "src/llama-ext.h"
 #include "src/llama-impl.h"
-#include "device/tier.h"
-#include "device/front.h"
-#include "compute/kernels.h"
-#include "compute/session.h"
 
 #include <algorithm>
 #include <sstream>
@@ -47,8 +47,9 @@ llama_memory_breakdown_data host_memory(const llama_context * ctx) {
     llama_memory_breakdown_data sum;
     for (const auto & [type, use] : llama_get_memory_breakdown(ctx)) {
         ggml_backend_dev_t device = ggml_backend_buft_get_device(type);
-        if (ggml_backend_buft_is_host(type) || (device != nullptr && ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU)) {
-            sum.model   += use.model;
+        if (ggml_backend_buft_is_host(type) ||
+            (device != nullptr && ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU)) {
+            sum.model += use.model;
             sum.context += use.context;
             sum.compute += use.compute;
         }
@@ -60,7 +61,7 @@ llama_memory_breakdown_data host_memory(const llama_context * ctx) {
 void start_after(llama_context * ctx, model_cache & cache, int32_t & prompt_cache_mib) {
     const llama_memory_breakdown_data host = host_memory(ctx);
     const uint64_t                    rows = std::min(cache.table_bytes, table_row_bytes);
-    uint64_t reserved = host.compute + rows + (cache.tier != nullptr ? cache.tier->ring_bytes : 0);
+    uint64_t reserved                      = host.compute + rows + (cache.tier != nullptr ? cache.tier->ring_bytes : 0);
     if (options().has_l2 && options().l2_bytes == 0 && prompt_cache_mib != 0) {
         uint64_t available = 0;
         check(expert_arena_available_memory(&available));
@@ -68,14 +69,17 @@ void start_after(llama_context * ctx, model_cache & cache, int32_t & prompt_cach
         const auto     room  = int32_t(std::max({ spare / 2, available / prompt_cache_share, mib }) / mib);
         if (prompt_cache_mib < 0 || prompt_cache_mib > room) {
             prompt_cache_mib = room;
-            log_info(format("the prompt cache is held to %d MiB; set --expert-cache-l2-mib to divide memory yourself", room));
+            log_info(format("the prompt cache is held to %d MiB; set --expert-cache-l2-mib to divide memory yourself",
+                            room));
         }
         reserved += prompt_cache_mib * mib;
     }
-    std::string sum = format("the host has %.0f MiB of dense weights and %.0f MiB of KV cache, and reserves %.0f MiB for compute",
-                             double(host.model - cache.table_bytes) / mib, double(host.context) / mib, double(host.compute) / mib);
+    std::string sum =
+        format("the host has %.0f MiB of dense weights and %.0f MiB of KV cache, and reserves %.0f MiB for compute",
+               double(host.model - cache.table_bytes) / mib, double(host.context) / mib, double(host.compute) / mib);
     if (cache.table_bytes != 0) {
-        sum += format(" and %.0f MiB for rows of %.0f MiB of lookup tables that stay on disk", double(rows) / mib, double(cache.table_bytes) / mib);
+        sum += format(" and %.0f MiB for rows of %.0f MiB of lookup tables that stay on disk", double(rows) / mib,
+                      double(cache.table_bytes) / mib);
     }
     log_info(sum);
     cache.start(reserved);
@@ -99,7 +103,7 @@ std::string target_report(uint32_t kind) {
     return cache ? cache->report(kind) : "";
 }
 
-} // namespace
+}  // namespace
 
 settings & options() {
     static settings values;
@@ -129,7 +133,8 @@ void keep_resident(ggml_backend_buffer_t buffer) {
 
 std::string version() {
     check(expert_arena_check_abi(EXPERT_ARENA_ABI_VERSION));
-    return format("%s, library ABI %u, host ABI %d", expert_arena_build_id(), expert_arena_abi_version(), EXPERT_ARENA_ABI_VERSION);
+    return format("%s, library ABI %u, host ABI %d", expert_arena_build_id(), expert_arena_abi_version(),
+                  EXPERT_ARENA_ABI_VERSION);
 }
 
 uint32_t policy_from_name(const std::string & name) {
@@ -140,9 +145,10 @@ uint32_t policy_from_name(const std::string & name) {
     return policy;
 }
 
-std::shared_ptr<model_cache> model_cache::open(const llama_model & model, const std::vector<std::string> & paths,
+std::shared_ptr<model_cache> model_cache::open(const llama_model &               model,
+                                               const std::vector<std::string> &  paths,
                                                const std::vector<cached_layer> & layers) try {
-    auto cache = std::make_shared<model_cache>(model, paths, layers);
+    auto                        cache = std::make_shared<model_cache>(model, paths, layers);
     std::lock_guard<std::mutex> lock(target_mutex);
     target = cache;
     return cache;
@@ -160,8 +166,11 @@ std::shared_ptr<model_cache> model_cache::of(const llama_model & model) {
     return cache && &cache->model == &model ? cache : nullptr;
 }
 
-model_cache::model_cache(const llama_model & owner, const std::vector<std::string> & paths, const std::vector<cached_layer> & cached) :
-    model(owner), layers(cached) {
+model_cache::model_cache(const llama_model &               owner,
+                         const std::vector<std::string> &  paths,
+                         const std::vector<cached_layer> & cached) :
+    model(owner),
+    layers(cached) {
     log_info(version());
     std::vector<const char *> names;
     for (const std::string & path : paths) {
@@ -170,11 +179,14 @@ model_cache::model_cache(const llama_model & owner, const std::vector<std::strin
     std::vector<expert_arena_layer> specs;
     for (const cached_layer & layer : layers) {
         for (size_t part = 0; part < layer.tensors.size(); ++part) {
-            places[layer.tensors[part]] = { uint32_t(specs.size()), uint32_t(part), verified_kernels(layer.tensors[part]) };
+            places[layer.tensors[part]] = { uint32_t(specs.size()), uint32_t(part),
+                                            verified_kernels(layer.tensors[part]) };
         }
-        specs.push_back({ sizeof(expert_arena_layer), layer.block, layer.experts, layer.top_k, layer.parts.data(), layer.parts.size() });
+        specs.push_back({ sizeof(expert_arena_layer), layer.block, layer.experts, layer.top_k, layer.parts.data(),
+                          layer.parts.size() });
     }
-    const expert_arena_model_spec spec = { sizeof(spec), names.data(), names.size(), specs.data(), specs.size(), forward_log, nullptr };
+    const expert_arena_model_spec spec = { sizeof(spec), names.data(), names.size(), specs.data(),
+                                           specs.size(), forward_log,  nullptr };
     check(expert_arena_model_open(&spec, &files));
 }
 
@@ -195,7 +207,8 @@ place model_cache::locate(const ggml_tensor * weights) const {
 }
 
 bool model_cache::uses_kernel(uint32_t mode) const {
-    return std::any_of(places.begin(), places.end(), [&](const auto & entry) { return entry.second.kernels[mode] != baseline_kernel; });
+    return std::any_of(places.begin(), places.end(),
+                       [&](const auto & entry) { return entry.second.kernels[mode] != baseline_kernel; });
 }
 
 uint64_t model_cache::full_budget() const {
@@ -222,17 +235,20 @@ void model_cache::make_arena(uint64_t reserved_bytes) {
         lend_routers(model, layers, files);
     }
     expert_arena_config config = {};
-    config.size             = sizeof(config);
-    config.policy           = chosen.l2_policy;
-    config.flags            = (chosen.deferred_wait ? 0 : EXPERT_ARENA_NO_DEFERRED_WAIT) | (chosen.prefetch ? 0 : EXPERT_ARENA_NO_PREFETCH) |
-                              (!chosen.has_l2 ? EXPERT_ARENA_STAGING_ONLY : chosen.warm_profile ? EXPERT_ARENA_WARM_PROFILE : 0);
-    config.stall_timeout_ms = chosen.stall_timeout_ms;
-    config.budget_bytes     = chosen.l2_bytes;
-    config.reserved_bytes   = reserved_bytes;
-    config.trace_path       = chosen.trace_path.empty() ? nullptr : chosen.trace_path.c_str();
-    config.ssd_directory    = chosen.ssd_directory.empty() ? nullptr : chosen.ssd_directory.c_str();
-    config.ssd_budget_bytes = chosen.ssd_bytes;
-    config.flags           |= chosen.ssd_inclusive ? EXPERT_ARENA_SSD_INCLUSIVE : 0;
+    config.size                = sizeof(config);
+    config.policy              = chosen.l2_policy;
+    config.flags               = (chosen.deferred_wait ? 0 : EXPERT_ARENA_NO_DEFERRED_WAIT) |
+                                 (chosen.prefetch ? 0 : EXPERT_ARENA_NO_PREFETCH) |
+                                 (!chosen.has_l2      ? EXPERT_ARENA_STAGING_ONLY :
+                                  chosen.warm_profile ? EXPERT_ARENA_WARM_PROFILE :
+                                                        0);
+    config.stall_timeout_ms    = chosen.stall_timeout_ms;
+    config.budget_bytes        = chosen.l2_bytes;
+    config.reserved_bytes      = reserved_bytes;
+    config.trace_path          = chosen.trace_path.empty() ? nullptr : chosen.trace_path.c_str();
+    config.ssd_directory       = chosen.ssd_directory.empty() ? nullptr : chosen.ssd_directory.c_str();
+    config.ssd_budget_bytes    = chosen.ssd_bytes;
+    config.flags |= chosen.ssd_inclusive ? EXPERT_ARENA_SSD_INCLUSIVE : 0;
     const expert_arena_status status = expert_arena_new(files, &config, &arena);
     if (chosen.l2_bytes != 0 && (status == EXPERT_ARENA_BUDGET_TOO_SMALL || status == EXPERT_ARENA_OUT_OF_MEMORY)) {
         throw std::runtime_error(std::string("--expert-cache-l2-mib: ") + expert_arena_last_error());
@@ -258,7 +274,7 @@ void model_cache::return_session(std::unique_ptr<session> used) {
 
 std::string model_cache::report(uint32_t kind) {
     std::lock_guard<std::mutex> lock(mutex);
-    const char * text = "";
+    const char *                text = "";
     return arena != nullptr && expert_arena_report(arena, kind, &text) == EXPERT_ARENA_OK ? text : "";
 }
 
@@ -291,4 +307,4 @@ std::string prometheus_report() {
     return target_report(EXPERT_ARENA_REPORT_PROMETHEUS);
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -1,8 +1,8 @@
 // The target model's cache: the library's handles, from load to unload.
 #pragma once
 
-#include "hooks/tools.h"
 #include "compute/expert-stream.h"
+#include "hooks/tools.h"
 
 #include <memory>
 #include <mutex>
@@ -32,11 +32,14 @@ void log_info(const std::string & text);
 void keep_resident(ggml_backend_buffer_t buffer);
 
 // Gives the library each layer's router, for its forecasts.
-void lend_routers(const llama_model & model, const std::vector<cached_layer> & layers, const expert_arena_model * files);
+void lend_routers(const llama_model &               model,
+                  const std::vector<cached_layer> & layers,
+                  const expert_arena_model *        files);
 
 class model_cache {
-public:
-    static std::shared_ptr<model_cache> open(const llama_model & model, const std::vector<std::string> & paths,
+  public:
+    static std::shared_ptr<model_cache> open(const llama_model &               model,
+                                             const std::vector<std::string> &  paths,
                                              const std::vector<cached_layer> & layers);
 
     // Null if there is none.
@@ -45,7 +48,9 @@ public:
     // Null also if it is another model's.
     static std::shared_ptr<model_cache> of(const llama_model & model);
 
-    model_cache(const llama_model & owner, const std::vector<std::string> & paths, const std::vector<cached_layer> & cached);
+    model_cache(const llama_model &               owner,
+                const std::vector<std::string> &  paths,
+                const std::vector<cached_layer> & cached);
     ~model_cache();
 
     place locate(const ggml_tensor * weights) const;
@@ -66,12 +71,12 @@ public:
     const llama_model &             model;
     const std::vector<cached_layer> layers;
     expert_arena_model *            files       = nullptr;
-    uint64_t                        table_bytes = 0; // of lookup tables that are mapped, and read by row
+    uint64_t                        table_bytes = 0;  // of lookup tables that are mapped, and read by row
 
     std::vector<std::unique_ptr<front>> fronts;
-    device_tier *                       tier = nullptr; // the context's, while it lives
+    device_tier *                       tier = nullptr;  // the context's, while it lives
 
-private:
+  private:
     void make_arena(uint64_t reserved_bytes);
 
     std::unordered_map<const ggml_tensor *, place> places;
@@ -81,4 +86,4 @@ private:
     std::vector<std::unique_ptr<session>> idle_sessions;
 };
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -1,7 +1,7 @@
 #include "server/http-endpoints.h"
 
-#include "tools/server/server-context.h"
 #include "hooks/tools.h"
+#include "tools/server/server-context.h"
 
 namespace expert_cache {
 namespace {
@@ -16,22 +16,23 @@ void add_view(const server_http_context & http) {
         reply->content_type = "text/html; charset=utf-8";
         reply->data.assign(std::begin(view_page), std::end(view_page));
         reply->headers["Content-Security-Policy"] =
-            "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'; form-action 'none'";
+            "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src "
+            "'unsafe-inline'; form-action 'none'";
         return reply;
     });
 }
 
 server_http_context::handler_t serving(std::string (*report)()) {
     return [report](const server_http_req &) {
-        auto reply = std::make_unique<server_http_res>();
+        auto              reply = std::make_unique<server_http_res>();
         // A dense model, or one that is asleep, has no active tier.
-        const std::string text = report();
-        reply->data = text.empty() ? "{}" : text;
+        const std::string text  = report();
+        reply->data             = text.empty() ? "{}" : text;
         return reply;
     };
 }
 
-} // namespace
+}  // namespace
 
 void add_routes(const server_http_context & http, server_routes & routes, bool is_one_of_many) {
     if (!options().enabled) {
@@ -57,4 +58,4 @@ void add_proxy_routes(const server_http_context & http, const server_http_contex
     add_control_routes(http, nullptr);
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache

@@ -24,4 +24,4 @@ bool is_control_route(const std::string & path);
 // The body of the answer if it does not.
 std::string control_refusal();
 
-} // namespace expert_cache
+}  // namespace expert_cache

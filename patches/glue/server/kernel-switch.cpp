@@ -1,8 +1,8 @@
 // The live kernel switch, and the stamp that says which mode made each response.
 
-#include "tools/server/server-context.h"
 #include "hooks/tools.h"
 #include "server/http-endpoints.h"
+#include "tools/server/server-context.h"
 
 #include <algorithm>
 #include <mutex>
@@ -19,7 +19,10 @@ int        requests   = 0;
 
 // Under the mutex.
 json state() {
-    return { { "mode", kernel_names[kernel_mode()] }, { "generation", generation } };
+    return {
+        { "mode",       kernel_names[kernel_mode()] },
+        { "generation", generation                  }
+    };
 }
 
 // Keeps the mode as it is, while a request is queued or running.
@@ -48,7 +51,9 @@ server_http_res_ptr answer(int status, const json & body) {
 }
 
 server_http_res_ptr refuse(int status, const char * type, const std::string & message) {
-    return answer(status, { { "error", { { "code", status }, { "message", message }, { "type", type } } } });
+    return answer(status, {
+                              { "error", { { "code", status }, { "message", message }, { "type", type } } }
+    });
 }
 
 // Adds a field to each object that starts a line with `opening`. JSON strings hold no line breaks.
@@ -62,10 +67,10 @@ void stamp_objects(std::string & text, const std::string & opening, const std::s
 
 server_http_context::handler_t stamped(server_http_context::handler_t handler) {
     return [handler](const server_http_req & request) {
-        auto                held  = std::make_shared<ticket>();
-        server_http_res_ptr reply = handler(request);
-        const std::string   field = "\"expert_cache_kernel\":" + safe_json_to_str(held->stamp) + ",";
-        reply->headers["X-Expert-Cache-Kernel-Mode"]       = held->stamp.at("mode").get<std::string>();
+        auto                held                     = std::make_shared<ticket>();
+        server_http_res_ptr reply                    = handler(request);
+        const std::string   field                    = "\"expert_cache_kernel\":" + safe_json_to_str(held->stamp) + ",";
+        reply->headers["X-Expert-Cache-Kernel-Mode"] = held->stamp.at("mode").get<std::string>();
         reply->headers["X-Expert-Cache-Kernel-Generation"] = safe_json_to_str(held->stamp.at("generation"));
         const bool has_events = reply->content_type.find("event-stream") != std::string::npos;
         if (reply->is_stream()) {
@@ -95,9 +100,10 @@ std::string mode_named_in(const std::string & body) try {
 
 server_http_res_ptr switch_kernel(const server_http_req & request) {
     const std::string name = mode_named_in(request.body);
-    const uint32_t    mode = std::find(std::begin(kernel_names), std::end(kernel_names), name) - std::begin(kernel_names);
+    const uint32_t mode = std::find(std::begin(kernel_names), std::end(kernel_names), name) - std::begin(kernel_names);
     if (mode == std::size(kernel_names)) {
-        return refuse(400, "invalid_request_error", "expected {\"mode\": MODE}, where MODE is auto, baseline, hoisted or vnni");
+        return refuse(400, "invalid_request_error",
+                      "expected {\"mode\": MODE}, where MODE is auto, baseline, hoisted or vnni");
     }
     if (const std::string why = kernel_objection(mode); !why.empty()) {
         return refuse(400, "invalid_request_error", name + " is not supported: " + why);
@@ -111,7 +117,7 @@ server_http_res_ptr switch_kernel(const server_http_req & request) {
     return answer(200, state());
 }
 
-} // namespace
+}  // namespace
 
 void add_control_routes(const server_http_context & http, server_routes * routes) {
     if (!options().enabled || !options().control) {
@@ -131,12 +137,15 @@ void add_control_routes(const server_http_context & http, server_routes * routes
     if (routes == nullptr) {
         return;
     }
-    for (auto * handler : { &routes->post_completions, &routes->post_completions_oai, &routes->post_chat_completions, &routes->post_responses_oai,
-                            &routes->post_anthropic_messages, &routes->post_infill, &routes->post_embeddings, &routes->post_embeddings_oai,
-                            &routes->post_rerank, &routes->post_transcriptions_oai, &routes->post_tts, &routes->post_speech_oai, &routes->post_systemone }) {
+    for (auto * handler :
+         { &routes->post_completions, &routes->post_completions_oai, &routes->post_chat_completions,
+           &routes->post_responses_oai, &routes->post_anthropic_messages, &routes->post_infill,
+           &routes->post_embeddings, &routes->post_embeddings_oai, &routes->post_rerank,
+           &routes->post_transcriptions_oai, &routes->post_tts, &routes->post_speech_oai, &routes->post_systemone }) {
         *handler = stamped(*handler);
     }
-    routes->ws_realtime = [talk = routes->ws_realtime](const server_http_req & request, server_http_context::ws_conn & connection) {
+    routes->ws_realtime = [talk = routes->ws_realtime](const server_http_req &        request,
+                                                       server_http_context::ws_conn & connection) {
         const ticket held;
         talk(request, connection);
     };
@@ -147,7 +156,9 @@ bool is_control_route(const std::string & path) {
 }
 
 std::string control_refusal() {
-    return refuse(403, "permission_error", "kernels can be switched only from this machine, and not by another site's page")->data;
+    return refuse(403, "permission_error",
+                  "kernels can be switched only from this machine, and not by another site's page")
+        ->data;
 }
 
-} // namespace expert_cache
+}  // namespace expert_cache
