@@ -19,21 +19,29 @@ namespace {
 constexpr size_t  cache_line    = 64;
 constexpr int64_t chunk_rows    = 128;  // claimed by a thread at a time
 constexpr int64_t kernel_tokens = 512;  // passed to a kernel at a time
-constexpr int64_t tile_rows     = 16;   // kept in cache across an expert's tokens
-constexpr int     max_outputs   = 2;
+constexpr int64_t tile_rows     = 16;   // kept in the CPU's cache across an expert's tokens
+constexpr int     max_outputs   = 2;    // gate and up
 
-// One use of an expert, in the layout that the host's tiled kernels take.
-struct use {
+// One use of an expert, in the layout that ggml's tiled kernels take.
+struct expert_use {
     int32_t rank;
     int32_t token;
 };
 
+struct range {
+    int64_t first;
+    int64_t end;
+
+    int64_t size() const { return end - first; }
+};
+
 // Written by the first thread, and read by all after a barrier.
-struct plan {
-    stream *                  experts = nullptr;
-    wave                      current;
-    std::vector<int32_t>      first_use;  // by expert, then the end
-    std::vector<use>          uses;
+struct shared_state {
+    expert_stream *         experts = nullptr;
+    wave                    current;
+    std::vector<expert_use> uses;       // sorted by expert
+    std::vector<int32_t>    first_use;  // by expert, then the end
+
     // For each use: its converted input, and where each output goes.
     std::vector<const void *> inputs;
     std::vector<float *>      columns[max_outputs];
@@ -41,23 +49,76 @@ struct plan {
     alignas(cache_line) std::atomic<int64_t> next_chunk{ 0 };
 };
 
-int32_t expert_at(const ggml_tensor * ids, int64_t rank, int64_t token) {
-    return *reinterpret_cast<const int32_t *>(static_cast<const char *>(ids->data) + token * ids->nb[1] +
-                                              rank * ids->nb[0]);
-}
+// One expert's matrix, and all that it multiplies.
+struct expert_product {
+    const ggml_tensor *  shape;
+    const char *         weights;  // null after a failure
+    const void * const * inputs;
+    float * const *      columns;
+    int64_t              tokens;
 
-float * column(const ggml_tensor * output, use at) {
-    return reinterpret_cast<float *>(static_cast<char *>(output->data) + at.rank * output->nb[1] +
-                                     at.token * output->nb[2]);
+    const char * row(int64_t index) const { return weights + index * shape->nb[1]; }
+};
+
+float * column_of(const ggml_tensor * output, expert_use use) {
+    char * address = static_cast<char *>(output->data) + use.rank * output->nb[1] + use.token * output->nb[2];
+    return reinterpret_cast<float *>(address);
 }
 
 ggml_type dot_type_of(const ggml_tensor * op) {
     return ggml_get_type_traits_cpu(op->src[0]->type)->vec_dot_type;
 }
 
-class product {
+void write_zeros(const expert_product & product, range rows) {
+    for (int64_t token = 0; token < product.tokens; ++token) {
+        std::fill_n(product.columns[token] + rows.first, rows.size(), 0.0f);
+    }
+}
+
+void multiply_with_kernel(const expert_product & product, range rows, expert_stream & experts, uint32_t kernel) {
+    float *              outputs[kernel_tokens];
+    expert_arena_product call = {};
+    call.size                 = sizeof(call);
+    call.mode                 = kernel;
+    call.format               = product.shape->type;
+    call.weights              = product.row(rows.first);
+    call.rows                 = rows.size();
+    call.row_stride           = product.shape->nb[1];
+    call.width                = product.shape->ne[0];
+    call.outputs              = outputs;
+
+    int64_t done = 0;
+    while (done < product.tokens) {
+        // Half-size steps leave a long last call. A short one would round as a small batch does, unlike ggml's op.
+        const int64_t left   = product.tokens - done;
+        const int64_t tokens = left > kernel_tokens ? kernel_tokens / 2 : left;
+        for (int64_t token = 0; token < tokens; ++token) {
+            outputs[token] = product.columns[done + token] + rows.first;
+        }
+        call.inputs = product.inputs + done;
+        call.tokens = tokens;
+        experts.multiply(call);
+        done += tokens;
+    }
+}
+
+void multiply_with_ggml(const expert_product & product, range rows) {
+    const ggml_vec_dot_t dot   = ggml_get_type_traits_cpu(product.shape->type)->vec_dot;
+    const int64_t        width = product.shape->ne[0];
+    for (int64_t tile = rows.first; tile < rows.end; tile += tile_rows) {
+        const int64_t tile_end = std::min(tile + tile_rows, rows.end);
+        for (int64_t token = 0; token < product.tokens; ++token) {
+            for (int64_t row = tile; row < tile_end; ++row) {
+                dot(width, product.columns[token] + row, 0, product.row(row), 0, product.inputs[token], 0, 1);
+            }
+        }
+    }
+}
+
+// One thread's view of one MUL_MAT_ID, or of two that have the same input and routes.
+class cached_op {
   public:
-    product(const ggml_compute_params & thread, const tensor_source & from, ggml_tensor * const * ops, int count) :
+    cached_op(const ggml_compute_params & thread, const tensor_source & from, ggml_tensor * const * ops, int count) :
         params(thread),
         source(from),
         outputs(ops),
@@ -70,217 +131,238 @@ class product {
         size_t tiled_bytes = 0;
         for (int i = 0; i < n_outputs; ++i) {
             GGML_ASSERT(outputs[i]->nb[0] == sizeof(float));
-            places[i]   = source.locate(outputs[i]->src[0]);
+            tensors[i]  = source.locate(outputs[i]->src[0]);
             tiled_bytes = std::max(tiled_bytes, ggml_tiled_wdata_size(params.nth, outputs[i]));
         }
-        // The work buffer was sized for ggml's own op, which needs more than this. Converted input comes first there too.
-        char * const work      = static_cast<char *>(params.wdata);
-        const size_t converted = input->type == dot_type ? 0 : input_row_bytes * input->ne[1] * input->ne[2];
-        shared                 = reinterpret_cast<plan **>(GGML_PAD(uintptr_t(work + converted), sizeof(plan *)));
-        tiled_scratch          = reinterpret_cast<char *>(GGML_PAD(uintptr_t(shared + 1), cache_line));
+        // The work buffer holds the converted input, where ggml's tiled kernels expect it, then a pointer to the shared
+        // state, then those kernels' scratch. It was sized for ggml's own op, which needs more.
+        char * const work            = static_cast<char *>(params.wdata);
+        const size_t converted_bytes = input->type == dot_type ? 0 : input_row_bytes * input->ne[1] * input->ne[2];
+
+        state_pointer = reinterpret_cast<shared_state **>(GGML_PAD(uintptr_t(work + converted_bytes), sizeof(void *)));
+        tiled_scratch = reinterpret_cast<char *>(GGML_PAD(uintptr_t(state_pointer + 1), cache_line));
         GGML_ASSERT(tiled_scratch + tiled_bytes <= work + params.wsize);
     }
 
     void compute() {
-        if (params.ith == 0) {
-            thread_local plan first_threads_plan;
-            *shared = &first_threads_plan;
-            begin(first_threads_plan);
+        const bool is_first_thread = params.ith == 0;
+        if (is_first_thread) {
+            // Thread-local: an op has no memory that lasts, and decode must not allocate these vectors each time.
+            thread_local shared_state first_threads_state;
+            *state_pointer = &first_threads_state;
+            begin(first_threads_state);
         }
         convert_input();
         ggml_barrier(params.threadpool);
-        plan & work = **shared;
-        if (params.ith == 0 && work.current.count > 0) {
-            work.experts->forecast(input);
+
+        shared_state & state = **state_pointer;
+        if (is_first_thread && state.current.count > 0) {
+            state.experts->forecast(input);
         }
         while (true) {
-            const bool is_last = work.current.remaining == 0;
-            compute_wave(work);
-            if (is_last) {
-                if (params.ith == 0) {
-                    work.experts->computed();
-                }
-                return;
+            // Read before the barrier, since the first thread then replaces the wave.
+            const bool is_last_wave = state.current.remaining == 0;
+            compute_wave(state);
+            if (is_last_wave) {
+                break;
             }
             ggml_barrier(params.threadpool);
-            if (params.ith == 0) {
-                advance(work, true);
+            if (is_first_thread) {
+                take_wave(state);
             }
             ggml_barrier(params.threadpool);
+        }
+        if (is_first_thread) {
+            state.experts->computed();
         }
     }
 
   private:
-    void begin(plan & work) const {
+    void begin(shared_state & state) const {
         uint32_t parts = 0;
         for (int i = 0; i < n_outputs; ++i) {
-            parts |= 1u << places[i].part;
+            parts |= 1u << tensors[i].part;
         }
-        work.experts = &source.current_stream();
-        if (advance(work, work.experts->begin(places[0].layer, parts, ids, ids->data))) {
-            group_uses(work);
+        state.experts = &source.current_stream();
+
+        const bool is_routed = state.experts->begin(tensors[0].layer, parts, ids, ids->data);
+        if (!is_routed) {
+            give_up(state);
+            return;
+        }
+        const bool has_wave = take_wave(state);
+        if (has_wave) {
+            sort_uses(state);
+            find_operands(state);
         }
     }
 
-    // Without experts the outputs are zeros, so that the rest of a doomed graph meets no NaN.
-    bool advance(plan & work, bool can_go_on) const {
-        work.next_chunk.store(params.nth, std::memory_order_relaxed);
-        if (can_go_on && work.experts->next_wave(work.current)) {
-            return true;
+    bool take_wave(shared_state & state) const {
+        // Each thread starts with the chunk of its own number.
+        state.next_chunk.store(params.nth, std::memory_order_relaxed);
+        const bool has_wave = state.experts->next_wave(state.current);
+        if (!has_wave) {
+            give_up(state);
         }
-        work.current = {};
+        return has_wave;
+    }
+
+    // The rest of the graph still runs. Zeros keep it from meeting NaN, which could reach the KV cache.
+    void give_up(shared_state & state) const {
+        state.current = {};
         for (int i = 0; i < n_outputs; ++i) {
             std::memset(outputs[i]->data, 0, ggml_nbytes(outputs[i]));
         }
-        return false;
     }
 
-    // A counting sort by expert. The library has checked the ids.
-    void group_uses(plan & work) const {
-        std::vector<int32_t> & first = work.first_use;
+    // A counting sort by expert. The library has checked the ids. One of -1 has no expert, and its output is zero.
+    void sort_uses(shared_state & state) const {
+        std::vector<int32_t> & first = state.first_use;
         first.assign(outputs[0]->src[0]->ne[2] + 1, 0);
-        work.uses.resize(ggml_nelements(ids));
         for (int32_t token = 0; token < ids->ne[1]; ++token) {
             for (int32_t rank = 0; rank < ids->ne[0]; ++rank) {
-                if (const int32_t expert = expert_at(ids, rank, token); expert >= 0) {
+                const int32_t expert = routed_expert(ids, ids->data, rank, token);
+                if (expert >= 0) {
                     ++first[expert];
                 }
             }
         }
+        // Each entry starts at the end of its expert's uses, and filling them in backwards moves it to their start.
         std::partial_sum(first.begin(), first.end(), first.begin());
+        state.uses.resize(first.back());
         for (int32_t token = ids->ne[1] - 1; token >= 0; --token) {
             for (int32_t rank = ids->ne[0] - 1; rank >= 0; --rank) {
-                const use at = { rank, token };
-                if (const int32_t expert = expert_at(ids, rank, token); expert >= 0) {
-                    work.uses[--first[expert]] = at;
+                const expert_use use    = { rank, token };
+                const int32_t    expert = routed_expert(ids, ids->data, rank, token);
+                if (expert < 0) {
+                    clear_columns(use);
                     continue;
                 }
-                for (int i = 0; i < n_outputs; ++i) {
-                    std::fill_n(column(outputs[i], at), outputs[i]->ne[0], 0.0f);
-                }
+                --first[expert];
+                state.uses[first[expert]] = use;
             }
-        }
-        work.uses.resize(first.back());
-        work.inputs.resize(work.uses.size());
-        std::transform(work.uses.begin(), work.uses.end(), work.inputs.begin(), [&](use at) { return input_row(at); });
-        for (int i = 0; i < n_outputs; ++i) {
-            work.columns[i].resize(work.uses.size());
-            std::transform(work.uses.begin(), work.uses.end(), work.columns[i].begin(),
-                           [&](use at) { return column(outputs[i], at); });
         }
     }
 
-    // Quantised blocks are independent, so threads can take whole rows. Other types are cut where ggml cuts them,
-    // since their vector and scalar conversions need not agree.
+    void clear_columns(expert_use use) const {
+        for (int i = 0; i < n_outputs; ++i) {
+            std::fill_n(column_of(outputs[i], use), outputs[i]->ne[0], 0.0f);
+        }
+    }
+
+    void find_operands(shared_state & state) const {
+        const size_t count = state.uses.size();
+        state.inputs.resize(count);
+        for (size_t use = 0; use < count; ++use) {
+            state.inputs[use] = input_row(state.uses[use]);
+        }
+        for (int i = 0; i < n_outputs; ++i) {
+            state.columns[i].resize(count);
+            for (size_t use = 0; use < count; ++use) {
+                state.columns[i][use] = column_of(outputs[i], state.uses[use]);
+            }
+        }
+    }
+
+    range this_threads_share(int64_t total) const {
+        return { total * params.ith / params.nth, total * (params.ith + 1) / params.nth };
+    }
+
     void convert_input() const {
         if (input->type == dot_type) {
             return;
         }
         GGML_ASSERT(input->type == GGML_TYPE_F32);
-        const ggml_from_float_t convert = ggml_get_type_traits_cpu(dot_type)->from_float;
-        const int64_t           rows    = input->ne[1] * input->ne[2];
-        const int64_t           block   = ggml_blck_size(dot_type);
-        const int64_t           blocks  = input->ne[0] / block;
-        const bool              by_row  = block > 1 && rows >= params.nth;
-        const auto              share   = [&](int64_t total, int thread) {
-            return total * thread / params.nth;
-        };
-        const int64_t first_block = by_row ? 0 : share(blocks, params.ith);
-        const int64_t end_block   = by_row ? blocks : share(blocks, params.ith + 1);
-        for (int64_t row = by_row ? share(rows, params.ith) : 0; row < (by_row ? share(rows, params.ith + 1) : rows);
-             ++row) {
-            const char * from = static_cast<const char *>(input->data) + row % input->ne[1] * input->nb[1] +
-                                row / input->ne[1] * input->nb[2];
-            char *       to =
-                static_cast<char *>(params.wdata) + row * input_row_bytes + first_block * ggml_type_size(dot_type);
-            convert(reinterpret_cast<const float *>(from) + first_block * block, to, (end_block - first_block) * block);
+        const ggml_from_float_t convert    = ggml_get_type_traits_cpu(dot_type)->from_float;
+        const int64_t           block_size = ggml_blck_size(dot_type);
+
+        // Quantised blocks are independent, so threads can take whole rows. Other types are cut where ggml cuts them,
+        // since their vector and scalar conversions need not agree.
+        range rows   = { 0, input->ne[1] * input->ne[2] };
+        range blocks = { 0, input->ne[0] / block_size };
+        if (block_size > 1 && rows.size() >= params.nth) {
+            rows = this_threads_share(rows.size());
+        } else {
+            blocks = this_threads_share(blocks.size());
+        }
+        for (int64_t row = rows.first; row < rows.end; ++row) {
+            const int64_t rank  = row % input->ne[1];
+            const int64_t token = row / input->ne[1];
+            const float * from  = reinterpret_cast<const float *>(unconverted_row(rank, token));
+            char *        to    = converted_row(rank, token);
+            convert(from + blocks.first * block_size, to + blocks.first * ggml_type_size(dot_type),
+                    blocks.size() * block_size);
         }
     }
 
-    const void * input_row(use at) const {
-        const int64_t rank = at.rank % input->ne[1];
-        if (input->type == dot_type) {
-            return static_cast<const char *>(input->data) + rank * input->nb[1] + at.token * input->nb[2];
-        }
-        return static_cast<const char *>(params.wdata) + (rank + at.token * input->ne[1]) * input_row_bytes;
+    const char * unconverted_row(int64_t rank, int64_t token) const {
+        return static_cast<const char *>(input->data) + rank * input->nb[1] + token * input->nb[2];
     }
 
-    uint32_t kernel_of(const plan & work, int i) const { return places[i].kernels[work.experts->kernel_mode]; }
+    char * converted_row(int64_t rank, int64_t token) const {
+        return static_cast<char *>(params.wdata) + (rank + token * input->ne[1]) * input_row_bytes;
+    }
+
+    const void * input_row(expert_use use) const {
+        // Gate and up have one row for all of a token's ranks. Down has one for each.
+        const int64_t rank = use.rank % input->ne[1];
+        return input->type == dot_type ? unconverted_row(rank, use.token) : converted_row(rank, use.token);
+    }
 
     // Threads walk the same list of chunks, and each computes those that it has claimed.
-    void compute_wave(plan & work) const {
-        int64_t claimed = params.ith;
-        int64_t passed  = 0;
-        for (size_t index = 0; index < work.current.count; ++index) {
-            const expert_arena_lease & lease = work.current.leases[index];
-            const int64_t              from  = work.first_use[lease.expert];
-            const int64_t              count = work.first_use[lease.expert + 1] - from;
+    void compute_wave(shared_state & state) const {
+        int64_t claimed_chunk = params.ith;
+        int64_t chunks_before = 0;
+        for (size_t index = 0; index < state.current.count; ++index) {
+            const expert_arena_lease & lease = state.current.leases[index];
+            const range                uses  = { state.first_use[lease.expert], state.first_use[lease.expert + 1] };
             for (int i = 0; i < n_outputs; ++i) {
-                const void * weights = work.experts->wait(lease, places[i].part);
-                if (kernel_of(work, i) == 0 && offer_to_tiled(outputs[i], weights, &work.uses[from], count)) {
-                    continue;
+                expert_product product = {};
+                product.shape          = outputs[i]->src[0];
+                product.weights        = static_cast<const char *>(state.experts->wait(lease, tensors[i].part));
+                product.inputs         = &state.inputs[uses.first];
+                product.columns        = &state.columns[i][uses.first];
+                product.tokens         = uses.size();
+
+                const uint32_t kernel = tensors[i].kernels[state.experts->kernel_mode];
+                if (kernel == baseline_kernel) {
+                    const bool is_done = try_tiled(outputs[i], product, &state.uses[uses.first]);
+                    if (is_done) {
+                        continue;
+                    }
                 }
                 const int64_t rows   = outputs[i]->ne[0];
                 const int64_t chunks = (rows + chunk_rows - 1) / chunk_rows;
-                for (; claimed < passed + chunks; claimed = work.next_chunk.fetch_add(1, std::memory_order_relaxed)) {
-                    const int64_t first = std::max<int64_t>(claimed - passed, 0) * chunk_rows;
-                    multiply(work, i, weights, first, std::min(first + chunk_rows, rows), from, count);
+                while (claimed_chunk < chunks_before + chunks) {
+                    const int64_t first_row = (claimed_chunk - chunks_before) * chunk_rows;
+                    multiply(product, { first_row, std::min(first_row + chunk_rows, rows) }, *state.experts, kernel);
+                    claimed_chunk = state.next_chunk.fetch_add(1, std::memory_order_relaxed);
                 }
-                passed += chunks;
+                chunks_before += chunks;
             }
         }
     }
 
-    // The host decides, as it would have. It sees the expert as the only one of a tensor that lies in the slot.
-    bool offer_to_tiled(const ggml_tensor * output, const void * weights, const use * uses, int64_t count) const {
-        if (weights == nullptr || ggml_tiled_wdata_size(1, const_cast<ggml_tensor *>(output)) == 0) {
+    // ggml decides whether to use its tiled kernels, as it would have without the cache. It is shown the expert's slot
+    // as a tensor of one expert. Returns false if it declines.
+    bool try_tiled(ggml_tensor * output, const expert_product & product, const expert_use * uses) const {
+        if (product.weights == nullptr || ggml_tiled_wdata_size(1, output) == 0) {
             return false;
         }
-        ggml_tensor expert = *output->src[0];
+        ggml_tensor expert = *product.shape;
         ggml_tensor op     = *output;
-        expert.data        = const_cast<void *>(weights);
+        expert.data        = const_cast<char *>(product.weights);
         op.src[0]          = &expert;
-        return ggml_compute_forward_mul_mat_id_tiled(&params, &op, 0, count, &uses->rank, tiled_scratch);
+        return ggml_compute_forward_mul_mat_id_tiled(&params, &op, 0, product.tokens, &uses->rank, tiled_scratch);
     }
 
-    // Rows `first` to `end` of output `i`, for `count` uses starting at `from`.
-    void multiply(const plan & work,
-                  int          i,
-                  const void * weights,
-                  int64_t      first,
-                  int64_t      end,
-                  int64_t      from,
-                  int64_t      count) const {
-        const ggml_tensor *  shape   = outputs[i]->src[0];
-        const void * const * inputs  = &work.inputs[from];
-        float * const *      columns = &work.columns[i][from];
-        if (weights == nullptr) {
-            std::for_each(columns, columns + count, [&](float * sums) { std::fill(sums + first, sums + end, 0.0f); });
-            return;
-        }
-        const auto row_at = [&](int64_t row) {
-            return static_cast<const char *>(weights) + row * shape->nb[1];
-        };
-        if (const uint32_t kernel = kernel_of(work, i)) {
-            for (int64_t done = 0, tokens; done < count; done += tokens) {
-                // Never a short last call, which would round as a small batch does.
-                tokens = count - done > kernel_tokens ? kernel_tokens / 2 : count - done;
-                float * sums[kernel_tokens];
-                std::transform(columns + done, columns + done + tokens, sums,
-                               [&](float * start) { return start + first; });
-                work.experts->multiply({ sizeof(expert_arena_product), kernel, uint32_t(shape->type), row_at(first),
-                                         size_t(end - first), shape->nb[1], size_t(shape->ne[0]), inputs + done, sums,
-                                         size_t(tokens) });
-            }
-            return;
-        }
-        const ggml_vec_dot_t dot = ggml_get_type_traits_cpu(shape->type)->vec_dot;
-        for (int64_t tile = first; tile < end; tile += tile_rows) {
-            for (int64_t token = 0; token < count; ++token) {
-                for (int64_t row = tile; row < std::min(tile + tile_rows, end); ++row) {
-                    dot(shape->ne[0], columns[token] + row, 0, row_at(row), 0, inputs[token], 0, 1);
-                }
-            }
+    static void multiply(const expert_product & product, range rows, expert_stream & experts, uint32_t kernel) {
+        if (product.weights == nullptr) {
+            write_zeros(product, rows);
+        } else if (kernel == baseline_kernel) {
+            multiply_with_ggml(product, rows);
+        } else {
+            multiply_with_kernel(product, rows, experts, kernel);
         }
     }
 
@@ -292,36 +374,55 @@ class product {
     const ggml_tensor *         ids;
     const ggml_type             dot_type;
     const size_t                input_row_bytes;
-    place                       places[max_outputs];
-    plan **                     shared;
+    cached_tensor               tensors[max_outputs];
+    shared_state **             state_pointer;
     char *                      tiled_scratch;
 };
 
-const tensor_source * cached_source(const ggml_tensor * op) {
-    const bool runs = op->op == GGML_OP_MUL_MAT_ID && (op->flags & GGML_TENSOR_FLAG_COMPUTE) != 0 && !ggml_is_empty(op);
-    return runs ? source_of(op->src[0]) : nullptr;
+// Null unless the op is a product of cached experts, and is to be computed.
+const tensor_source * source_of_op(const ggml_tensor * op) {
+    const bool is_wanted = (op->flags & GGML_TENSOR_FLAG_COMPUTE) != 0;
+    if (op->op != GGML_OP_MUL_MAT_ID || !is_wanted || ggml_is_empty(op)) {
+        return nullptr;
+    }
+    return source_of(op->src[0]);
+}
+
+bool can_pair(const tensor_source & source, const ggml_tensor * first, const ggml_tensor * second) {
+    if (source_of_op(second) != &source) {
+        return false;
+    }
+    const bool is_same_input   = first->src[1] == second->src[1] && dot_type_of(first) == dot_type_of(second);
+    const bool is_same_routing = first->src[2] == second->src[2];
+    if (!is_same_input || !is_same_routing) {
+        return false;
+    }
+    return source.locate(first->src[0]).layer == source.locate(second->src[0]).layer;
 }
 
 }  // namespace
 }  // namespace expert_cache
 
 bool expert_cache_mul_mat_id(const ggml_compute_params * params, ggml_tensor * op) {
-    const auto * source = expert_cache::cached_source(op);
-    if (source != nullptr) {
-        expert_cache::product(*params, *source, &op, 1).compute();
+    using namespace expert_cache;
+    const tensor_source * source = source_of_op(op);
+    if (source == nullptr) {
+        return false;
     }
-    return source != nullptr;
+    cached_op(*params, *source, &op, 1).compute();
+    return true;
 }
 
 bool expert_cache_mul_mat_id_pair(const ggml_compute_params * params, const ggml_cgraph * graph, int node) {
     using namespace expert_cache;
-    ggml_tensor * const * ops    = graph->nodes + node;
-    const tensor_source * source = node + 1 < graph->n_nodes ? cached_source(ops[0]) : nullptr;
-    if (source == nullptr || source != cached_source(ops[1]) || ops[0]->src[1] != ops[1]->src[1] ||
-        ops[0]->src[2] != ops[1]->src[2] || dot_type_of(ops[0]) != dot_type_of(ops[1]) ||
-        source->locate(ops[0]->src[0]).layer != source->locate(ops[1]->src[0]).layer) {
+    if (node + 1 >= graph->n_nodes) {
         return false;
     }
-    product(*params, *source, ops, max_outputs).compute();
+    ggml_tensor * const * ops    = graph->nodes + node;
+    const tensor_source * source = source_of_op(ops[0]);
+    if (source == nullptr || !can_pair(*source, ops[0], ops[1])) {
+        return false;
+    }
+    cached_op(*params, *source, ops, max_outputs).compute();
     return true;
 }

@@ -1,15 +1,17 @@
-// Which of the library's kernels may stand in for the host's.
+// Which of the library's kernels stand in for ggml's.
 #pragma once
 
-#include "ggml.h"
+#include "compute/expert-stream.h"
+#include "llama.h"
 
-#include <array>
-#include <cstdint>
+#include <atomic>
 
 namespace expert_cache {
 
-// For each mode that can be chosen, the kernel for these weights: one whose bits agree with the host's, or else 0, the
-// host's own.
-std::array<uint8_t, 4> verified_kernels(const ggml_tensor * weights);
+// The mode that the next graph will use. It starts as the flag has it.
+LLAMA_API std::atomic<uint32_t> & kernel_mode();
+
+// For each mode that can be chosen, a kernel that gives ggml's bits for these weights, or else ggml's own.
+kernel_table verified_kernels(const ggml_tensor * weights);
 
 }  // namespace expert_cache

@@ -1,28 +1,31 @@
-// A library session as one graph's ops see it.
+// A library session, as one graph's ops use it.
 #pragma once
 
 #include "compute/expert-stream.h"
+#include "ggml-cpp.h"
 
 #include <atomic>
-#include <string>
 #include <vector>
 
 namespace expert_cache {
 
-class model_cache;
-
 // Longer batches are prefill, even if every token has an output.
 constexpr int64_t longest_decode_batch = 32;
 
-class session final : public stream {
+// Only generated tokens go to the trace.
+enum class batch_kind { prompt, generated };
+
+// Working memory for gathering experts on a device. The session keeps it, so that decode does not allocate.
+struct gather_scratch {
+    std::vector<int32_t> ids;
+    std::vector<bool>    is_copied;  // by expert
+    ggml_context_ptr     views;
+};
+
+class session final : public expert_stream {
   public:
-    // The stream of the step that this thread is in.
-    static stream & current();
-
-    // The same, or null in a rehearsal or if the step could get no session.
-    static session * active();
-
-    session(const model_cache & owner, const expert_arena * lender);
+    // Throws on failure.
+    session(const expert_arena * arena, std::vector<uint32_t> experts_by_layer);
     ~session();
 
     bool         begin(uint32_t layer, uint32_t parts, const ggml_tensor * routing, const void * ids) override;
@@ -32,42 +35,56 @@ class session final : public stream {
     void         forecast(const ggml_tensor * input) override;
     void         computed() override;
 
-    // As begin(), but the waves leave out the experts that `tier` holds. lent_slots() says where those are.
-    bool begin_past(expert_arena_tier * tier,
-                    uint32_t            layer,
-                    uint32_t            parts,
-                    const ggml_tensor * routing,
-                    const void *        ids);
+    // As begin(), but the waves leave out the experts that `tier` holds, if there is one.
+    bool begin_with_l1(expert_arena_tier * tier,
+                       uint32_t            layer,
+                       uint32_t            parts,
+                       const ggml_tensor * routing,
+                       const void *        ids);
 
-    // By expert; -1 for one that is not lent.
-    const std::vector<int32_t> & lent_slots() const { return slots_lent; }
+    // The slots of the experts that were left out, by expert, and -1 for the others. Empty if there was no tier.
+    const std::vector<int32_t> & l1_slots() const { return slots_in_l1; }
 
-    bool place(expert_arena_tier *          tier,
-               uint32_t                     layer,
-               const std::vector<int32_t> & ids,
-               uint32_t                     top_k,
-               int32_t *                    slots);
+    // Uploads the routed experts that `tier` lacks, and sets slots[expert] for all of them. False on failure.
+    bool place_in_l1(expert_arena_tier *          tier,
+                     uint32_t                     layer,
+                     const std::vector<int32_t> & ids,
+                     uint32_t                     top_k,
+                     int32_t *                    slots);
 
-    // Notes the step's first failure.
-    bool succeeded(expert_arena_status status);
+    // Fails the step if a call to the library has failed. Only a step's first failure is reported.
+    void note(expert_arena_status status);
 
-    // Returns false if the step failed.
-    bool end_step(bool generated);
+    bool has_failed() const { return failed; }
+
+    // Makes the session ready for another graph. Returns false if this one failed.
+    bool end_step(batch_kind kind);
 
     const expert_arena * const arena;
+    gather_scratch             scratch;
 
   private:
-    const model_cache &    cache;
-    expert_arena_tier *    tier_used = nullptr;
-    expert_arena_session * handle    = nullptr;
-    std::atomic<bool>      has_failed{ false };
+    // The routes that the library was last given. A layer's gate, up and down share them.
+    struct current_routes {
+        const ggml_tensor * routing      = nullptr;
+        uint32_t            layer        = 0;
+        uint32_t            parts_wanted = 0;  // by the op that is running
+        uint32_t            parts_begun  = 0;  // by all ops so far
+    };
 
-    const ggml_tensor *  routed_by    = nullptr;
-    uint32_t             routed_layer = 0;
-    uint32_t             parts_wanted = 0;
-    uint32_t             parts_done   = 0;
-    std::vector<int32_t> packed_ids;
-    std::vector<int32_t> slots_lent;
+    bool continues_routes(const expert_arena_tier * tier,
+                          uint32_t                  layer,
+                          uint32_t                  parts,
+                          const ggml_tensor *       routing) const;
+    void pack_ids(const ggml_tensor * routing, const void * ids);
+
+    const std::vector<uint32_t> expert_counts;        // by layer
+    expert_arena_session *      handle    = nullptr;
+    expert_arena_tier *         tier_used = nullptr;  // in this step
+    std::atomic<bool>           failed{ false };
+    current_routes              routes;
+    std::vector<int32_t>        packed_ids;
+    std::vector<int32_t>        slots_in_l1;
 };
 
 }  // namespace expert_cache

@@ -1,11 +1,4 @@
-// A large batch on a device: the union of its experts is gathered there, from L1 if they are in it, else from the arena.
-
-#include "compute/session.h"
-#include "device/front.h"
-#include "device/tier.h"
-#include "hooks/call-sites.h"
-#include "load/model-cache.h"
-#include "src/llama-model.h"
+#include "device/gather.h"
 
 #include <algorithm>
 #include <numeric>
@@ -14,94 +7,150 @@ namespace expert_cache {
 namespace {
 
 // CUDA's quantised kernels read this far past an expert, and must find no NaN there.
-constexpr size_t overread_bytes = 512;
+constexpr char overread_zeros[512] = {};
 
-ggml_tensor * expert_in(ggml_context * views, ggml_tensor * experts, int64_t index) {
-    ggml_tensor * one =
-        ggml_view_2d(views, experts, experts->ne[0], experts->ne[1], experts->nb[1], index * experts->nb[2]);
-    ggml_backend_view_init(one);
-    return one;
+// The op runs even in a dry run or after a failure. Stale bytes could read as NaN, and so reach the KV cache.
+void zero_copy(const gather_request & request) {
+    ggml_backend_synchronize(request.backend);
+    ggml_backend_tensor_memset(request.copy, 0, 0, ggml_nbytes(request.copy));
 }
+
+ggml_tensor * view_of_expert(ggml_context * views, ggml_tensor * experts, int64_t index) {
+    ggml_tensor * view =
+        ggml_view_2d(views, experts, experts->ne[0], experts->ne[1], experts->nb[1], index * experts->nb[2]);
+    ggml_backend_view_init(view);
+    return view;
+}
+
+class gatherer {
+  public:
+    gatherer(session & active, const gather_request & wanted) :
+        experts(active),
+        scratch(active.scratch),
+        request(wanted),
+        tensor(source_of(wanted.weights)->locate(wanted.weights)),
+        expert_count(wanted.weights->ne[2]),
+        expert_bytes(wanted.weights->nb[2]) {}
+
+    void run() {
+        scratch.is_copied.assign(expert_count, false);
+
+        ggml_tensor *       bank = request.tier != nullptr ? request.tier->bank_of(request.backend, tensor) : nullptr;
+        expert_arena_tier * l1   = bank != nullptr ? request.tier->handle_for(experts) : nullptr;
+
+        const ggml_tensor * routing = request.routing != nullptr ? download_routes() : route_to_every_expert();
+
+        const bool is_routed = experts.begin_with_l1(l1, tensor.layer, 1u << tensor.part, routing, scratch.ids.data());
+        if (is_routed) {
+            copy_from_l1(bank);
+            upload_from_ram();
+        }
+
+        const bool has_copied =
+            std::find(scratch.is_copied.begin(), scratch.is_copied.end(), true) != scratch.is_copied.end();
+        if (experts.has_failed() || !has_copied) {
+            zero_copy(request);
+        } else {
+            zero_overreads();
+        }
+    }
+
+  private:
+    // Both of these fill in the ids, and return the tensor that gives their shape.
+    const ggml_tensor * download_routes() {
+        const size_t bytes = ggml_nbytes(request.routing);
+        scratch.ids.resize(bytes / sizeof(int32_t));
+        ggml_backend_tensor_get_async(request.backend, request.routing, scratch.ids.data(), 0, bytes);
+        ggml_backend_synchronize(request.backend);
+        return request.routing;
+    }
+
+    const ggml_tensor * route_to_every_expert() {
+        scratch.ids.resize(expert_count);
+        std::iota(scratch.ids.begin(), scratch.ids.end(), 0);
+        one_token_each.ne[0] = 1;
+        one_token_each.ne[1] = expert_count;
+        one_token_each.nb[0] = sizeof(int32_t);
+        one_token_each.nb[1] = sizeof(int32_t);
+        return &one_token_each;
+    }
+
+    void copy_from_l1(ggml_tensor * bank) {
+        const std::vector<int32_t> & slots = experts.l1_slots();
+        for (size_t expert = 0; expert < slots.size(); ++expert) {
+            if (slots[expert] < 0) {
+                continue;
+            }
+            ggml_context * views = room_for_two_views();
+            ggml_tensor *  from  = view_of_expert(views, bank, slots[expert]);
+            ggml_tensor *  to    = view_of_expert(views, request.copy, expert);
+            ggml_backend_tensor_copy_async(request.backend, request.backend, from, to);
+            scratch.is_copied[expert] = true;
+        }
+    }
+
+    ggml_context * room_for_two_views() {
+        if (!scratch.views) {
+            scratch.views.reset(ggml_init({ 2 * ggml_tensor_overhead(), nullptr, true }));
+        }
+        ggml_reset(scratch.views.get());
+        return scratch.views.get();
+    }
+
+    void upload_from_ram() {
+        wave current;
+        do {
+            const bool has_wave = experts.next_wave(current);
+            if (!has_wave) {
+                return;
+            }
+            for (size_t i = 0; i < current.count; ++i) {
+                upload(current.leases[i]);
+            }
+            // The next wave may overwrite these slots.
+            ggml_backend_synchronize(request.backend);
+        } while (current.remaining > 0);
+    }
+
+    void upload(const expert_arena_lease & lease) {
+        const void * bytes = experts.wait(lease, tensor.part);
+        if (bytes == nullptr) {
+            return;
+        }
+        ggml_backend_tensor_set_async(request.backend, request.copy, bytes, lease.expert * expert_bytes, expert_bytes);
+        scratch.is_copied[lease.expert] = true;
+    }
+
+    void zero_overreads() const {
+        const size_t bytes = std::min(expert_bytes, sizeof(overread_zeros));
+        for (size_t expert = 1; expert < expert_count; ++expert) {
+            if (scratch.is_copied[expert - 1] && !scratch.is_copied[expert]) {
+                ggml_backend_tensor_set_async(request.backend, request.copy, overread_zeros, expert * expert_bytes,
+                                              bytes);
+            }
+        }
+    }
+
+    session &              experts;
+    gather_scratch &       scratch;
+    const gather_request & request;
+    const cached_tensor    tensor;
+    const size_t           expert_count;
+    const size_t           expert_bytes;
+    ggml_tensor            one_token_each = {};
+};
 
 }  // namespace
 
-bool copy_to_device(ggml_backend_t      backend,
-                    const ggml_tensor * weights,
-                    ggml_tensor *       copy,
-                    ggml_cgraph *       graph,
-                    const llama_model & model) {
-    const auto cache = model_cache::of(model);
-    if (!cache) {
-        return false;
+void gather_experts(session * experts, const gather_request & request) {
+    if (request.routing != nullptr && ggml_is_empty(request.routing)) {
+        return;
     }
-    if (source_of(weights) == nullptr) {
-        return std::any_of(cache->fronts.begin(), cache->fronts.end(),
-                           [&](const auto & rolled) { return rolled->enter(backend, weights); });
+    if (experts == nullptr) {
+        zero_copy(request);
+        return;
     }
-    thread_local std::vector<int32_t> ids;
-    thread_local std::vector<bool>    copied;
-    static const char                 zeros[overread_bytes] = {};
-
-    // The routes are known only if the op starts its split, and suffice only if no later pass reuses the copy.
-    const ggml_tensor * op      = ggml_graph_n_nodes(graph) > 0 ? ggml_graph_node(graph, 0) : nullptr;
-    ggml_tensor         all     = {};
-    const ggml_tensor * routing = &all;
-    if (op != nullptr && op->op == GGML_OP_MUL_MAT_ID && op->src[0] == copy && model.arch != LLM_ARCH_INKLING2_LOOP) {
-        routing = op->src[2];
-        if (ggml_is_empty(routing)) {
-            return true;
-        }
-        ids.resize(ggml_nbytes(routing) / sizeof(int32_t));
-        ggml_backend_tensor_get_async(backend, routing, ids.data(), 0, ggml_nbytes(routing));
-        ggml_backend_synchronize(backend);
-    } else {
-        ids.resize(weights->ne[2]);
-        std::iota(ids.begin(), ids.end(), 0);
-        all.ne[0] = 1;
-        all.ne[1] = weights->ne[2];
-        all.nb[0] = all.nb[1] = sizeof(int32_t);
-    }
-
-    session * const     experts = session::active();
-    const place         where   = cache->locate(weights);
-    const size_t        bytes   = weights->nb[2];
-    ggml_tensor * const bank =
-        cache->tier != nullptr ? cache->tier->bank_of(backend, where.layer, where.part) : nullptr;
-    copied.assign(weights->ne[2], false);
-    wave next;
-    bool more = experts != nullptr && experts->begin_past(bank != nullptr ? cache->tier->handle : nullptr, where.layer,
-                                                          1u << where.part, routing, ids.data());
-    for (size_t expert = 0; more && expert < experts->lent_slots().size(); ++expert) {
-        if (const int32_t slot = experts->lent_slots()[expert]; slot >= 0) {
-            thread_local const ggml_context_ptr views(ggml_init({ 2 * ggml_tensor_overhead(), nullptr, true }));
-            ggml_reset(views.get());
-            ggml_backend_tensor_copy_async(backend, backend, expert_in(views.get(), bank, slot),
-                                           expert_in(views.get(), copy, expert));
-            copied[expert] = true;
-        }
-    }
-    while (more && experts->next_wave(next)) {
-        for (size_t i = 0; i < next.count; ++i) {
-            if (const void * data = experts->wait(next.leases[i], where.part)) {
-                ggml_backend_tensor_set_async(backend, copy, data, next.leases[i].expert * bytes, bytes);
-                copied[next.leases[i].expert] = true;
-            }
-        }
-        // The next wave may overwrite these slots.
-        ggml_backend_synchronize(backend);
-        more = next.remaining > 0;
-    }
-    if (more || std::none_of(copied.begin(), copied.end(), [](bool was) { return was; })) {
-        // A failure or a rehearsal. The op still runs, and must not meet stale bytes that read as NaN.
-        ggml_backend_tensor_memset(copy, 0, 0, ggml_nbytes(copy));
-        return true;
-    }
-    for (size_t expert = 1; expert < copied.size(); ++expert) {
-        if (copied[expert - 1] && !copied[expert]) {
-            ggml_backend_tensor_set_async(backend, copy, zeros, expert * bytes, std::min(bytes, overread_bytes));
-        }
-    }
-    return true;
+    gatherer(*experts, request).run();
 }
 
 }  // namespace expert_cache

@@ -9,7 +9,7 @@
 
 namespace expert_cache {
 
-// It must stay where it is while the library holds its description. It may outlive its back end.
+// It must not move while the library holds its description. It may outlive its back end.
 class device_link {
   public:
     device_link(ggml_backend_t stream, const std::vector<ggml_tensor *> & all_banks) :
@@ -21,22 +21,23 @@ class device_link {
     ggml_backend_t backend;
 
   private:
+    using event_ptr = std::unique_ptr<ggml_backend_event, void (*)(ggml_backend_event_t)>;
+
     // Null on a device that has no events. Its one stream is then synchronised whole.
     ggml_backend_event_t event(uint32_t number);
 
-    const std::vector<ggml_tensor *> &                                               banks;
-    std::vector<std::unique_ptr<ggml_backend_event, void (*)(ggml_backend_event_t)>> events;
+    // The library's callbacks, whose `user` is the link. Those that can fail return null or a message.
+    static const char * upload(void * user, uint32_t bank, size_t offset, void * memory, size_t bytes);
+    static const char * upload_blocking(void * user, uint32_t bank, size_t offset, void * memory, size_t bytes);
+    static const char * download(void * user, uint32_t bank, size_t offset, void * memory, size_t bytes);
+    static const char * record(void * user, uint32_t number);
+    static const char * wait(void * user, uint32_t number);
+    static const char * synchronize(void * user, uint32_t number);
+    static void *       cuda_event(void * user, uint32_t number);
+    static void *       cuda_bank(void * user, uint32_t bank);
+
+    const std::vector<ggml_tensor *> & banks;
+    std::vector<event_ptr>             events;
 };
-
-bool is_device(ggml_backend_dev_t device);
-
-// The first of the scheduler's back ends that can compute from this memory.
-ggml_backend_t backend_for(ggml_backend_sched_t scheduler, ggml_backend_buffer_type_t memory);
-
-// From now on, losing an RPC server fails requests instead of ending the process.
-void watch_remote_devices();
-
-// Null unless a device has been lost since then.
-const char * device_loss();
 
 }  // namespace expert_cache

@@ -11,10 +11,12 @@ using rpc_loss_handler = std::atomic<void (*)()>;
 
 constexpr const char * rpc_loss_handler_name = "expert_cache_rpc_loss_handler";
 
+// Global: the back end's own threads meet the loss, and they know of no model.
 inline rpc_loss_handler on_rpc_loss{ nullptr };
 
+// Returns false if there is no handler.
 inline bool survive_rpc_loss(void * reply, size_t bytes) {
-    void (*const handler)() = on_rpc_loss;
+    const auto handler = on_rpc_loss.load();
     if (handler == nullptr) {
         return false;
     }

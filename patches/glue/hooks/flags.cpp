@@ -1,10 +1,13 @@
 #include "hooks/flags.h"
 
 #include "arg.h"
+#include "base/library.h"
+#include "base/settings.h"
 #include "log.h"
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
 
 namespace expert_cache {
 namespace {
@@ -13,54 +16,110 @@ constexpr uint64_t max_mib     = uint64_t(1) << 30;
 constexpr uint64_t max_seconds = 86400;
 constexpr uint64_t max_slots   = 1 << 20;
 
-// The settings, for a flag that needs --expert-cache to mean anything.
+// Notes a flag that means nothing without --expert-cache, and returns the settings for it to change.
 settings & given(const char * flag) {
-    std::vector<std::string> & seen = options().dependent_flags;
-    if (std::find(seen.begin(), seen.end(), flag) == seen.end()) {
-        seen.emplace_back(flag);
+    if (!options().was_given(flag)) {
+        options().dependent_flags.emplace_back(flag);
     }
     return options();
 }
 
-// The host's own integer flags would take "8GB" for 8.
-uint64_t whole_number(const std::string & typed, uint64_t most, const char * unit, const char * otherwise = "") {
-    const std::string text  = string_strip(typed);
-    uint64_t          value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size() || value < 1 || value > most) {
-        throw std::invalid_argument("expected a whole number of " + std::string(unit) + " from 1 to " +
-                                    std::to_string(most) + otherwise + ", got \"" + typed + "\"");
+// For a switch that is off by default. Turning it off asks nothing of the cache, so that is not noted.
+void set_opt_in(const char * flag, bool settings::* field, bool on) {
+    if (on) {
+        given(flag);
+    }
+    options().*field = on;
+}
+
+std::invalid_argument bad_value(const std::string & expected, const std::string & typed) {
+    return std::invalid_argument("expected " + expected + ", got \"" + typed + "\"");
+}
+
+std::string describe_range(const char * unit, uint64_t most) {
+    return "a whole number of " + std::string(unit) + " from 1 to " + std::to_string(most);
+}
+
+// Stricter than llama.cpp's own integer flags, which would take "8GB" for 8.
+std::optional<uint64_t> parse_number(const std::string & typed, uint64_t most) {
+    const std::string text     = string_strip(typed);
+    const char *      text_end = text.data() + text.size();
+    uint64_t          value    = 0;
+    const auto        result   = std::from_chars(text.data(), text_end, value);
+    if (result.ec != std::errc() || result.ptr != text_end) {
+        return std::nullopt;
+    }
+    if (value < 1 || value > most) {
+        return std::nullopt;
     }
     return value;
 }
 
-// Zero for "auto".
-uint64_t bytes_or_auto(const std::string & typed) {
-    return string_strip(typed) == "auto" ? 0 : whole_number(typed, max_mib, "MiB", ", or auto") << 20;
+uint64_t whole_number(const std::string & typed, uint64_t most, const char * unit) {
+    const std::optional<uint64_t> value = parse_number(typed, most);
+    if (!value) {
+        throw bad_value(describe_range(unit, most), typed);
+    }
+    return *value;
 }
 
-bool is_word(const std::string & typed, const char * word, const char * otherwise) {
-    const std::string text = string_strip(typed);
-    if (text != word && text != otherwise) {
-        throw std::invalid_argument("expected " + std::string(word) + " or " + otherwise + ", got \"" + typed + "\"");
+// Zero for "auto".
+uint64_t bytes_or_auto(const std::string & typed) {
+    if (string_strip(typed) == "auto") {
+        return 0;
     }
-    return text == word;
+    const std::optional<uint64_t> mib = parse_number(typed, max_mib);
+    if (!mib) {
+        throw bad_value(describe_range("MiB", max_mib) + ", or auto", typed);
+    }
+    return *mib << 20;
+}
+
+// Whether `typed` is the first of the two words. Throws if it is neither.
+bool is_first_of(const std::string & typed, const std::string & first, const std::string & second) {
+    const std::string text = string_strip(typed);
+    if (text != first && text != second) {
+        throw bad_value(first + " or " + second, typed);
+    }
+    return text == first;
 }
 
 uint32_t kernel_from_name(const std::string & name) {
-    const auto found = std::find(std::begin(kernel_names), std::end(kernel_names), string_strip(name));
-    if (found == std::end(kernel_names)) {
+    const std::optional<uint32_t> mode = kernel_mode_named(string_strip(name));
+    if (!mode) {
         throw std::invalid_argument("unknown kernel \"" + name + "\": expected one of auto, baseline, hoisted, vnni");
     }
-    return found - std::begin(kernel_names);
+    return *mode;
+}
+
+void log_to_tool(const char * line) {
+    LOG_INF("%s", line);
+}
+
+// Runs a flag's handler as llama.cpp's parser would, moving `index` past its value if it has one.
+void apply_flag(const common_arg & flag, const std::string & name, int argc, char ** argv, int & index) {
+    common_params unused;
+    if (flag.handler_bool != nullptr) {
+        const bool is_on = name == flag.args[0];
+        flag.handler_bool(unused, is_on);
+        return;
+    }
+    if (flag.handler_void != nullptr) {
+        flag.handler_void(unused);
+        return;
+    }
+    ++index;
+    if (index >= argc) {
+        throw std::invalid_argument("expected a value");
+    }
+    flag.handler_string(unused, argv[index]);
 }
 
 }  // namespace
 
 std::vector<common_arg> flags() {
-    options().log_info = [](const char * line) {
-        LOG_INF("%s", line);
-    };
+    options().log_info = log_to_tool;
+
     using text = const std::string &;
     return {
         common_arg({ "--expert-cache" }, { "--no-expert-cache" },
@@ -72,8 +131,9 @@ std::vector<common_arg> flags() {
                    "hard budget for experts in RAM, in MiB, or 'auto' to size it from the memory available, or 0 for "
                    "none under an L1 (default: auto)",
                    [](common_params &, text value) {
-                       given("--expert-cache-l2-mib").has_l2 = string_strip(value) != "0";
-                       options().l2_bytes                    = options().has_l2 ? bytes_or_auto(value) : 0;
+                       settings & chosen = given("--expert-cache-l2-mib");
+                       chosen.has_l2     = string_strip(value) != "0";
+                       chosen.l2_bytes   = chosen.has_l2 ? bytes_or_auto(value) : 0;
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_L2_MIB"),
         common_arg(
@@ -112,11 +172,12 @@ std::vector<common_arg> flags() {
             .set_env("LLAMA_ARG_EXPERT_CACHE_L1_POLICY"),
         common_arg(
             { "--admit-k-cold" }, "on|off", "whether an expert's first use may keep it in device memory (default: on)",
-            [](common_params &, text value) { given("--admit-k-cold").admit_cold    = is_word(value, "on", "off"); })
+            [](common_params &, text value) { given("--admit-k-cold").admit_cold = is_first_of(value, "on", "off"); })
             .set_env("LLAMA_ARG_ADMIT_K_COLD"),
-        common_arg({ "--demote-k-hot" }, "on|off",
-                   "move experts that leave device memory into RAM, so that the two hold different ones (default: off)",
-                   [](common_params &, text value) { given("--demote-k-hot").demote = is_word(value, "on", "off"); })
+        common_arg(
+            { "--demote-k-hot" }, "on|off",
+            "move experts that leave device memory into RAM, so that the two hold different ones (default: off)",
+            [](common_params &, text value) { given("--demote-k-hot").demote     = is_first_of(value, "on", "off"); })
             .set_env("LLAMA_ARG_DEMOTE_K_HOT"),
         common_arg({ "--expert-cache-prefill" }, { "--no-expert-cache-prefill" },
                    "with an L1, compute a prompt's experts on the device, from the union of each batch's routes "
@@ -131,7 +192,9 @@ std::vector<common_arg> flags() {
         common_arg(
             { "--expert-cache-roll" }, "off|deepseek4",
             "keep DeepSeek4's attention-input weights in RAM, and pass them through two device banks (default: off)",
-            [](common_params &, text value) { given("--expert-cache-roll").roll = is_word(value, "deepseek4", "off"); })
+            [](common_params &, text value) {
+                given("--expert-cache-roll").roll = is_first_of(value, "deepseek4", "off");
+            })
             .set_env("LLAMA_ARG_EXPERT_CACHE_ROLL"),
         common_arg({ "--expert-cache-ssd" }, "DIR",
                    "keep experts in DIR, on a disk that is faster than the model's, from one run to the next (default: "
@@ -152,12 +215,12 @@ std::vector<common_arg> flags() {
         common_arg({ "--expert-cache-ssd-mode" }, "exclusive|inclusive",
                    "whether experts go to the SSD as RAM evicts them, or as they are first read (default: exclusive)",
                    [](common_params &, text value) {
-                       given("--expert-cache-ssd-mode").ssd_inclusive = !is_word(value, "exclusive", "inclusive");
+                       given("--expert-cache-ssd-mode").ssd_inclusive = !is_first_of(value, "exclusive", "inclusive");
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_SSD_MODE"),
         common_arg({ "--expert-cache-control" }, { "--no-expert-cache-control" },
                    "let programs on this machine switch kernels, at /expert-cache/kernel (default: disabled)",
-                   [](common_params &, bool on) { (on ? given("--expert-cache-control") : options()).control = on; })
+                   [](common_params &, bool on) { set_opt_in("--expert-cache-control", &settings::control, on); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_CONTROL"),
         common_arg({ "--expert-cache-kernel" }, "K",
                    "what multiplies cached experts, always with the host's bits: auto, baseline, hoisted, vnni "
@@ -184,16 +247,15 @@ std::vector<common_arg> flags() {
                            1000 * whole_number(value, max_seconds, "seconds");
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_STALL_TIMEOUT"),
-        common_arg({ "--expert-cache-memory-report" }, { "--no-expert-cache-memory-report" },
-                   "print where memory goes, at start (default: disabled)",
-                   [](common_params &, bool on) {
-                       (on ? given("--expert-cache-memory-report") : options()).memory_report = on;
-                   })
+        common_arg(
+            { "--expert-cache-memory-report" }, { "--no-expert-cache-memory-report" },
+            "print where memory goes, at start (default: disabled)",
+            [](common_params &, bool on) { set_opt_in("--expert-cache-memory-report", &settings::memory_report, on); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_MEMORY_REPORT"),
         common_arg(
             { "--expert-cache-route-stats" }, { "--no-expert-cache-route-stats" },
             "print hits and misses by layer, when the model is unloaded (default: disabled)",
-            [](common_params &, bool on) { (on ? given("--expert-cache-route-stats") : options()).route_stats = on; })
+            [](common_params &, bool on) { set_opt_in("--expert-cache-route-stats", &settings::route_stats, on); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_ROUTE_STATS"),
         common_arg({ "--expert-cache-trace" }, "FILE",
                    "append each generated token's routes to FILE, as a line of JSON",
@@ -211,21 +273,12 @@ bool take_flag(int argc, char ** argv, int & index) {
     std::string name = argv[index];
     std::replace(name.begin(), name.end(), '_', '-');
     for (const common_arg & flag : flags()) {
-        const bool is_negated = !flag.args_neg.empty() && name == flag.args_neg[0];
-        if (name != flag.args[0] && !is_negated) {
+        const bool is_negation = !flag.args_neg.empty() && name == flag.args_neg[0];
+        if (name != flag.args[0] && !is_negation) {
             continue;
         }
-        common_params unused;
         try {
-            if (flag.handler_bool != nullptr) {
-                flag.handler_bool(unused, !is_negated);
-            } else if (flag.handler_void != nullptr) {
-                flag.handler_void(unused);
-            } else if (++index < argc) {
-                flag.handler_string(unused, argv[index]);
-            } else {
-                throw std::invalid_argument("expected a value");
-            }
+            apply_flag(flag, name, argc, argv, index);
         } catch (const std::exception & error) {
             fprintf(stderr, "error while handling argument \"%s\": %s\n", name.c_str(), error.what());
             exit(1);
@@ -237,8 +290,11 @@ bool take_flag(int argc, char ** argv, int & index) {
 
 void print_flags() {
     for (const common_arg & flag : flags()) {
-        printf("  %-49s %s\n", (std::string(flag.args[0]) + " " + (flag.value_hint ? flag.value_hint : "")).c_str(),
-               flag.help.c_str());
+        std::string usage = std::string(flag.args[0]) + " ";
+        if (flag.value_hint != nullptr) {
+            usage += flag.value_hint;
+        }
+        printf("  %-49s %s\n", usage.c_str(), flag.help.c_str());
     }
 }
 

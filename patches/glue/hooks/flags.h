@@ -1,7 +1,7 @@
 // The cache's command-line flags.
 #pragma once
 
-#include "tools.h"
+#include <vector>
 
 struct common_arg;
 

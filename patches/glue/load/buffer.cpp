@@ -1,7 +1,9 @@
 #include "load/buffer.h"
 
-#include "compute/session.h"
-#include "load/model-cache.h"
+#include "load/target.h"
+
+#include <algorithm>
+#include <optional>
 
 #ifdef _WIN32
 #    ifndef NOMINMAX
@@ -17,62 +19,70 @@ namespace {
 
 constexpr size_t tensor_alignment = 64;
 
-struct forbidden_buffer final : tensor_source {
-    size_t                       bytes;
-    void *                       base;
-    std::shared_ptr<model_cache> cache;
-
 #ifdef _WIN32
-    explicit forbidden_buffer(size_t size) :
-        bytes(size),
-        base(VirtualAlloc(nullptr, size, MEM_RESERVE, PAGE_NOACCESS)) {}
-
-    ~forbidden_buffer() { VirtualFree(base, 0, MEM_RELEASE); }
-#else
-    explicit forbidden_buffer(size_t size) :
-        bytes(size),
-        base(mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0)) {
-        base = base == MAP_FAILED ? nullptr : base;
-    }
-
-    ~forbidden_buffer() {
-        if (base != nullptr) {
-            munmap(base, bytes);
-        }
-    }
-#endif
-
-    place locate(const ggml_tensor * weights) const override { return cache->locate(weights); }
-
-    stream & current_stream() const override { return session::current(); }
-};
-
-forbidden_buffer * context_of(ggml_backend_buffer_t buffer) {
-    return static_cast<forbidden_buffer *>(static_cast<tensor_source *>(buffer->context));
+void * reserve_addresses(size_t bytes) {
+    return VirtualAlloc(nullptr, bytes, MEM_RESERVE, PAGE_NOACCESS);
 }
 
-// The tensors overlap, and the buffer's size is zero: it takes no memory, so --fit and --mlock must see none.
+void release_addresses(void * base, size_t) {
+    VirtualFree(base, 0, MEM_RELEASE);
+}
+#else
+void * reserve_addresses(size_t bytes) {
+    void * base = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    return base == MAP_FAILED ? nullptr : base;
+}
+
+void release_addresses(void * base, size_t bytes) {
+    munmap(base, bytes);
+}
+#endif
+
+struct buffer_context final : tensor_source {
+    void * const                       base;
+    const size_t                       bytes;
+    std::shared_ptr<model_cache>       cache;
+    std::optional<target_registration> registration;
+
+    buffer_context(void * reserved, size_t size) : base(reserved), bytes(size) {}
+
+    ~buffer_context() { release_addresses(base, bytes); }
+
+    cached_tensor locate(const ggml_tensor * weights) const override { return cache->locate(weights); }
+
+    expert_stream & current_stream() const override { return cache->current_stream(); }
+};
+
+buffer_context * context_of(ggml_backend_buffer_t buffer) {
+    return static_cast<buffer_context *>(static_cast<tensor_source *>(buffer->context));
+}
+
+void free_buffer(ggml_backend_buffer_t buffer) {
+    delete context_of(buffer);
+}
+
+[[noreturn]] void refuse_read(ggml_backend_buffer_t, const ggml_tensor * tensor, void *, size_t, size_t) {
+    GGML_ABORT("%s is in the expert cache, which this tool cannot use: run it without --expert-cache", tensor->name);
+}
+
+// The tensors overlap, to save address space. The buffer's size is zero, since --fit and --mlock must see no memory.
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, ggml_tensor ** tensors, int count) {
     size_t largest = 0;
     for (int i = 0; i < count; ++i) {
         largest = std::max(largest, ggml_nbytes(tensors[i]));
     }
-    auto context = std::make_unique<forbidden_buffer>(largest + count * tensor_alignment);
-    if (context->base == nullptr) {
+    const size_t bytes = largest + count * tensor_alignment;
+    char * const base  = static_cast<char *>(reserve_addresses(bytes));
+    if (base == nullptr) {
         return nullptr;
     }
-    char * const base = static_cast<char *>(context->base);
 
     ggml_backend_buffer_i methods = {};
-    methods.free_buffer           = [](ggml_backend_buffer_t buffer) {
-        delete context_of(buffer);
-    };
-    methods.get_tensor = [](ggml_backend_buffer_t, const ggml_tensor * tensor, void *, size_t, size_t) {
-        GGML_ABORT("%s is in the expert cache, which this tool cannot use: run it without --expert-cache",
-                   tensor->name);
-    };
-    ggml_backend_buffer_t buffer =
-        ggml_backend_buffer_init(type, methods, static_cast<tensor_source *>(context.release()), 0);
+    methods.free_buffer           = free_buffer;
+    methods.get_tensor            = refuse_read;
+
+    tensor_source *       context = new buffer_context(base, bytes);
+    ggml_backend_buffer_t buffer  = ggml_backend_buffer_init(type, methods, context, 0);
     for (int i = 0; i < count; ++i) {
         tensors[i]->buffer = buffer;
         tensors[i]->data   = base + i * tensor_alignment;
@@ -104,16 +114,15 @@ ggml_backend_buffer_type make_buffer_type() {
 }  // namespace
 
 ggml_backend_buffer_type_t buffer_type() {
+    // Global: ggml knows a buffer type by its address.
     static ggml_backend_buffer_type type = make_buffer_type();
     return &type;
 }
 
 void bind_buffer(ggml_backend_buffer_t buffer, std::shared_ptr<model_cache> cache) {
-    context_of(buffer)->cache = std::move(cache);
-}
-
-ggml_backend_buffer_type_t plain_buffer_type(ggml_backend_buffer_type_t type) {
-    return type == buffer_type() ? ggml_backend_cpu_buffer_type() : type;
+    buffer_context * context = context_of(buffer);
+    context->registration.emplace(cache);
+    context->cache = std::move(cache);
 }
 
 }  // namespace expert_cache

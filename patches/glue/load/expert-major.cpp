@@ -11,7 +11,24 @@
 namespace expert_cache {
 namespace {
 
-constexpr size_t stride_grain = 512;
+// A stride is a multiple of this, and of each part's block size.
+constexpr size_t stride_alignment = 512;
+
+// The file's siliangem.* keys.
+struct metadata {
+    size_t                   experts;
+    std::vector<std::string> part_names;
+
+    // By layer.
+    std::vector<uint32_t> blocks;
+    std::vector<uint32_t> strides;
+
+    // By layer, then by part.
+    std::vector<uint32_t> part_bytes;
+    std::vector<uint32_t> types;
+    std::vector<uint32_t> widths;
+    std::vector<uint32_t> heights;
+};
 
 void require(bool holds, const char * key, const std::string & problem) {
     if (!holds) {
@@ -19,29 +36,32 @@ void require(bool holds, const char * key, const std::string & problem) {
     }
 }
 
-int64_t find(const gguf_context * file, const char * key, gguf_type type) {
+int64_t find_key(const gguf_context * file, const char * key, gguf_type type) {
     const int64_t id = gguf_find_key(file, format("siliangem.%s", key).c_str());
     require(id >= 0, key, "is missing");
     require(gguf_get_kv_type(file, id) == type, key, format("is not of type %s", gguf_type_name(type)));
     return id;
 }
 
-// Any length if `count` is 0.
-std::vector<uint32_t> numbers(const gguf_context * file, const char * key, size_t count) {
-    const int64_t id     = find(file, key, GGUF_TYPE_ARRAY);
-    const size_t  length = gguf_get_arr_n(file, id);
+std::vector<uint32_t> read_numbers(const gguf_context * file, const char * key) {
+    const int64_t id = find_key(file, key, GGUF_TYPE_ARRAY);
     require(gguf_get_arr_type(file, id) == GGUF_TYPE_UINT32, key, "is not an array of u32");
-    require(count == 0 || length == count, key, format("has %zu items, not %zu", length, count));
     const auto * first = static_cast<const uint32_t *>(gguf_get_arr_data(file, id));
-    return { first, first + length };
+    return { first, first + gguf_get_arr_n(file, id) };
 }
 
-std::vector<std::string> part_names(const gguf_context * file) {
-    std::istringstream       text(gguf_get_val_str(file, find(file, "part_names", GGUF_TYPE_STRING)));
+std::vector<uint32_t> read_exactly(const gguf_context * file, const char * key, size_t count) {
+    std::vector<uint32_t> numbers = read_numbers(file, key);
+    require(numbers.size() == count, key, format("has %zu items, not %zu", numbers.size(), count));
+    return numbers;
+}
+
+std::vector<std::string> read_part_names(const gguf_context * file) {
+    std::istringstream       text(gguf_get_val_str(file, find_key(file, "part_names", GGUF_TYPE_STRING)));
     std::vector<std::string> names;
     for (std::string name; std::getline(text, name, ',');) {
-        require(name == "gate" || name == "up" || name == "gate_up" || name == "down", "part_names",
-                "names a part that is not known");
+        const bool is_known = name == "gate" || name == "up" || name == "gate_up" || name == "down";
+        require(is_known, "part_names", "names a part that is not known");
         require(std::count(names.begin(), names.end(), name) == 0, "part_names", "names " + name + " twice");
         names.push_back(name);
     }
@@ -49,65 +69,109 @@ std::vector<std::string> part_names(const gguf_context * file) {
     return names;
 }
 
+bool is_expert_major(const gguf_context * file) {
+    if (gguf_find_key(file, "siliangem.expert_major") < 0) {
+        return false;
+    }
+    return gguf_get_val_bool(file, find_key(file, "expert_major", GGUF_TYPE_BOOL));
+}
+
+metadata read_metadata(const gguf_context * file) {
+    metadata keys;
+    keys.experts    = gguf_get_val_u32(file, find_key(file, "n_experts", GGUF_TYPE_UINT32));
+    keys.part_names = read_part_names(file);
+    keys.blocks     = read_numbers(file, "layer_index");
+
+    const size_t layers = keys.blocks.size();
+    require(keys.experts >= 1 && keys.experts <= EXPERT_ARENA_MAX_EXPERTS_PER_LAYER, "n_experts", "is out of range");
+    require(layers >= 1 && layers <= EXPERT_ARENA_MAX_LAYERS, "layer_index", "has no layers, or too many");
+
+    const size_t parts = layers * keys.part_names.size();
+    keys.strides       = read_exactly(file, "expert_bytes", layers);
+    keys.part_bytes    = read_exactly(file, "part_bytes", parts);
+    keys.types         = read_exactly(file, "part_types", parts);
+    keys.widths        = read_exactly(file, "part_ne0", parts);
+    keys.heights       = read_exactly(file, "part_ne1", parts);
+    return keys;
+}
+
+// The standard tensor for entry `index` of the lists of parts.
+ggml_tensor * make_part(ggml_context * shapes, const metadata & keys, size_t index, const std::string & where) {
+    // The numbers of types that ggml has removed have a block size of zero.
+    const bool is_known = keys.types[index] < GGML_TYPE_COUNT && ggml_blck_size(ggml_type(keys.types[index])) != 0;
+    require(is_known, "part_types", "has an unknown type " + where);
+
+    const ggml_type type   = ggml_type(keys.types[index]);
+    const uint32_t  width  = keys.widths[index];
+    const uint32_t  height = keys.heights[index];
+    require(width != 0 && width % ggml_blck_size(type) == 0, "part_ne0", "does not suit its type " + where);
+
+    // Divided, since the product could overflow.
+    const size_t bytes     = keys.part_bytes[index];
+    const size_t row_bytes = ggml_row_size(type, width);
+    require(bytes != 0 && bytes % row_bytes == 0 && bytes / row_bytes == height, "part_bytes",
+            "is not what part_types, part_ne0 and part_ne1 make " + where);
+    return ggml_new_tensor_3d(shapes, type, width, height, keys.experts);
+}
+
+void split_layer(llama_model_loader & loader,
+                 ggml_context *       shapes,
+                 const metadata &     keys,
+                 size_t               layer,
+                 expert_strides &     strides) {
+    const uint32_t    block  = keys.blocks[layer];
+    const size_t      stride = keys.strides[layer];
+    const std::string where  = format("in layer %u", block);
+
+    const auto removed = loader.weights_map.extract(format("blk.%u.ffn_exps_packed.weight", block));
+    require(!removed.empty(), "layer_index", format("lists layer %u twice, or it has no packed tensor", block));
+    const auto & packed = removed.mapped();
+    require(packed.tensor->type == GGML_TYPE_I8 && ggml_nbytes(packed.tensor) == keys.experts * stride, "expert_bytes",
+            "times n_experts is not the size of the packed I8 tensor " + where);
+    loader.n_elements -= ggml_nelements(packed.tensor);
+
+    size_t used_bytes = 0;
+    size_t alignment  = stride_alignment;
+    for (size_t part = 0; part < keys.part_names.size(); ++part) {
+        const size_t  index  = layer * keys.part_names.size() + part;
+        ggml_tensor * tensor = make_part(shapes, keys, index, where);
+        ggml_format_name(tensor, "blk.%u.ffn_%s_exps.weight", block, keys.part_names[part].c_str());
+        require(loader.weights_map.count(tensor->name) == 0, "layer_index",
+                "lists a layer that also has standard experts, " + where);
+
+        auto weight   = packed;
+        weight.tensor = tensor;
+        weight.offs += used_bytes;
+        loader.weights_map.emplace(tensor->name, weight);
+        loader.n_elements += ggml_nelements(tensor);
+        strides[tensor->name] = stride;
+
+        used_bytes += keys.part_bytes[index];
+        alignment = std::lcm(alignment, ggml_type_size(tensor->type));
+    }
+    require(stride >= used_bytes && stride % alignment == 0, "expert_bytes",
+            format("must be a multiple of %zu, and at least %zu, ", alignment, used_bytes) + where);
+}
+
 }  // namespace
 
-std::map<std::string, size_t> split_packed_experts(llama_model_loader & loader) {
-    const gguf_context * file = loader.metadata;
-    if (gguf_find_key(file, "siliangem.expert_major") < 0 ||
-        !gguf_get_val_bool(file, find(file, "expert_major", GGUF_TYPE_BOOL))) {
+expert_strides split_packed_experts(llama_model_loader & loader) {
+    if (!is_expert_major(loader.metadata)) {
         return {};
     }
-    const size_t experts = gguf_get_val_u32(file, find(file, "n_experts", GGUF_TYPE_UINT32));
-    const auto   names   = part_names(file);
-    const auto   blocks  = numbers(file, "layer_index", 0);
-    require(experts >= 1 && experts <= EXPERT_ARENA_MAX_EXPERTS_PER_LAYER, "n_experts", "is out of range");
-    require(!blocks.empty() && blocks.size() <= EXPERT_ARENA_MAX_LAYERS, "layer_index", "has no layers, or too many");
-    const size_t count   = blocks.size() * names.size();
-    const auto   strides = numbers(file, "expert_bytes", blocks.size());
-    const auto   sizes   = numbers(file, "part_bytes", count);
-    const auto   types   = numbers(file, "part_types", count);
-    const auto   widths  = numbers(file, "part_ne0", count);
-    const auto   heights = numbers(file, "part_ne1", count);
+    const metadata keys = read_metadata(loader.metadata);
 
-    ggml_context * shapes =
-        loader.contexts.emplace_back(ggml_init({ count * ggml_tensor_overhead(), nullptr, true })).get();
-    std::map<std::string, size_t> stride_by_name;
-    for (size_t layer = 0; layer < blocks.size(); ++layer) {
-        const std::string where  = format("in layer %u", blocks[layer]);
-        const auto        packed = loader.weights_map.extract(format("blk.%u.ffn_exps_packed.weight", blocks[layer]));
-        require(!packed.empty(), "layer_index",
-                format("lists layer %u twice, or it has no packed tensor", blocks[layer]));
-        const auto & whole = packed.mapped();
-        require(whole.tensor->type == GGML_TYPE_I8 && ggml_nbytes(whole.tensor) == experts * strides[layer],
-                "expert_bytes", "times n_experts is not the size of the packed I8 tensor " + where);
-        loader.n_elements -= ggml_nelements(whole.tensor);
+    ggml_context * shapes = ggml_init({ keys.types.size() * ggml_tensor_overhead(), nullptr, true });
+    loader.contexts.emplace_back(shapes);
 
-        size_t used = 0, grain = stride_grain;
-        for (size_t at = layer * names.size(); at < (layer + 1) * names.size(); used += sizes[at++]) {
-            const auto type = ggml_type(std::min<uint32_t>(types[at], GGML_TYPE_COUNT));
-            require(type != GGML_TYPE_COUNT && ggml_blck_size(type) != 0, "part_types", "has an unknown type " + where);
-            require(widths[at] != 0 && widths[at] % ggml_blck_size(type) == 0, "part_ne0",
-                    "does not suit its type " + where);
-            const size_t row_bytes = ggml_row_size(type, widths[at]);
-            require(sizes[at] != 0 && sizes[at] % row_bytes == 0 && sizes[at] / row_bytes == heights[at], "part_bytes",
-                    "is not what part_types, part_ne0 and part_ne1 make " + where);
-            auto part = whole;
-            part.offs += used;
-            part.tensor = ggml_new_tensor_3d(shapes, type, widths[at], heights[at], experts);
-            ggml_format_name(part.tensor, "blk.%u.ffn_%s_exps.weight", blocks[layer], names[at % names.size()].c_str());
-            require(loader.weights_map.emplace(part.tensor->name, part).second, "layer_index",
-                    "lists a layer that also has standard experts, " + where);
-            loader.n_elements += ggml_nelements(part.tensor);
-            stride_by_name[part.tensor->name] = strides[layer];
-            grain                             = std::lcm(grain, ggml_type_size(type));
-        }
-        require(strides[layer] >= used && strides[layer] % grain == 0, "expert_bytes",
-                format("must be a multiple of %zu, and at least %zu, ", grain, used) + where);
+    expert_strides strides;
+    for (size_t layer = 0; layer < keys.blocks.size(); ++layer) {
+        split_layer(loader, shapes, keys, layer, strides);
     }
     for (const auto & [name, weight] : loader.weights_map) {
         require(name.find("ffn_exps_packed") == std::string::npos, "layer_index", "does not list " + name);
     }
-    return stride_by_name;
+    return strides;
 }
 
 }  // namespace expert_cache

@@ -1,4 +1,4 @@
-// The Siliang engine's expert-major layout. See docs/formats.md.
+// The expert-major layout, in which each expert's parts lie together in one packed tensor. See docs/formats.md.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +9,11 @@ struct llama_model_loader;
 
 namespace expert_cache {
 
-// Replaces each packed tensor in the loader's list with its parts, under their standard names and shapes. Returns the
-// distance between experts for each of those, or nothing for a standard file. Throws, naming what is inconsistent.
-std::map<std::string, size_t> split_packed_experts(llama_model_loader & loader);
+// By tensor name: the distance in the file from one expert to the next.
+using expert_strides = std::map<std::string, size_t>;
+
+// Replaces each packed tensor in the loader's list with its parts, under their standard names and shapes. Returns their
+// strides, or none for a standard file. Throws, naming what is inconsistent.
+expert_strides split_packed_experts(llama_model_loader & loader);
 
 }  // namespace expert_cache

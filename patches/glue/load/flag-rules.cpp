@@ -1,10 +1,9 @@
 #include "load/flag-rules.h"
 
-#include "hooks/tools.h"
-#include "src/llama-impl.h"
+#include "base/logging.h"
+#include "base/settings.h"
 #include "src/llama-model.h"
 
-#include <algorithm>
 #include <stdexcept>
 
 namespace expert_cache {
@@ -16,37 +15,63 @@ void refuse_if(bool is_broken, const std::string & rule) {
     }
 }
 
-}  // namespace
-
-void check_rules(const llama_model & model) {
-    const settings &  chosen    = options();
-    const std::string needs_l1  = " needs an L1: add --expert-cache-l1-k or --expert-cache-l1-mib";
-    const std::string no_device = " needs a device, and there is none (see --list-devices and --rpc)";
-    refuse_if(chosen.l1_k != 0 && chosen.l1_bytes,
+void check_tiers(const settings & chosen) {
+    refuse_if(chosen.l1_k != 0 && chosen.l1_bytes.has_value(),
               "--expert-cache-l1-k and --expert-cache-l1-mib both set L1's size: give one");
-    refuse_if(!chosen.has_l1() && chosen.exchange_r != 0, "--expert-cache-exchange-r" + needs_l1);
-    refuse_if(!chosen.has_l1() && chosen.elevator_p != 0, "--expert-cache-elevator-p" + needs_l1);
-    refuse_if(!chosen.has_l1() && chosen.demote, "--demote-k-hot on" + needs_l1);
-    refuse_if(!chosen.has_l1() && !chosen.has_l2, "--expert-cache-l2-mib 0" + needs_l1);
+    if (!chosen.has_l1()) {
+        const std::string needs_l1 = " needs an L1: add --expert-cache-l1-k or --expert-cache-l1-mib";
+        refuse_if(chosen.exchange_r != 0, "--expert-cache-exchange-r" + needs_l1);
+        refuse_if(chosen.elevator_p != 0, "--expert-cache-elevator-p" + needs_l1);
+        refuse_if(chosen.demote, "--demote-k-hot on" + needs_l1);
+        refuse_if(!chosen.has_l2, "--expert-cache-l2-mib 0" + needs_l1);
+    }
     refuse_if(chosen.demote && !chosen.has_l2,
               "--demote-k-hot on moves experts into L2, so --expert-cache-l2-mib cannot be 0");
+}
+
+void check_model(const settings & chosen, const llama_model & model) {
     refuse_if(chosen.roll && model.arch != LLM_ARCH_DEEPSEEK4,
               "--expert-cache-roll deepseek4 needs a deepseek4 model, and this is " + model.arch_name());
-    refuse_if(chosen.has_l1() && model.devices.empty(), "L1" + no_device);
-    refuse_if(chosen.roll && model.devices.empty(), "--expert-cache-roll" + no_device);
-
-    const auto is_given = [&](const char * flag) {
-        return std::count(chosen.dependent_flags.begin(), chosen.dependent_flags.end(), flag) > 0;
-    };
-    for (const char * flag : { "--expert-cache-ssd-mib", "--expert-cache-ssd-mode" }) {
-        refuse_if(chosen.ssd_directory.empty() && is_given(flag),
-                  flag + std::string(" needs a directory: add --expert-cache-ssd DIR"));
+    if (model.devices.empty()) {
+        const std::string needs_device = " needs a device, and there is none (see --list-devices and --rpc)";
+        refuse_if(chosen.has_l1(), "L1" + needs_device);
+        refuse_if(chosen.roll, "--expert-cache-roll" + needs_device);
     }
-    for (const char * flag :
+}
+
+void check_ssd(const settings & chosen) {
+    if (!chosen.ssd_directory.empty()) {
+        return;
+    }
+    for (const std::string flag : { "--expert-cache-ssd-mib", "--expert-cache-ssd-mode" }) {
+        refuse_if(chosen.was_given(flag), flag + " needs a directory: add --expert-cache-ssd DIR");
+    }
+}
+
+void warn_of_l1_flags(const settings & chosen) {
+    if (chosen.has_l1()) {
+        return;
+    }
+    for (const std::string flag :
          { "--expert-cache-l1-policy", "--admit-k-cold", "--expert-cache-prefill", "--expert-cache-pin" }) {
-        if (!chosen.has_l1() && is_given(flag)) {
-            LLAMA_LOG_WARN("expert cache: %s has no effect without an L1\n", flag);
+        if (chosen.was_given(flag)) {
+            log_warning(flag + " has no effect without an L1");
         }
+    }
+}
+
+}  // namespace
+
+void check_flag_rules(const llama_model & model) {
+    check_tiers(options());
+    check_model(options(), model);
+    check_ssd(options());
+    warn_of_l1_flags(options());
+}
+
+void warn_of_dependent_flags() {
+    for (const std::string & flag : options().dependent_flags) {
+        log_warning(flag + " has no effect without --expert-cache");
     }
 }
 

@@ -1,89 +1,72 @@
 // The target model's cache: the library's handles, from load to unload.
 #pragma once
 
-#include "compute/expert-stream.h"
-#include "hooks/tools.h"
+#include "compute/session.h"
+#include "device/front.h"
+#include "device/tier.h"
+#include "load/cached-layer.h"
 
 #include <memory>
 #include <mutex>
+#include <string>
 #include <unordered_map>
+
+struct llama_model;
 
 namespace expert_cache {
 
-class device_tier;
-class front;
-class session;
-
-struct cached_layer {
-    uint32_t                         block;
-    uint32_t                         experts;
-    uint32_t                         top_k;
-    bool                             is_feed_forward;
-    std::vector<const ggml_tensor *> tensors;
-    std::vector<expert_arena_part>   parts;
-};
-
-// Throws std::runtime_error with the library's message.
-void check(expert_arena_status status);
-
-void log_info(const std::string & text);
-
-// Asks for huge pages under a host buffer, and that it is never paged out.
-void keep_resident(ggml_backend_buffer_t buffer);
-
-// Gives the library each layer's router, for its forecasts.
-void lend_routers(const llama_model &               model,
-                  const std::vector<cached_layer> & layers,
-                  const expert_arena_model *        files);
-
-class model_cache {
+class model_cache final : public tensor_source {
   public:
-    static std::shared_ptr<model_cache> open(const llama_model &               model,
-                                             const std::vector<std::string> &  paths,
-                                             const std::vector<cached_layer> & layers);
-
-    // Null if there is none.
-    static std::shared_ptr<model_cache> current();
-
-    // Null also if it is another model's.
-    static std::shared_ptr<model_cache> of(const llama_model & model);
-
-    model_cache(const llama_model &               owner,
-                const std::vector<std::string> &  paths,
-                const std::vector<cached_layer> & cached);
+    // Opens the files, and takes no memory for experts yet. Throws on failure.
+    model_cache(const llama_model & owner, const std::vector<std::string> & paths, std::vector<cached_layer> cached);
     ~model_cache();
 
-    place locate(const ggml_tensor * weights) const;
+    cached_tensor   locate(const ggml_tensor * weights) const override;
+    expert_stream & current_stream() const override;
 
+    // Whether any tensor is multiplied by one of the library's kernels in this mode.
     bool uses_kernel(uint32_t mode) const;
 
+    // The RAM that would hold every expert.
     uint64_t full_budget() const;
 
-    // Makes the arena and L1, unless they have been made. Throws on failure.
-    void start(uint64_t reserved_bytes);
+    // Fails if a file has been truncated or rewritten.
+    expert_arena_status check_files() const;
 
-    // Sessions are kept between steps, since they learn.
+    // Makes the arena, unless it has been made. `reserved_bytes` is RAM that the host will need. Throws on failure.
+    const expert_arena * start(uint64_t reserved_bytes);
+
+    // Sessions are kept between steps, since they learn from the routes that they see. Throws on failure.
     std::unique_ptr<session> take_session();
     void                     return_session(std::unique_ptr<session> used);
 
+    // Each context owns its L1. It attaches it once it is planned, and detaches it before it frees it.
+    void attach(device_tier & tier);
+    void detach(const device_tier & tier);
+
+    // The L1 of the context that owns this back end, or null. It is valid while that context lives.
+    device_tier * tier_on(ggml_backend_t backend);
+
+    // "" until the arena has been made.
     std::string report(uint32_t kind);
 
-    const llama_model &             model;
-    const std::vector<cached_layer> layers;
-    expert_arena_model *            files       = nullptr;
-    uint64_t                        table_bytes = 0;  // of lookup tables that are mapped, and read by row
+    const llama_model & model;
 
+    // These are written only while the model loads.
     std::vector<std::unique_ptr<front>> fronts;
-    device_tier *                       tier = nullptr;  // the context's, while it lives
+    uint64_t                            table_bytes = 0;  // of lookup tables that are mapped, and read by row
 
   private:
     void make_arena(uint64_t reserved_bytes);
 
-    std::unordered_map<const ggml_tensor *, place> places;
+    const std::vector<cached_layer>                        layers;
+    std::unordered_map<const ggml_tensor *, cached_tensor> tensors;
+    expert_arena_model *                                   files = nullptr;
 
-    std::mutex                            mutex;
+    std::mutex                            mutex;  // guards all below
     expert_arena *                        arena = nullptr;
     std::vector<std::unique_ptr<session>> idle_sessions;
+    std::vector<device_tier *>            tiers;
 };
 
 }  // namespace expert_cache

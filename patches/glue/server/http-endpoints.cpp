@@ -1,61 +1,95 @@
 #include "server/http-endpoints.h"
 
-#include "hooks/tools.h"
+#include "base/settings.h"
+#include "expert_arena.h"
+#include "load/target-status.h"
+#include "server/kernel-switch.h"
 #include "tools/server/server-context.h"
 
 namespace expert_cache {
 namespace {
 
+constexpr const char * stats_path = "/expert-cache";
+constexpr const char * map_path   = "/expert-cache/map";
+
 constexpr unsigned char view_page[] = {
 #include "view-page.inc"
 };
 
-void add_view(const server_http_context & http) {
-    http.get(view_route, [](const server_http_req &) {
-        auto reply          = std::make_unique<server_http_res>();
-        reply->content_type = "text/html; charset=utf-8";
-        reply->data.assign(std::begin(view_page), std::end(view_page));
-        reply->headers["Content-Security-Policy"] =
-            "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src "
-            "'unsafe-inline'; form-action 'none'";
-        return reply;
-    });
+constexpr const char * view_security_policy =
+    "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+    "form-action 'none'";
+
+server_http_res_ptr serve_view(const server_http_req &) {
+    auto reply          = std::make_unique<server_http_res>();
+    reply->content_type = "text/html; charset=utf-8";
+    reply->data.assign(std::begin(view_page), std::end(view_page));
+    reply->headers["Content-Security-Policy"] = view_security_policy;
+    return reply;
 }
 
-server_http_context::handler_t serving(std::string (*report)()) {
-    return [report](const server_http_req &) {
-        auto              reply = std::make_unique<server_http_res>();
-        // A dense model, or one that is asleep, has no active tier.
-        const std::string text  = report();
-        reply->data             = text.empty() ? "{}" : text;
-        return reply;
-    };
-}
-
-}  // namespace
-
-void add_routes(const server_http_context & http, server_routes & routes, bool is_one_of_many) {
-    if (!options().enabled) {
-        return;
-    }
-    http.get("/expert-cache", serving(json_report));
-    http.get("/expert-cache/map", serving(map_report));
-    add_view(http);
-    add_control_routes(http, is_one_of_many ? nullptr : &routes);
-    routes.get_metrics = [host_metrics = routes.get_metrics](const server_http_req & request) {
-        server_http_res_ptr reply = host_metrics(request);
-        if (reply->status == 200) {
-            reply->data += prometheus_report();
+server_http_context::handler_t json_report_handler(uint32_t kind) {
+    return [kind](const server_http_req &) {
+        auto reply  = std::make_unique<server_http_res>();
+        reply->data = target_report(kind);
+        // A dense model, or one that is asleep, has no arena.
+        if (reply->data.empty()) {
+            reply->data = "{}";
         }
         return reply;
     };
 }
 
-void add_proxy_routes(const server_http_context & http, const server_http_context::handler_t & proxy_get) {
-    http.get("/expert-cache", proxy_get);
-    http.get("/expert-cache/map", proxy_get);
-    add_view(http);
-    add_control_routes(http, nullptr);
+server_http_context::handler_t with_cache_metrics(const server_http_context::handler_t & host_metrics) {
+    return [host_metrics](const server_http_req & request) {
+        server_http_res_ptr reply = host_metrics(request);
+        if (reply->status == 200) {
+            reply->data += target_report(EXPERT_ARENA_REPORT_PROMETHEUS);
+        }
+        return reply;
+    };
+}
+
+bool has_kernel_switch() {
+    return options().enabled && options().control;
+}
+
+}  // namespace
+
+void add_endpoints(const server_http_context & http, server_routes & routes, serving mode) {
+    if (!options().enabled) {
+        return;
+    }
+    http.get(stats_path, json_report_handler(EXPERT_ARENA_REPORT_JSON));
+    http.get(map_path, json_report_handler(EXPERT_ARENA_REPORT_MAP));
+    http.get(view_path, serve_view);
+    routes.get_metrics = with_cache_metrics(routes.get_metrics);
+    if (!has_kernel_switch()) {
+        return;
+    }
+    if (mode == serving::single_model) {
+        add_kernel_switch(http, routes);
+    } else {
+        add_unsupported_kernel_switch(http);
+    }
+}
+
+void add_proxy_endpoints(const server_http_context & http, const server_http_context::handler_t & proxy_get) {
+    // Any one model may have the cache, whatever this process's own flags are.
+    http.get(stats_path, proxy_get);
+    http.get(map_path, proxy_get);
+    http.get(view_path, serve_view);
+    if (has_kernel_switch()) {
+        add_unsupported_kernel_switch(http);
+    }
+}
+
+bool is_local_only(const std::string & path) {
+    return has_kernel_switch() && string_ends_with(path, kernel_switch_path);
+}
+
+std::string local_only_refusal() {
+    return kernel_switch_forbidden();
 }
 
 }  // namespace expert_cache

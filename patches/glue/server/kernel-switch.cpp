@@ -1,46 +1,54 @@
-// The live kernel switch, and the stamp that says which mode made each response.
+#include "server/kernel-switch.h"
 
-#include "hooks/tools.h"
-#include "server/http-endpoints.h"
+#include "base/kernel-modes.h"
+#include "compute/kernels.h"
+#include "load/target-status.h"
 #include "tools/server/server-context.h"
 
-#include <algorithm>
 #include <mutex>
 
 namespace expert_cache {
 namespace {
 
-const std::string control_route  = "/expert-cache/kernel";
-constexpr size_t  max_body_bytes = 1024;
+using handler = server_http_context::handler_t;
 
-std::mutex mutex;
-uint64_t   generation = 0;
-int        requests   = 0;
+constexpr size_t max_body_bytes = 1024;
 
-// Under the mutex.
-json state() {
-    return {
-        { "mode",       kernel_names[kernel_mode()] },
-        { "generation", generation                  }
-    };
-}
+// All the handlers share one.
+struct switch_state {
+    std::mutex mutex;
+    uint64_t   generation      = 0;  // counts the switches
+    int        active_requests = 0;
+
+    // Call it under the mutex.
+    json describe() const {
+        return {
+            { "mode",       kernel_names[kernel_mode()] },
+            { "generation", generation                  }
+        };
+    }
+};
 
 // Keeps the mode as it is, while a request is queued or running.
-struct ticket {
+class mode_hold {
+  public:
+    explicit mode_hold(std::shared_ptr<switch_state> shared) : state(std::move(shared)) {
+        std::lock_guard<std::mutex> lock(state->mutex);
+        ++state->active_requests;
+        stamp = state->describe();
+    }
+
+    mode_hold(const mode_hold &) = delete;
+
+    ~mode_hold() {
+        std::lock_guard<std::mutex> lock(state->mutex);
+        --state->active_requests;
+    }
+
     json stamp;
 
-    ticket() {
-        std::lock_guard<std::mutex> lock(mutex);
-        ++requests;
-        stamp = state();
-    }
-
-    ticket(const ticket &) = delete;
-
-    ~ticket() {
-        std::lock_guard<std::mutex> lock(mutex);
-        --requests;
-    }
+  private:
+    const std::shared_ptr<switch_state> state;
 };
 
 server_http_res_ptr answer(int status, const json & body) {
@@ -51,39 +59,58 @@ server_http_res_ptr answer(int status, const json & body) {
 }
 
 server_http_res_ptr refuse(int status, const char * type, const std::string & message) {
+    const json error = {
+        { "code",    status  },
+        { "message", message },
+        { "type",    type    }
+    };
     return answer(status, {
-                              { "error", { { "code", status }, { "message", message }, { "type", type } } }
+                              { "error", error }
     });
 }
 
-// Adds a field to each object that starts a line with `opening`. JSON strings hold no line breaks.
+// Adds a field to each object that starts a line with `opening`. JSON strings hold no line breaks, so none is changed.
 void stamp_objects(std::string & text, const std::string & opening, const std::string & field) {
-    for (size_t at = 0; (at = text.find(opening + '"', at)) != std::string::npos; at += opening.size()) {
-        if (at == 0 || text[at - 1] == '\n') {
+    // The field ends in a comma, so the object must have another.
+    const std::string wanted = opening + '"';
+
+    size_t at = text.find(wanted);
+    while (at != std::string::npos) {
+        const bool starts_line = at == 0 || text[at - 1] == '\n';
+        if (starts_line) {
             text.insert(at + opening.size(), field);
         }
+        at = text.find(wanted, at + opening.size());
     }
 }
 
-server_http_context::handler_t stamped(server_http_context::handler_t handler) {
-    return [handler](const server_http_req & request) {
-        auto                held                     = std::make_shared<ticket>();
-        server_http_res_ptr reply                    = handler(request);
-        const std::string   field                    = "\"expert_cache_kernel\":" + safe_json_to_str(held->stamp) + ",";
-        reply->headers["X-Expert-Cache-Kernel-Mode"] = held->stamp.at("mode").get<std::string>();
-        reply->headers["X-Expert-Cache-Kernel-Generation"] = safe_json_to_str(held->stamp.at("generation"));
-        const bool has_events = reply->content_type.find("event-stream") != std::string::npos;
+// A stream is still being computed after its handler returns, so it keeps the hold until its last chunk.
+void stamp_stream(server_http_res & reply, std::shared_ptr<mode_hold> hold, const std::string & field) {
+    const bool has_events = reply.content_type.find("event-stream") != std::string::npos;
+
+    reply.next = [next = reply.next, hold, field, has_events](std::string & chunk) mutable {
+        const bool has_more = next(chunk);
+        if (has_events) {
+            stamp_objects(chunk, "data: {", field);
+        }
+        if (!has_more) {
+            hold.reset();
+        }
+        return has_more;
+    };
+}
+
+handler stamped(const handler & inner, const std::shared_ptr<switch_state> & state) {
+    return [inner, state](const server_http_req & request) {
+        const auto          hold  = std::make_shared<mode_hold>(state);
+        server_http_res_ptr reply = inner(request);
+
+        reply->headers["X-Expert-Cache-Kernel-Mode"]       = hold->stamp.at("mode").get<std::string>();
+        reply->headers["X-Expert-Cache-Kernel-Generation"] = safe_json_to_str(hold->stamp.at("generation"));
+
+        const std::string field = "\"expert_cache_kernel\":" + safe_json_to_str(hold->stamp) + ",";
         if (reply->is_stream()) {
-            reply->next = [next = reply->next, held, field, has_events](std::string & chunk) mutable {
-                const bool has_more = next(chunk);
-                if (has_events) {
-                    stamp_objects(chunk, "data: {", field);
-                }
-                if (!has_more) {
-                    held.reset();
-                }
-                return has_more;
-            };
+            stamp_stream(*reply, hold, field);
         } else if (reply->content_type.find("json") != std::string::npos) {
             stamp_objects(reply->data, "{", field);
         }
@@ -92,70 +119,96 @@ server_http_context::handler_t stamped(server_http_context::handler_t handler) {
 }
 
 // Empty unless the body is a small JSON object with a mode.
-std::string mode_named_in(const std::string & body) try {
-    return body.size() <= max_body_bytes ? json::parse(body).at("mode").get<std::string>() : "";
-} catch (const std::exception &) {
-    return "";
+std::string mode_named_in(const std::string & body) {
+    if (body.size() > max_body_bytes) {
+        return "";
+    }
+    try {
+        return json::parse(body).at("mode").get<std::string>();
+    } catch (const std::exception &) {
+        return "";
+    }
 }
 
-server_http_res_ptr switch_kernel(const server_http_req & request) {
-    const std::string name = mode_named_in(request.body);
-    const uint32_t mode = std::find(std::begin(kernel_names), std::end(kernel_names), name) - std::begin(kernel_names);
-    if (mode == std::size(kernel_names)) {
+server_http_res_ptr show_kernel(switch_state & state) {
+    std::lock_guard<std::mutex> lock(state.mutex);
+    return answer(200, state.describe());
+}
+
+server_http_res_ptr switch_kernel(switch_state & state, const server_http_req & request) {
+    const std::string             name = mode_named_in(request.body);
+    const std::optional<uint32_t> mode = kernel_mode_named(name);
+    if (!mode) {
         return refuse(400, "invalid_request_error",
                       "expected {\"mode\": MODE}, where MODE is auto, baseline, hoisted or vnni");
     }
-    if (const std::string why = kernel_objection(mode); !why.empty()) {
-        return refuse(400, "invalid_request_error", name + " is not supported: " + why);
+    const std::string objection = kernel_objection(*mode);
+    if (!objection.empty()) {
+        return refuse(400, "invalid_request_error", name + " is not supported: " + objection);
     }
-    std::lock_guard<std::mutex> lock(mutex);
-    if (requests > 0) {
+    std::lock_guard<std::mutex> lock(state.mutex);
+    if (state.active_requests > 0) {
         return refuse(409, "conflict_error", "a request is running or queued; try again when the server is idle");
     }
-    kernel_mode() = mode;
-    ++generation;
-    return answer(200, state());
+    kernel_mode() = *mode;
+    ++state.generation;
+    return answer(200, state.describe());
+}
+
+server_http_res_ptr refuse_as_unsupported(const server_http_req &) {
+    return refuse(501, "not_supported_error", "kernels cannot be switched in multi-model serving");
+}
+
+void add_handlers(const server_http_context & http, const handler & get, const handler & post) {
+    http.get(kernel_switch_path, get);
+    http.post(kernel_switch_path, post);
+    // The server's /predict calls the handlers in this table by name, which would pass by the check on the peer.
+    http.handlers.erase(kernel_switch_path);
 }
 
 }  // namespace
 
-void add_control_routes(const server_http_context & http, server_routes * routes) {
-    if (!options().enabled || !options().control) {
-        return;
-    }
-    const server_http_context::handler_t not_here = [](const server_http_req &) {
-        return refuse(501, "not_supported_error", "kernels cannot be switched in multi-model serving");
+void add_kernel_switch(const server_http_context & http, server_routes & routes) {
+    const auto state = std::make_shared<switch_state>();
+
+    const handler get = [state](const server_http_req &) {
+        return show_kernel(*state);
     };
-    const server_http_context::handler_t current = [](const server_http_req &) {
-        std::lock_guard<std::mutex> lock(mutex);
-        return answer(200, state());
+    const handler post = [state](const server_http_req & request) {
+        return switch_kernel(*state, request);
     };
-    http.get(control_route, routes != nullptr ? current : not_here);
-    http.post(control_route, routes != nullptr ? switch_kernel : not_here);
-    // The server's /predict calls handlers by name, which would pass by the check on the peer.
-    http.handlers.erase(control_route);
-    if (routes == nullptr) {
-        return;
+    add_handlers(http, get, post);
+
+    handler * const decoding_handlers[] = {
+        &routes.post_completions,
+        &routes.post_completions_oai,
+        &routes.post_chat_completions,
+        &routes.post_responses_oai,
+        &routes.post_anthropic_messages,
+        &routes.post_infill,
+        &routes.post_embeddings,
+        &routes.post_embeddings_oai,
+        &routes.post_rerank,
+        &routes.post_transcriptions_oai,
+        &routes.post_tts,
+        &routes.post_speech_oai,
+        &routes.post_systemone,
+    };
+    for (handler * each : decoding_handlers) {
+        *each = stamped(*each, state);
     }
-    for (auto * handler :
-         { &routes->post_completions, &routes->post_completions_oai, &routes->post_chat_completions,
-           &routes->post_responses_oai, &routes->post_anthropic_messages, &routes->post_infill,
-           &routes->post_embeddings, &routes->post_embeddings_oai, &routes->post_rerank,
-           &routes->post_transcriptions_oai, &routes->post_tts, &routes->post_speech_oai, &routes->post_systemone }) {
-        *handler = stamped(*handler);
-    }
-    routes->ws_realtime = [talk = routes->ws_realtime](const server_http_req &        request,
-                                                       server_http_context::ws_conn & connection) {
-        const ticket held;
-        talk(request, connection);
+    routes.ws_realtime = [inner = routes.ws_realtime, state](const server_http_req &        request,
+                                                             server_http_context::ws_conn & connection) {
+        const mode_hold hold(state);
+        inner(request, connection);
     };
 }
 
-bool is_control_route(const std::string & path) {
-    return options().enabled && options().control && string_ends_with(path, control_route);
+void add_unsupported_kernel_switch(const server_http_context & http) {
+    add_handlers(http, refuse_as_unsupported, refuse_as_unsupported);
 }
 
-std::string control_refusal() {
+std::string kernel_switch_forbidden() {
     return refuse(403, "permission_error",
                   "kernels can be switched only from this machine, and not by another site's page")
         ->data;

@@ -1,0 +1,19 @@
+// Carries the cause of a failed decode from the thread that met it to the tool that reports it.
+#pragma once
+
+#include <string>
+
+namespace expert_cache {
+
+// Logs it too.
+void record_failure(const std::string & cause);
+
+// As a new graph begins.
+void forget_last_failure();
+
+// "" if there has been none since it was last forgotten.
+std::string last_failure_cause();
+
+bool has_ever_failed();
+
+}  // namespace expert_cache

@@ -1,0 +1,26 @@
+// What --expert-cache-kernel can choose. The modes between baseline and automatic are the library's kernels, and have
+// its numbers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace expert_cache {
+
+constexpr uint32_t baseline_kernel  = 0;
+constexpr uint32_t automatic_kernel = 3;
+constexpr uint32_t kernel_modes     = 4;
+
+constexpr const char * kernel_names[kernel_modes] = { "baseline", "hoisted", "vnni", "auto" };
+
+inline std::optional<uint32_t> kernel_mode_named(std::string_view name) {
+    for (uint32_t mode = 0; mode < kernel_modes; ++mode) {
+        if (name == kernel_names[mode]) {
+            return mode;
+        }
+    }
+    return std::nullopt;
+}
+
+}  // namespace expert_cache

@@ -1,0 +1,20 @@
+// Calls to libexpert_arena that need no model, with exceptions for its errors.
+#pragma once
+
+#include "expert_arena.h"
+#include "llama.h"
+
+#include <string>
+
+namespace expert_cache {
+
+// Throws std::runtime_error with the library's message.
+void check(expert_arena_status status);
+
+// The library's build and both ABI versions. Throws if the library is too old for this host.
+LLAMA_API std::string version();
+
+// Throws std::invalid_argument, listing the names.
+LLAMA_API uint32_t policy_from_name(const std::string & name);
+
+}  // namespace expert_cache

@@ -1,0 +1,44 @@
+#include "base/logging.h"
+
+#include "base/settings.h"
+#include "expert_arena.h"
+#include "src/llama-impl.h"
+
+#include <cstdio>
+#include <sstream>
+
+namespace expert_cache {
+
+void log_info(const std::string & text) {
+    const std::string line = "expert cache: " + text + "\n";
+    if (options().log_info != nullptr) {
+        options().log_info(line.c_str());
+    } else {
+        LLAMA_LOG_INFO("%s", line.c_str());
+    }
+}
+
+void log_warning(const std::string & text) {
+    LLAMA_LOG_WARN("expert cache: %s\n", text.c_str());
+}
+
+void log_error(const std::string & text) {
+    LLAMA_LOG_ERROR("expert cache: %s\n", text.c_str());
+}
+
+void log_from_library(void *, uint32_t level, const char * message) {
+    if (level == EXPERT_ARENA_LOG_WARNING) {
+        log_warning(message);
+    } else {
+        log_info(message);
+    }
+}
+
+void print_report(const std::string & text) {
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) {
+        fprintf(stderr, "expert cache: %s\n", line.c_str());
+    }
+}
+
+}  // namespace expert_cache

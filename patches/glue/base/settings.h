@@ -1,0 +1,57 @@
+// What the flags have set.
+#pragma once
+
+#include "base/kernel-modes.h"
+#include "llama.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace expert_cache {
+
+struct settings {
+    bool        enabled          = false;
+    uint64_t    l2_bytes         = 0;  // 0 sizes it from the memory available
+    uint32_t    l2_policy        = 0;
+    uint32_t    kernel           = automatic_kernel;
+    bool        control          = false;
+    bool        deferred_wait    = true;
+    bool        prefetch         = true;
+    bool        warm_profile     = true;
+    bool        memory_report    = false;
+    bool        route_stats      = false;
+    uint32_t    stall_timeout_ms = 0;
+    std::string trace_path;
+
+    std::string ssd_directory;
+    uint64_t    ssd_bytes     = 0;  // 0 sizes it from the free space
+    bool        ssd_inclusive = false;
+
+    std::optional<uint64_t> l1_bytes;  // 0 sizes it from the device memory available
+    uint32_t                l1_k       = 0;
+    uint32_t                exchange_r = 0;
+    uint32_t                elevator_p = 0;
+    uint32_t                l1_policy  = 0;
+    bool                    has_l2     = true;
+    bool                    admit_cold = true;
+    bool                    demote     = false;
+    bool                    pin_l2     = true;
+    bool                    prefill    = true;
+    bool                    roll       = false;
+
+    // The flags that were given and mean nothing without --expert-cache.
+    std::vector<std::string> dependent_flags;
+
+    // libllama's own info messages are hidden by default, so a tool may supply its log.
+    void (*log_info)(const char * line) = nullptr;
+
+    bool has_l1() const { return l1_k != 0 || l1_bytes.has_value(); }
+
+    LLAMA_API bool was_given(const std::string & dependent_flag) const;
+};
+
+LLAMA_API settings & options();
+
+}  // namespace expert_cache

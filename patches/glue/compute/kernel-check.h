@@ -1,0 +1,13 @@
+// Checks one of the library's kernels against the CPU back end that is really loaded.
+#pragma once
+
+#include "ggml.h"
+
+#include <string>
+
+namespace expert_cache {
+
+// Why the kernel cannot multiply rows of this type and width, or "" if it gives the same bits as ggml.
+std::string check_kernel(uint32_t kernel, ggml_type type, int64_t width);
+
+}  // namespace expert_cache

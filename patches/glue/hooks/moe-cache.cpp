@@ -1,0 +1,100 @@
+#include "hooks/moe-cache.h"
+
+#include "base/settings.h"
+#include "compute/active-session.h"
+#include "device/tier.h"
+#include "hooks/graph.h"
+#include "load/buffer.h"
+#include "load/target.h"
+#include "src/llama-cparams.h"
+#include "src/llama-model.h"
+
+#include <stdexcept>
+
+namespace expert_cache {
+namespace {
+
+bool is_cached(const ggml_tensor * tensor) {
+    return tensor->buffer != nullptr && ggml_backend_buffer_get_type(tensor->buffer) == buffer_type();
+}
+
+// Unlike cache_of(), this also knows the models that --fit only measures.
+bool has_cached_experts(const llama_model & model) {
+    for (const auto & [name, tensor] : model.tensors_by_name) {
+        if (is_cached(tensor)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+}  // namespace
+
+void configure_context(const llama_model & model, llama_cparams & cparams) {
+    if (!options().enabled || !has_cached_experts(model)) {
+        return;
+    }
+    if (cparams.moe_cache_size > 0 || cparams.moe_cache_cpu_share > 0) {
+        throw std::runtime_error(
+            "--moe-cache-mib and its CPU share cannot be used with --expert-cache: use --expert-cache-l1-mib");
+    }
+    // An MTP context has few layers, and runs them from L2.
+    if (options().has_l1() && cparams.ctx_type == LLAMA_CONTEXT_TYPE_DEFAULT) {
+        // Any size turns it on. The real one comes from plan().
+        cparams.moe_cache_size = 1;
+    }
+}
+
+device_tier_owner::device_tier_owner() : tier(std::make_unique<device_tier>()) {}
+
+device_tier_owner::~device_tier_owner() {
+    if (cache) {
+        cache->detach(*tier);
+    }
+}
+
+bool device_tier_owner::is_on() const {
+    return !tier->is_empty();
+}
+
+void device_tier_owner::add_group(ggml_backend_t                     backend,
+                                  const std::vector<int32_t> &       blocks,
+                                  const std::vector<ggml_tensor *> & parts) {
+    if (is_cached(parts[0])) {
+        tier->add_group(backend, blocks, parts);
+    }
+}
+
+void device_tier_owner::plan(const llama_model & model) {
+    cache = cache_of(model);
+    if (cache && !is_on()) {
+        throw std::runtime_error(
+            "expert cache: L1 needs layers that are on a device, with their experts in host memory (see -ngl and "
+            "--cpu-moe)");
+    }
+    if (!is_on()) {
+        return;
+    }
+    tier->plan(model, cache.get());
+    if (cache) {
+        cache->attach(*tier);
+    }
+}
+
+int32_t device_tier_owner::slots_of(size_t group) const {
+    return tier->slots_of(group);
+}
+
+void device_tier_owner::add_banks(const std::vector<ggml_tensor *> & banks) {
+    tier->add_banks(banks);
+}
+
+bool device_tier_owner::takes(const llm_graph_context & graph) const {
+    return !is_on() || is_decode(graph);
+}
+
+void device_tier_owner::place(int32_t block, const std::vector<int32_t> & ids, int32_t top_k, ggml_tensor * slot_map) {
+    tier->place(active_session(), block, ids, top_k, slot_map);
+}
+
+}  // namespace expert_cache

@@ -1,0 +1,83 @@
+#include "hooks/step.h"
+
+#include "base/failure-record.h"
+#include "compute/active-session.h"
+#include "compute/kernels.h"
+#include "hooks/failures.h"
+#include "load/target.h"
+
+namespace expert_cache {
+namespace {
+
+// Thread-local: llama_process() lies between the tool and the step, and has no parameter for this.
+thread_local bool is_dry_run = false;
+
+// Null on failure, which it records.
+std::unique_ptr<session> take_session(model_cache & cache) {
+    try {
+        std::unique_ptr<session> taken = cache.take_session();
+        taken->kernel_mode             = kernel_mode();
+        forget_last_failure();
+        return taken;
+    } catch (const std::exception & error) {
+        record_failure(error.what());
+        return nullptr;
+    }
+}
+
+}  // namespace
+
+dry_run_scope::dry_run_scope() {
+    is_dry_run = true;
+}
+
+dry_run_scope::~dry_run_scope() {
+    is_dry_run = false;
+}
+
+step::step(const llama_model & model, uint32_t tokens, uint32_t outputs) :
+    cache(cache_of(model)),
+    has_output_for_every_token(outputs >= tokens) {
+    if (!cache) {
+        return;
+    }
+    if (!is_dry_run) {
+        experts = take_session(*cache);
+    }
+    enter_graph(experts.get());
+}
+
+step::~step() {
+    finish();
+}
+
+bool step::can_run() const {
+    if (!cache || cache->table_bytes == 0) {
+        return true;
+    }
+    // Reading a mapped table past the end of a truncated file would kill the process.
+    if (cache->check_files() != EXPERT_ARENA_OK) {
+        record_failure(std::string("stage lookup, cause: ") + expert_arena_last_error());
+        return false;
+    }
+    return true;
+}
+
+bool step::finish() {
+    if (!cache) {
+        return true;
+    }
+    leave_graph();
+    if (!experts) {
+        // The experts counted as zero, which only a dry run can accept.
+        return is_dry_run;
+    }
+    const bool succeeded = experts->end_step(has_output_for_every_token ? batch_kind::generated : batch_kind::prompt);
+    cache->return_session(std::move(experts));
+    if (!succeeded) {
+        return false;
+    }
+    return !has_lost_device();
+}
+
+}  // namespace expert_cache

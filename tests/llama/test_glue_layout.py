@@ -1,0 +1,62 @@
+"""The glue's dependencies go one way. A module is a header and the source file of the same name."""
+
+import graphlib
+import re
+from pathlib import PurePosixPath
+
+from places import ROOT
+
+GLUE = ROOT / "patches/glue"
+# A folder may include its own headers, and those of the folders before it.
+FOLDERS = ["base", "compute", "device", "load", "hooks", "server"]
+# These are compiled into parts of llama.cpp that cannot link to libllama, or are the server's own.
+OTHER_ENTRY_POINTS = {"compute/cpu-op.h", "device/rpc-loss.h", "server/http-endpoints.h"}
+
+
+def glue_files():
+    paths = [path for path in GLUE.rglob("*") if path.suffix in (".h", ".cpp")]
+    assert paths
+    return {PurePosixPath(path.relative_to(GLUE).as_posix()) for path in paths}
+
+
+def glue_includes(file):
+    """The glue's own headers that `file` includes, whether it names them from the top or from its own folder."""
+    found = set()
+    for name in re.findall(r'#\s*include "([^"]+)"', (GLUE / file).read_text()):
+        for folder in (GLUE, GLUE / file.parent):
+            header = (folder / name).resolve()
+            if header.is_file() and header.is_relative_to(GLUE):
+                found.add(PurePosixPath(header.relative_to(GLUE).as_posix()))
+    return found
+
+
+def test_no_module_depends_on_itself_through_others():
+    graph = graphlib.TopologicalSorter()
+    for file in glue_files():
+        module = file.with_suffix("")
+        needed = {header.with_suffix("") for header in glue_includes(file)}
+        graph.add(module, *(needed - {module}))
+    # A cycle raises an error that lists its members.
+    assert list(graph.static_order())
+
+
+def test_folders_depend_only_on_those_before_them():
+    for file in glue_files():
+        for header in glue_includes(file):
+            assert FOLDERS.index(header.parts[0]) <= FOLDERS.index(file.parts[0]), f"{file} includes {header}"
+
+
+def test_each_source_file_implements_the_header_of_its_name():
+    for file in glue_files():
+        if file.suffix == ".cpp":
+            assert file.with_suffix(".h") in glue_includes(file), file
+
+
+def test_upstream_includes_only_entry_points_that_include_no_more_of_the_glue():
+    """Otherwise a change inside the glue would recompile upstream's files."""
+    series = "".join(patch.read_text() for patch in (ROOT / "patches").glob("*.patch"))
+    headers = set(re.findall(r'#include "[./]+expert-cache/([^"]+)"', series))
+    assert headers
+    for header in headers:
+        assert header.startswith("hooks/") or header in OTHER_ENTRY_POINTS
+        assert not glue_includes(PurePosixPath(header)), header
