@@ -4,8 +4,8 @@
 
 mod extents;
 mod keys;
+pub mod layout;
 pub mod policy;
-pub mod replay;
 mod routes;
 #[cfg(test)]
 mod tests;

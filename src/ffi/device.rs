@@ -9,7 +9,7 @@ use super::host_device::device_from;
 use super::pointers::{In, Out};
 use super::session::{SESSIONS, SessionHandle};
 use super::types::{CDevice, CRolledLayer, CSchema, CTierConfig};
-use crate::device::{Options, Plan, Request, RolledLayer, Roller, Schema, Span, Tier};
+use crate::tier::device::{Options, Plan, Request, RolledLayer, Roller, Schema, Span, Tier};
 use crate::{Arena, Error, MAX_BATCH_IDS, MAX_LAYERS, Result, Session};
 
 const NO_COLD_ADMISSION: u32 = 1;

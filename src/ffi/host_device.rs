@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use super::types::CDevice;
-use crate::device::cuda::{Cuda, CudaHost};
-use crate::device::{Device, Event, Place, Span, Stream};
+use crate::tier::device::cuda::{Cuda, CudaHost};
+use crate::tier::device::{Device, Event, Place, Span, Stream};
 use crate::{Code, Error, Result};
 
 struct HostDevice(CDevice);

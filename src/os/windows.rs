@@ -20,7 +20,7 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::Stamp;
-use crate::layout::SECTOR;
+use crate::cache::layout::SECTOR;
 
 /// Writers are shut out, since a file's times need not move until its writer closes it.
 const SHARING: u32 = FILE_SHARE_READ | FILE_SHARE_DELETE;

@@ -2,6 +2,7 @@
 
 mod log;
 mod prometheus;
+pub mod replay;
 mod stats;
 mod trace;
 

@@ -52,8 +52,10 @@ fn header() -> Vec<Item> {
 }
 
 fn rust_side() -> Vec<Item> {
-    let files =
-        std::fs::read_dir("src/ffi").unwrap().map(|entry| entry.unwrap().path()).chain(["src/host/schedule.rs".into()]);
+    let files = std::fs::read_dir("src/ffi")
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain(["src/tier/ram/schedule.rs".into()]);
     files.flat_map(|path| syn::parse_file(&std::fs::read_to_string(path).unwrap()).unwrap().items).collect()
 }
 

@@ -1,0 +1,167 @@
+//! What the arena does when nothing goes wrong.
+
+use std::time::Duration;
+
+use super::fixture::{EXPERTS, Fixture, LAYERS};
+use crate::sizing::ram::{self as budget, Room};
+use crate::source::fake::Fault;
+use crate::{Arena, Code, Config, MIB, PolicyKind, Session};
+
+fn settle(arena: &Arena, done: impl Fn(&crate::Stats) -> bool) {
+    let mut tries = (0..20_000).inspect(|_| std::thread::sleep(Duration::from_millis(1)));
+    assert!(tries.any(|_| done(&arena.stats())), "{:?}", arena.stats());
+}
+
+#[test]
+fn sessions_side_by_side_get_the_right_bytes_at_any_budget() {
+    for (seed, &policy) in (0..).zip(PolicyKind::ALL) {
+        let fixture = &Fixture::new(seed);
+        let (least, most) = (fixture.model.smallest_budget(), fixture.model.full_budget());
+        for budget in [least, least * 2, most / 2, most] {
+            let arena = &fixture.arena(budget, Config { policy, ..Config::default() });
+            std::thread::scope(|scope| {
+                for thread in 0..3 {
+                    scope.spawn(move || {
+                        let (mut session, mut random) = (Session::new(arena), fastrand::Rng::with_seed(thread));
+                        for tokens in [1, 1, 40, 1, 4, 1, 1, 221, 1] {
+                            fixture.step(&mut session, &mut random, tokens, thread > 0).unwrap();
+                        }
+                    });
+                }
+            });
+            let l2 = arena.stats().l2;
+            assert!(l2.leases == 0 && l2.allocated_bytes <= budget && (l2.evictions > 0) == (budget < most), "{l2:?}");
+        }
+    }
+}
+
+#[test]
+fn start_up_reads_nothing_and_concurrent_misses_share_one_read() {
+    let fixture = Fixture::new(1);
+    let before = fixture.file.reads();
+    let arena = fixture.arena(fixture.model.full_budget(), Config { prefetch: false, ..Config::default() });
+    assert_eq!(fixture.file.reads(), before);
+    fixture.file.inject(&[(Fault::Stall(Duration::from_millis(20)), 1.0)]);
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| fixture.layer(&mut Session::new(&arena), 0, &[1, 2, 3], &[1, 2, 3]).unwrap());
+        }
+    });
+    assert_eq!(fixture.file.reads() - before, 9);
+}
+
+#[test]
+fn parts_that_lie_together_take_one_read() {
+    let fixture = Fixture::new(1);
+    let arena = fixture.arena(fixture.model.full_budget(), Config { prefetch: false, ..Config::default() });
+    fixture.layer(&mut Session::new(&arena), 1, &[1, 2, 3], &[1, 2, 3]).unwrap();
+    assert_eq!(arena.stats().source.reads, 3);
+}
+
+#[test]
+fn hits_come_first_and_are_lent_while_misses_are_read() {
+    let fixture = Fixture::new(1);
+    let config = Config { prefetch: false, stall_timeout: Duration::from_millis(300), ..Config::default() };
+    let mut session = Session::new(&fixture.arena(fixture.model.full_budget(), config));
+    while fixture.layer(&mut session, 0, &[7, 8, 9], &[7, 8, 9]).is_err() {}
+    fixture.file.inject(&[(Fault::Stall(Duration::from_millis(1500)), 1.0)]);
+    session.route(0, &[1, 2, 9], 3).unwrap();
+    let wave = session.wave(1).unwrap();
+    assert_eq!(wave.leases()[0].expert(), 9);
+    assert!(wave.wait(0, 0).is_ok());
+    assert_eq!(wave.wait(1, 0).unwrap_err().code(), Code::Stalled);
+}
+
+#[test]
+fn prefetch_turns_off_when_it_loses_and_on_again_when_it_wins() {
+    let (fixture, mut random) = (Fixture::new(4), fastrand::Rng::with_seed(4));
+    let arena = fixture.arena(fixture.model.full_budget() / 2, Config::default());
+    let mut session = Session::new(&arena);
+    fixture.file.inject(&[(Fault::Stall(Duration::from_micros(1)), 1.0)]);
+    let mut prefetches_after = |steps: usize, foresight: bool| {
+        (0..steps).for_each(|_| fixture.step(&mut session, &mut random, 1, foresight).unwrap());
+        let before = arena.stats().prefetch.issued;
+        (0..100).for_each(|_| fixture.step(&mut session, &mut random, 1, foresight).unwrap());
+        arena.stats().prefetch.issued - before
+    };
+    assert_eq!(prefetches_after(400, false), 0);
+    assert!(prefetches_after(4000, true) > 0);
+}
+
+#[test]
+fn a_warm_profile_loads_the_hot_experts_and_a_bad_one_is_ignored() {
+    let (fixture, directory) = (Fixture::new(5), tempfile::tempdir().unwrap());
+    let config = Config { profile_directory: Some(directory.path().join("new")), prefetch: false, ..Config::default() };
+    let start = || fixture.arena(fixture.model.full_budget(), config.clone());
+    let request = |arena: &Arena| {
+        (0..LAYERS).for_each(|layer| fixture.layer(&mut Session::new(arena), layer, &[2, 5, 7], &[2, 5, 7]).unwrap())
+    };
+    request(&start());
+
+    let arena = start();
+    settle(&arena, |stats| stats.source.reads == 2 * 9 + 2 * 3);
+    request(&arena);
+    assert_eq!((arena.stats().l2.misses, arena.stats().prefetch.warmed), (0, 12));
+    drop(arena);
+
+    let path = std::fs::read_dir(directory.path().join("new")).unwrap().next().unwrap().unwrap().path();
+    let good = std::fs::read_to_string(&path).unwrap();
+    let foreign = good.replace(&fixture.model.source.fingerprint(), "another");
+    for bad in [
+        &good[..good.len() / 2],
+        "",
+        &foreign,
+        &good.replace("\"version\":1", "\"version\":2"),
+        &good.replace("[[", "[[1,"),
+    ] {
+        std::fs::write(&path, bad).unwrap();
+        fixture.warnings.lock().clear();
+        assert_eq!(start().stats().l2.resident, 0);
+        assert!(fixture.warnings.lock().contains("ignoring the warm profile"), "{bad}");
+    }
+}
+
+#[test]
+fn the_trace_has_a_line_per_generated_token_and_never_damages_another_file() {
+    let (fixture, directory) = (Fixture::new(6), tempfile::tempdir().unwrap());
+    let path = directory.path().join("routes.jsonl");
+    let config = Config { trace: Some(path.clone()), ..Config::default() };
+    for generated in [true, false, true] {
+        let mut session = Session::new(&fixture.arena(fixture.model.full_budget(), config.clone()));
+        session.route(0, &[1, 2, 3, 4], 2).unwrap();
+        session.route(1, &[5, -1, 7, 8], 2).unwrap();
+        session.end_step(generated);
+    }
+    let lines = "{\"layers\": [[1, 2], [5]]}\n{\"layers\": [[3, 4], [7, 8]]}\n";
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), lines.repeat(2));
+    std::fs::write(&path, "GGUF").unwrap();
+    assert!(Arena::new(&fixture.model, &config).err().unwrap().to_string().contains("is not a trace"));
+}
+
+#[test]
+fn budgets_are_divided_without_waste_and_never_exceeded() {
+    for seed in 0..50 {
+        let layout = &Fixture::new(seed).model.layout.clone();
+        let (least, most) = (budget::smallest(layout), budget::full(layout));
+        assert_eq!(budget::divide(layout, least - 1).unwrap_err().code(), Code::BudgetTooSmall);
+        for bytes in [least, fastrand::Rng::with_seed(seed).u64(least..most), most, u64::MAX] {
+            let pools = budget::divide(layout, bytes).unwrap();
+            let used: u64 = pools.iter().map(|pool| pool.slot_bytes as u64 * u64::from(pool.shape.slots)).sum();
+            assert!(used <= bytes && bytes.min(most) - used < least, "{used} of {bytes}");
+            assert!(bytes < most || pools.iter().map(|pool| pool.shape.slots).sum::<u32>() == LAYERS * EXPERTS);
+        }
+    }
+}
+
+#[test]
+fn what_cannot_fit_is_refused_with_the_sum() {
+    let layout = &Fixture::new(7).model.layout.clone();
+    let tight = Room { available: 100 * MIB, reserved: 52 * MIB };
+    let error = tight.budget(layout, None).unwrap_err();
+    assert!(
+        error.to_string().contains("100 MiB available - 52 MiB reserved by the host - 48 MiB margin = 0 MiB"),
+        "{error}"
+    );
+    assert_eq!(Room { available: 1000, reserved: 0 }.budget(layout, Some(MIB)).unwrap_err().code(), Code::OutOfMemory);
+    assert_eq!(Room { reserved: 0, ..tight }.budget(layout, None).unwrap(), budget::full(layout).next_multiple_of(MIB));
+}

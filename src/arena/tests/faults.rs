@@ -1,0 +1,134 @@
+//! Whatever the storage does, a request gets the right bytes or a named error, and the next one is exact.
+
+use std::time::Duration;
+
+use super::fixture::{EXPERTS, Fixture, LAYERS};
+use crate::source::fake::Fault;
+use crate::{Code, Config, Error, PolicyKind, Session};
+
+const TIMEOUT: Duration = Duration::from_millis(15);
+const STALL: Duration = Duration::from_millis(40);
+
+fn assert_named(error: &Error) {
+    let text = error.to_string();
+    assert!(["stage ", "layer 1", "expert ", "slot ", "cause: "].iter().all(|word| text.contains(word)), "{text}");
+}
+
+/// A read that met the fault can still be in flight, and a busy machine can outlast the short timeout.
+fn recovers(fixture: &Fixture, session: &mut Session, random: &mut fastrand::Rng, arena: &crate::Arena) {
+    while arena.shared().exchange.lock().schedule.cache.slots().iter().any(|slot| !slot.reading.is_empty()) {
+        std::thread::yield_now();
+    }
+    let outcome = (0..500)
+        .map(|_| fixture.step(session, random, 20, true))
+        .find(|outcome| !matches!(outcome, Err(error) if error.code() == Code::Stalled));
+    outcome.expect("it stalls for ever").unwrap();
+    assert_eq!(arena.stats().l2.leases, 0);
+}
+
+/// Returns how many of its requests failed.
+fn run_schedule(seed: u64) -> usize {
+    let (fixture, mut random) = (Fixture::new(seed), fastrand::Rng::with_seed(seed));
+    let config = Config {
+        policy: *random.choice(PolicyKind::ALL).unwrap(),
+        deferred_wait: random.u8(0..4) > 0,
+        stall_timeout: TIMEOUT,
+        ..Config::default()
+    };
+    let arena = fixture.arena(random.u64(fixture.model.smallest_budget()..=fixture.model.full_budget()), config);
+    let mut session = Session::new(&arena);
+    let mut failures = 0;
+    for _ in 0..3 {
+        let menu = [
+            (Fault::Eio, 0.9),
+            (Fault::Short, 0.9),
+            (Fault::Interrupted, 0.9),
+            (Fault::Panic, 0.1),
+            (Fault::Stall(STALL), 0.004),
+        ];
+        let faults: Vec<_> =
+            menu.into_iter().map(|(fault, most)| (fault, most * (2.0 * random.f32() - 1.0).max(0.0))).collect();
+        fixture.file.inject(&faults);
+        match random.u8(0..8) {
+            0 => fixture.file.rewrite(&fixture.bytes[..random.usize(0..fixture.bytes.len())]),
+            1 => fixture.file.rewrite(&fixture.bytes.iter().map(|byte| !byte).collect::<Vec<u8>>()),
+            2 => fixture.file.rewrite(&fixture.bytes),
+            _ => {}
+        }
+        for _ in 0..3 {
+            let (tokens, foresight) = ([1, 1, 4, 30][random.usize(0..4)], random.bool());
+            if let Err(error) = fixture.step(&mut session, &mut random, tokens, foresight) {
+                assert_named(&error);
+                failures += 1;
+            }
+        }
+        fixture.file.inject(&[]);
+        fixture.file.rewrite(&fixture.bytes);
+        recovers(&fixture, &mut session, &mut random, &arena);
+    }
+    failures
+}
+
+fn run_schedules(count: u64) {
+    let failures: usize = (0..count).inspect(|seed| println!("seed {seed}")).map(run_schedule).sum();
+    assert!(
+        (count as usize..count as usize * 8).contains(&failures),
+        "{failures} failures: the faults are too weak or too strong"
+    );
+}
+
+#[test]
+fn fault_schedules() {
+    run_schedules(150);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn ten_thousand_fault_schedules() {
+    run_schedules(10_000);
+}
+
+#[test]
+fn each_lasting_fault_is_named() {
+    let cases = [
+        (Fault::Eio, Code::Io, "Input/output error"),
+        (Fault::Panic, Code::Panic, "injected panic"),
+        (Fault::Stall(STALL * 10), Code::Stalled, "stalled"),
+    ];
+    for (fault, code, cause) in cases {
+        let (fixture, mut random) = (Fixture::new(1), fastrand::Rng::with_seed(1));
+        let stall_timeout = if code == Code::Stalled { TIMEOUT } else { Config::default().stall_timeout };
+        let arena = fixture.arena(fixture.model.full_budget(), Config { stall_timeout, ..Config::default() });
+        let mut session = Session::new(&arena);
+        fixture.file.inject(&[(fault, 1.0)]);
+        let error = fixture.step(&mut session, &mut random, 1, false).unwrap_err();
+        assert_named(&error);
+        assert!(error.code() == code && error.to_string().contains(cause), "{error}");
+        fixture.file.inject(&[]);
+        recovers(&fixture, &mut session, &mut random, &arena);
+    }
+}
+
+#[test]
+fn interruptions_are_retried() {
+    let fixture = Fixture::new(2);
+    let mut session = Session::new(&fixture.arena(fixture.model.smallest_budget(), Config::default()));
+    fixture.file.inject(&[(Fault::Interrupted, 0.8)]);
+    fixture.step(&mut session, &mut fastrand::Rng::with_seed(2), 30, true).unwrap();
+}
+
+#[test]
+fn one_rewritten_byte_of_an_expert_that_was_read_is_caught() {
+    let (fixture, mut random) = (Fixture::new(3), fastrand::Rng::with_seed(3));
+    let arena = fixture.arena(fixture.model.smallest_budget(), Config::default());
+    let (mut session, all) = (Session::new(&arena), (0..EXPERTS as i32).collect::<Vec<_>>());
+    (0..LAYERS).for_each(|layer| fixture.layer(&mut session, layer, &all, &all).unwrap());
+    for _ in 0..20 {
+        let mut damaged = fixture.bytes.clone();
+        damaged[random.usize(fixture.layers[0].parts[0].offset as usize..fixture.bytes.len())] ^= 1;
+        fixture.file.rewrite(&damaged);
+        assert_eq!(fixture.step(&mut session, &mut random, 30, false).unwrap_err().code(), Code::SourceChanged);
+        fixture.file.rewrite(&fixture.bytes);
+        recovers(&fixture, &mut session, &mut random, &arena);
+    }
+}

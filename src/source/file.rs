@@ -1,0 +1,98 @@
+//! Real files, read directly where that can be trusted.
+
+use std::io;
+use std::path::Path;
+
+use super::scratch::Scratch;
+use super::{Storage, stamp_of};
+use crate::error::{Code, Error, Result};
+use crate::os::{ModelFile, Stamp};
+use crate::telemetry::Log;
+
+/// Probes are larger than one FUSE request, since some mounts go wrong only past the first.
+const PROBE_BYTES: u64 = 192 << 10;
+
+struct NamedFile {
+    name: String,
+    file: ModelFile,
+}
+
+impl Storage for NamedFile {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_direct(&self) -> bool {
+        self.file.is_direct()
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.file.read_at(buffer, offset)
+    }
+
+    fn stamp(&self) -> io::Result<Stamp> {
+        self.file.stamp()
+    }
+}
+
+pub fn open_file(path: &Path, log: &Log) -> Result<Box<dyn Storage>> {
+    let name = path.display().to_string();
+    let open = |direct| match ModelFile::open(path, direct) {
+        Ok(file) => Ok(Box::new(NamedFile { name: name.clone(), file }) as Box<dyn Storage>),
+        Err(error) => Err(Error::new(Code::Io, format!("cannot open {name}: {error}"))),
+    };
+    choose(open(false)?, open(true), log)
+}
+
+/// Takes the direct handle only if it gives the same bytes as the buffered one.
+pub(super) fn choose(
+    buffered: Box<dyn Storage>,
+    direct: Result<Box<dyn Storage>>,
+    log: &Log,
+) -> Result<Box<dyn Storage>> {
+    let fall_back = |why: &str| {
+        log.warn(&format!("direct reads of {} {why}; using buffered reads, which are slower", buffered.name()))
+    };
+    let direct = match direct {
+        Ok(direct) => direct,
+        Err(error) => {
+            fall_back(&format!("are refused ({error})"));
+            return Ok(buffered);
+        }
+    };
+    let size = stamp_of(&*buffered)?.bytes;
+    let bytes = size.min(PROBE_BYTES);
+    let (mut expected, mut actual) = (Scratch::default(), Scratch::default());
+    for offset in [0, (size - bytes) / 2, size - bytes].into_iter().filter(|_| bytes > 0) {
+        let expected = expected.read(&*buffered, offset, bytes as usize)?;
+        match actual.read(&*direct, offset, bytes as usize) {
+            Ok(actual) if actual == expected => continue,
+            Ok(_) => fall_back("return wrong bytes"),
+            Err(error) => fall_back(&format!("are refused ({error})")),
+        }
+        return Ok(buffered);
+    }
+    Ok(direct)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::fake::{FakeFile, Fault};
+
+    #[test]
+    fn direct_reads_are_used_only_if_they_are_right() {
+        for (fault, notice) in
+            [(None, ""), (Some(Fault::Eio), "are refused"), (Some(Fault::WrongBytes), "return wrong bytes")]
+        {
+            let [buffered, direct] = [0, 1].map(|seed| FakeFile::new(vec![7; 300_001], seed));
+            direct.inject(fault.map(|fault| (fault, 1.0)).as_slice());
+            let (log, heard) = Log::recording();
+            let chosen = choose(Box::new(buffered), Ok(Box::new(direct.clone())), &log).unwrap();
+            let reads = direct.reads();
+            assert_eq!(Scratch::default().read(&*chosen, 5, 3).unwrap(), [7; 3]);
+            assert_eq!(direct.reads() > reads, fault.is_none());
+            assert!(heard.lock().contains(notice) && heard.lock().is_empty() == fault.is_none());
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The cache's own folder, which any number of processes and models may share. Only names that it gives are touched.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::cache::layout::SECTOR;
+
+const ROOT: &str = "expert-arena-v1";
+const LEDGER: &str = "ledger";
+const INCOMING: &str = "incoming";
+pub const LABEL: &str = "source.json";
+pub const ENTRY_SUFFIX: &str = ".expert";
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Stored {
+    pub path: PathBuf,
+    pub charge: u64,
+    pub written: SystemTime,
+}
+
+/// One source's entries.
+pub struct Shelf {
+    pub path: PathBuf,
+    /// Oldest first.
+    pub entries: Vec<Stored>,
+    overhead: u64,
+}
+
+impl Shelf {
+    pub fn charge(&self) -> u64 {
+        self.overhead + self.entries.iter().map(|entry| entry.charge).sum::<u64>()
+    }
+
+    /// A server holds a shared lock on its label.
+    pub fn is_in_use(&self) -> bool {
+        File::open(self.path.join(LABEL)).is_ok_and(|label| matches!(label.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Removes a shelf that has no entries left. The folder stays if it holds anything of the user's.
+    pub fn take_down(&self) -> bool {
+        !self.is_in_use() && remove(&self.path.join(LABEL)).is_ok() && fs::remove_dir(&self.path).is_ok()
+    }
+}
+
+/// Whether the file was there.
+pub fn remove(path: &Path) -> io::Result<bool> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
+fn is_hex(text: &str, length: usize) -> bool {
+    text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The block, expert and layout tag in `BLOCK-EXPERT-TAG.expert`.
+pub fn parse_name(path: &Path) -> Option<(u32, u32, u32)> {
+    let (block, rest) = path.file_name()?.to_str()?.strip_suffix(ENTRY_SUFFIX)?.split_once('-')?;
+    let (expert, tag) = rest.split_once('-').filter(|(_, tag)| is_hex(tag, 8))?;
+    Some((block.parse().ok()?, expert.parse().ok()?, u32::from_str_radix(tag, 16).ok()?))
+}
+
+pub struct Folder {
+    pub root: PathBuf,
+    /// The file system's unit of allocation.
+    grain: u64,
+}
+
+impl Folder {
+    pub fn within(directory: &Path) -> Self {
+        let grain = fs4::allocation_granularity(directory).unwrap_or(0).max(SECTOR as u64);
+        Self { root: directory.join(ROOT), grain }
+    }
+
+    /// What a file counts for: whole blocks, and one more for the file system's record of it.
+    pub fn charge(&self, bytes: u64) -> u64 {
+        bytes.next_multiple_of(self.grain) + self.grain
+    }
+
+    /// For the folder itself, and for a shelf before its first entry.
+    pub fn overhead(&self) -> u64 {
+        4 * self.grain
+    }
+
+    pub fn total(&self, shelves: &[Shelf]) -> u64 {
+        self.overhead() + shelves.iter().map(Shelf::charge).sum::<u64>()
+    }
+
+    /// Where an entry is written, under the lock, before it gets its name.
+    pub fn incoming(&self) -> PathBuf {
+        self.root.join(INCOMING)
+    }
+
+    /// Links are not followed, and files that vanish meanwhile are left out.
+    pub fn shelves(&self) -> io::Result<Vec<Shelf>> {
+        let listed = |folder: &Path| {
+            let items = fs::read_dir(folder)?.flatten();
+            io::Result::Ok(items.filter_map(|item| Some((item.path(), item.metadata().ok()?))))
+        };
+        let mut shelves = Vec::new();
+        for (path, folder) in listed(&self.root)? {
+            if !folder.is_dir() || !path.file_name().and_then(|name| name.to_str()).is_some_and(|name| is_hex(name, 32))
+            {
+                continue;
+            }
+            let mut entries = Vec::new();
+            for (path, file) in listed(&path)?.filter(|(path, file)| file.is_file() && parse_name(path).is_some()) {
+                entries.push(Stored { path, charge: self.charge(file.len()), written: file.modified()? });
+            }
+            entries.sort_by_key(|entry| entry.written);
+            shelves.push(Shelf { path, entries, overhead: self.overhead().max(folder.len() + 2 * self.grain) });
+        }
+        Ok(shelves)
+    }
+
+    /// Every change to the folder is made under this lock, which the OS lets go of if its holder dies.
+    pub fn lock(&self) -> io::Result<Ledger> {
+        let mut file =
+            File::options().read(true).write(true).create(true).truncate(false).open(self.root.join(LEDGER))?;
+        let started = Instant::now();
+        while let Err(error) = file.try_lock() {
+            if !matches!(error, TryLockError::WouldBlock) || started.elapsed() > LOCK_PATIENCE {
+                return Err(io::Error::other(format!("cannot lock its ledger: {error}")));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let mut record = [0; 8];
+        let used = file.read_exact(&mut record).ok().map(|()| u64::from_le_bytes(record));
+        Ok(Ledger { file, used })
+    }
+}
+
+/// The folder's lock, and its running total. The total goes up before a write and down after a removal, so a crash can
+/// only leave it too high.
+pub struct Ledger {
+    file: File,
+    /// `None` until someone has counted.
+    pub used: Option<u64>,
+}
+
+impl Ledger {
+    pub fn set(&mut self, used: u64) -> io::Result<()> {
+        self.used = Some(used);
+        self.file.rewind()?;
+        self.file.write_all(&used.to_le_bytes())
+    }
+
+    pub fn used(&self) -> u64 {
+        self.used.unwrap_or(u64::MAX)
+    }
+
+    pub fn remove(&mut self, path: &Path, charge: u64) -> io::Result<()> {
+        if remove(path)? { self.set(self.used().saturating_sub(charge)) } else { Ok(()) }
+    }
+}
