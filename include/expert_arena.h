@@ -4,7 +4,8 @@
  * session). tests/abi/example.c is a whole program.
  *
  * Errors     Functions return EXPERT_ARENA_OK or an error code, and then expert_arena_last_error() says why. Null,
- *            misaligned, stale and out-of-range arguments are errors. No call unwinds or aborts.
+ *            misaligned, stale and out-of-range arguments are errors. No call unwinds or aborts. After
+ *            EXPERT_ARENA_PANIC, a handle whose state may be damaged fails every call but _free and reports.
  * Ownership  Each handle has one _free, which accepts NULL. A handle keeps alive what it was made from, so they can be
  *            freed in any order. Arguments are copied; nothing is kept but callbacks, user pointers and images.
  * Threads    A session, tier or roller takes one call at a time (else EXPERT_ARENA_BUSY). Everything else may be
@@ -23,7 +24,7 @@
 extern "C" {
 #endif
 
-#define EXPERT_ARENA_ABI_VERSION 2
+#define EXPERT_ARENA_ABI_VERSION 3
 
 #define EXPERT_ARENA_MAX_FILES 1024
 #define EXPERT_ARENA_MAX_LAYERS 1024
@@ -157,6 +158,17 @@ expert_arena_status expert_arena_policy_from_name(const char *name, uint32_t *po
 #define EXPERT_ARENA_STAGING_ONLY 8 /* no L2: only the room that reads need on their way to a device */
 #define EXPERT_ARENA_SSD_INCLUSIVE 16 /* experts enter the SSD tier as they are read, not as RAM evicts them */
 
+/* Since ABI 3. What the host has been promised and has not touched yet, so that the OS still counts it as available. */
+typedef struct expert_arena_host_memory {
+    uint32_t size;
+    uint32_t checkpoints;        /* the most context checkpoints that a sequence may keep */
+    uint64_t checkpoint_bytes;   /* one checkpoint for each of the host's sequences */
+    uint64_t compute_bytes;      /* the model's compute buffers */
+    uint64_t companion_bytes;    /* those of a draft model and an image encoder */
+    uint64_t table_bytes;        /* lookup tables that are mapped and read by row; only a little of them is counted */
+    uint64_t prompt_cache_bytes; /* the most that its prompt cache may take. UINT64_MAX: no limit */
+} expert_arena_host_memory;
+
 typedef struct expert_arena_config {
     uint32_t size;
     uint32_t policy;
@@ -168,6 +180,8 @@ typedef struct expert_arena_config {
     const char *trace_path;        /* NULL: no trace */
     const char *ssd_directory;     /* NULL: no SSD tier */
     uint64_t ssd_budget_bytes;     /* for every model in the directory. 0: what is there, and half of the free space */
+    /* Since ABI 3. */
+    const expert_arena_host_memory *host_memory; /* counted besides reserved_bytes. NULL: nothing */
 } expert_arena_config;
 
 /* Takes all its memory now, and reads no experts unless there is a warm profile. */
@@ -175,6 +189,11 @@ expert_arena_status expert_arena_new(const expert_arena_model *model, const expe
                                      expert_arena **arena);
 /* With an SSD tier, the last handle to go first writes out what RAM holds. */
 expert_arena_status expert_arena_free(expert_arena *arena);
+
+/* Since ABI 3. What the host must hold its prompt cache and each sequence's checkpoints to, now that together they hold
+ * `held_bytes`. They are never above those in `host_memory`, and follow the memory available, so ask before each grows. */
+expert_arena_status expert_arena_host_limits(const expert_arena *arena, uint64_t held_bytes,
+                                             uint64_t *prompt_cache_bytes, uint32_t *checkpoints);
 
 #define EXPERT_ARENA_REPORT_JSON 0
 #define EXPERT_ARENA_REPORT_PROMETHEUS 1
@@ -274,8 +293,12 @@ typedef struct expert_arena_schema {
     size_t layer_count;
 } expert_arena_schema;
 
+/* Since ABI 3. The budget that leaves each device room for its compute buffers. free_bytes[d] is what device d has now. */
+expert_arena_status expert_arena_tier_budget(const expert_arena_schema *schemas, size_t schema_count,
+                                             const uint64_t *free_bytes, size_t device_count, uint64_t *budget_bytes);
+
 /* Sets slots[i] to the slots that schema i's banks need; the budget also allows for one spare after them. `ring_bytes`
- * is the host memory that the tier will take. */
+ * is the RAM that the tier will take. */
 expert_arena_status expert_arena_tier_plan(const expert_arena_tier_config *config, const expert_arena_schema *schemas,
                                            size_t schema_count, uint32_t *slots, uint64_t *ring_bytes);
 

@@ -1,7 +1,8 @@
 //! A bounded cache of a mixture-of-experts model's experts, for models that are larger than memory.
 //!
 //! Describe where the experts lie with a [`Model`], give it memory with an [`Arena`], and ask for each layer's routed
-//! experts through a [`Session`]. `include/expert_arena.h` offers the same to C.
+//! experts through a [`Session`]. `include/expert_arena.h` offers the same to C, and adds the device tier and the
+//! kernels.
 
 mod arena;
 mod cache;
@@ -12,28 +13,39 @@ mod ffi;
 mod kernels;
 mod os;
 mod prefetch;
-mod sizing;
+#[doc(hidden)]
+pub mod sizing;
 mod source;
 mod telemetry;
 mod tier;
 
-pub use arena::{Arena, Config, ExpertLease, Model, RouterWeights, Selection, Session, Wave, comfortable_budget};
+pub use arena::{Arena, Config, Model, Session, Wave};
 pub use cache::layout::{
     Layer, MAX_BATCH_IDS, MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_FILES, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Part,
 };
 pub use cache::policy::PolicyKind;
 pub use error::{Code, Error, Result};
 pub use ffi::ABI_VERSION;
-pub use kernels::SampleWeights;
-pub use os::{
-    available_memory, cache_directory, drop_from_page_cache, keep_resident, memory_headroom, settled_available_memory,
-};
-pub use source::measure_reads;
-pub use telemetry::replay::Trace;
+pub use prefetch::{RouterWeights, Selection};
+pub use sizing::{HostLimits, HostMemory};
 pub use telemetry::{
     DeviceStats, FrontStats, LayerMap, LayerStats, Level, Log, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
 };
-pub use tier::ssd::{SsdConfig, SsdFolder, SsdModel};
+pub use tier::ram::ExpertLease;
+pub use tier::ssd::SsdConfig;
+// Public for the `expert-arena` command, which shares this package.
+#[doc(hidden)]
+pub use {
+    kernels::SampleWeights,
+    os::{
+        available_memory, cache_directory, drop_from_page_cache, keep_resident, memory_headroom,
+        settled_available_memory,
+    },
+    sizing::comfortable_budget,
+    source::{find_hole, measure_reads},
+    telemetry::Trace,
+    tier::ssd::{SsdFolder, SsdModel},
+};
 
 /// Identifies the sources that this library was built from.
 pub const BUILD_ID: &str = env!("EXPERT_ARENA_BUILD_ID");

@@ -1,18 +1,17 @@
-//! The RAM arena: carries out the cache core's plans with real memory, threads and reads.
+//! The tiers behind one front: a model, the arena that caches it, and the sessions that use that.
 
-mod demotion;
+mod config;
 mod handle;
 mod model;
 mod report;
 mod session;
-#[cfg(test)]
+#[cfg(all(test, not(feature = "loom")))]
 pub(crate) mod tests;
-pub(crate) mod write_back;
+mod threads;
+mod tiers;
+mod write_back;
 
-pub use crate::prefetch::router::{RouterWeights, Selection};
-pub use crate::sizing::ram::comfortable_budget;
-pub use crate::tier::ram::schedule::ExpertLease;
-pub(crate) use handle::Shared;
-pub use handle::{Arena, Config};
+pub use config::Config;
+pub use handle::Arena;
 pub use model::Model;
 pub use session::{Session, Wave};

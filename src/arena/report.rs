@@ -1,109 +1,110 @@
-//! What an arena tells about itself.
+//! What an arena tells about itself, gathered from each tier.
 
 use std::fmt::Write;
+use std::time::Duration;
 
-use super::handle::{Arena, Shared, UpperStats};
+use super::config::Config;
+use super::tiers::Tiers;
 use crate::MIB;
 use crate::cache::Key;
-use crate::sizing::ram::Pool;
-use crate::telemetry::{LayerMap, LayerStats, SourceStats, Stats, TierStats};
+use crate::sizing::ArenaLimits;
+use crate::telemetry::{DeviceReport, LayerMap, SsdStats, Stats, TierStats};
 
-impl Arena {
-    pub fn stats(&self) -> Stats {
-        let Shared { model, config, exchange, memory, budget, ssd, .. } = &**self.shared();
-        let ssd = ssd.as_ref().map(|ssd| ssd.stats());
-        let state = exchange.lock();
-        let cache = &state.schedule.cache;
-        let with_residents =
-            |(index, layer): (usize, &LayerStats)| LayerStats { resident: cache.resident_in(index), ..*layer };
-        let layers: Vec<_> = state.schedule.layers.iter().enumerate().map(with_residents).collect();
-        let UpperStats { l1, front } = *self.shared().upper.lock();
+pub(super) struct Report<'a> {
+    pub tiers: &'a Tiers,
+    pub device: &'a DeviceReport,
+    pub config: &'a Config,
+    pub limits: ArenaLimits,
+    pub budget_bytes: u64,
+    pub computing: Duration,
+}
+
+impl Report<'_> {
+    pub(super) fn stats(&self) -> Stats {
+        let Tiers { source, source_meter, ssd, ram, .. } = self.tiers;
+        let ram = ram.counters();
+        let budget_bytes = if self.config.staging_only { 0 } else { self.budget_bytes };
+        let l1 = *self.device.l1.lock();
+        let front = *self.device.front.lock();
         Stats {
             l1,
             front,
-            ssd,
-            l2: TierStats {
-                policy: config.policy,
-                budget_bytes: if config.staging_only { 0 } else { *budget },
-                allocated_bytes: memory.bytes(),
-                slots: cache.capacity(),
-                resident: cache.residents(),
-                leases: cache.slots().iter().map(|slot| u64::from(slot.leases)).sum(),
-                hits: layers.iter().map(|layer| layer.hits).sum(),
-                misses: layers.iter().map(|layer| layer.misses).sum(),
-                evictions: cache.evictions(),
-            },
-            source: SourceStats {
-                expert_bytes: model.layout.expert_bytes(),
-                direct: model.source.is_direct(),
-                bytes_read: model.source.bytes_read(),
-                reads: state.reads,
-                failed_reads: state.failed_reads,
-                busy_seconds: state.reading.elapsed().as_secs_f64(),
-            },
-            prefetch: state.schedule.prefetch,
-            stall_seconds: state.stalled.elapsed().as_secs_f64(),
-            expert_seconds: state.computing.as_secs_f64(),
-            layers,
+            l2: TierStats { policy: self.config.policy, budget_bytes, ..ram.tier },
+            ssd: ssd.as_ref().map(|ssd| SsdStats { skipped: ram.skipped_write_backs, ..ssd.stats() }),
+            source: source_meter.stats(source),
+            prefetch: ram.prefetch,
+            stall_seconds: ram.stalled.as_secs_f64(),
+            expert_seconds: self.computing.as_secs_f64(),
+            layers: ram.layers,
         }
     }
 
-    /// Where each expert is, and how much it has been used.
-    pub fn map(&self) -> Vec<LayerMap> {
-        let Shared { model, exchange, ssd, in_l1, .. } = &**self.shared();
-        let keys = &model.layout.keys;
-        let on_ssd = |key| ssd.as_ref().is_some_and(|ssd| ssd.has(key));
-        let mut tiers: Vec<char> = (0..keys.count() as Key).map(|key| if on_ssd(key) { 's' } else { '.' }).collect();
-        let state = exchange.lock();
-        state.schedule.cache.slots().iter().filter_map(|slot| slot.key).for_each(|key| tiers[key as usize] = '2');
-        let heat = state.schedule.heat.clone();
-        drop(state);
-        in_l1.lock().iter().for_each(|&key| tiers[key as usize] = '1');
-        let of_layer = |(index, layer): (usize, &crate::cache::layout::LayerLayout)| {
-            let range = keys.of_layer(index).start as usize..keys.of_layer(index).end as usize;
-            let uses = heat[range.clone()].iter().map(|&uses| uses as u64).collect();
-            LayerMap { layer: layer.block, tiers: tiers[range].iter().collect(), uses }
-        };
-        model.layout.layers.iter().enumerate().map(of_layer).collect()
+    pub(super) fn map(&self) -> Vec<LayerMap> {
+        let layout = self.tiers.source.layout();
+        let mut map = Vec::new();
+        for (index, layer) in layout.layers.iter().enumerate() {
+            let keys = layout.keys.of_layer(index);
+            map.push(LayerMap {
+                layer: layer.block,
+                tiers: keys.clone().map(|key| self.highest_tier(key)).collect(),
+                uses: keys.map(|key| self.tiers.usage.uses(key)).collect(),
+            });
+        }
+        map
     }
 
-    /// Where the arena's memory goes, for a log. The first line is the summary.
-    pub fn memory_report(&self) -> String {
-        let Shared { model, config, exchange, memory, pools, budget, ssd, .. } = &**self.shared();
-        let slots = exchange.lock().schedule.cache.capacity();
-        let mut text = format!(
-            "L2 holds {slots} of {} experts in {} MiB (budget {} MiB, all experts {} MiB), policy {}, {} reads\n",
-            model.layout.keys.count(),
-            memory.bytes().div_ceil(MIB),
-            budget / MIB,
-            model.full_budget().div_ceil(MIB),
-            config.policy,
-            if model.source.is_direct() { "direct" } else { "buffered" },
-        );
-        if config.staging_only {
-            text = format!("there is no L2: reads pass through {} MiB of RAM\n", memory.bytes().div_ceil(MIB));
+    fn highest_tier(&self, key: Key) -> char {
+        if self.device.resident.contains(key) {
+            '1'
+        } else if self.tiers.ram.resident().contains(key) {
+            '2'
+        } else if self.tiers.ssd.as_ref().is_some_and(|ssd| ssd.resident().contains(key)) {
+            's'
+        } else {
+            '.'
         }
-        if let Some(l1) = self.shared().upper.lock().l1 {
+    }
+
+    pub(super) fn log_summary(&self) {
+        self.tiers.log.info(&self.ram_summary());
+        if let Some(ssd) = &self.tiers.ssd {
+            self.tiers.log.info(&ssd.stats().summary());
+        }
+    }
+
+    fn ram_summary(&self) -> String {
+        let tier = self.tiers.ram.counters().tier;
+        let allocated = tier.allocated_bytes.div_ceil(MIB);
+        if self.config.staging_only {
+            return format!("there is no L2: reads pass through {allocated} MiB of RAM");
+        }
+        format!(
+            "L2 holds {} of {} experts in {allocated} MiB (budget {} MiB, all experts {} MiB), policy {}, {} reads",
+            tier.slots,
+            self.tiers.source.layout().keys.count(),
+            self.budget_bytes / MIB,
+            self.limits.full.div_ceil(MIB),
+            self.config.policy,
+            if self.tiers.source.is_direct() { "direct" } else { "buffered" },
+        )
+    }
+
+    pub(super) fn memory(&self) -> String {
+        let Tiers { ssd, ram, .. } = self.tiers;
+        let mut text = self.ram_summary() + "\n";
+        if let Some(l1) = *self.device.l1.lock() {
             let _ = writeln!(text, "{}", l1.summary());
         }
         if let Some(ssd) = ssd {
             let _ = writeln!(text, "{}", ssd.stats().summary());
         }
-        for Pool { shape, slot_bytes, .. } in pools {
-            let _ = writeln!(
-                text,
-                "L2 pool: {} slots of {} KiB, for {} layers",
-                shape.slots,
-                slot_bytes >> 10,
-                shape.layers.len()
-            );
+        for (pool, slots) in ram.pools().iter().zip(ram.counters().slots_in_service) {
+            let kib = pool.slot_bytes >> 10;
+            let _ = writeln!(text, "L2 pool: {slots} slots of {kib} KiB, for {} layers", pool.shape.layers.len());
         }
-        let _ = writeln!(
-            text,
-            "L2 is {}locked in RAM; the smallest budget is {} MiB",
-            if memory.is_locked() { "" } else { "not " },
-            model.smallest_budget().div_ceil(MIB)
-        );
+        let locked = if ram.is_locked() { "locked" } else { "not locked" };
+        let smallest = self.limits.smallest.div_ceil(MIB);
+        let _ = writeln!(text, "L2 is {locked} in RAM; the smallest budget is {smallest} MiB");
         text
     }
 }

@@ -1,21 +1,34 @@
 //! One stream of computation's use of the arena: route a layer, take its experts in waves, move on.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::handle::{Arena, Shared};
-use crate::cache::layout::MAX_BATCH_IDS;
-use crate::cache::{ExtentSet, Routes, SCAN_TOKENS};
+use super::handle::Arena;
+use crate::cache::layout::{LayerLayout, MAX_BATCH_IDS};
+use crate::cache::{Routes, SCAN_TOKENS};
 use crate::error::{Code, Error, Result};
-use crate::prefetch::forecast::{Forecaster, Pace};
+use crate::prefetch::{Forecaster, Pace};
 use crate::telemetry::StepRoutes;
-use crate::tier::ram::schedule::ExpertLease;
+use crate::tier::ram::{ExpertLease, Leases, PolicySees, ReadAhead};
 
 /// The weight of each new layer in the average compute time.
 const PACE_RATE: f32 = 1.0 / 32.0;
 
+/// A time, and how long compute had waited for reads by then.
+#[derive(Clone, Copy)]
+struct Moment {
+    at: Instant,
+    stalled: Duration,
+}
+
+impl Moment {
+    fn computing_since(self, earlier: Self) -> Duration {
+        (self.at - earlier.at).saturating_sub(self.stalled.saturating_sub(earlier.stalled))
+    }
+}
+
 /// Sessions may run side by side on one arena. None allocates once it is under way.
 pub struct Session {
+    leases: Leases,
     arena: Arena,
     routes: Routes,
     /// The routes that the tier above does not serve.
@@ -23,26 +36,24 @@ pub struct Session {
     is_routed: bool,
     /// Experts that this pass over the layer has yet to lease.
     pending: Vec<u32>,
-    leases: Vec<ExpertLease>,
     forecaster: Forecaster,
     pace: Pace,
-    /// When the last layer was routed, and the stall time by then.
-    last_route: Option<(Instant, Duration)>,
-    /// The same for the first wave that the host has not yet said it is done with.
-    busy_since: Option<(Instant, Duration)>,
+    last_routed: Option<Moment>,
+    /// The first wave that the host has not yet said it is done with.
+    busy_since: Option<Moment>,
     traced: StepRoutes,
 }
 
 /// Routed experts that hold slots together. Those that need no read come first.
 pub struct Wave<'a> {
-    shared: &'a Shared,
-    leases: &'a [ExpertLease],
+    leases: &'a Leases,
     remaining: usize,
 }
 
 impl<'a> Wave<'a> {
+    /// One for each expert.
     pub fn leases(&self) -> &'a [ExpertLease] {
-        self.leases
+        self.leases.list()
     }
 
     /// Routed experts left for later waves.
@@ -52,26 +63,42 @@ impl<'a> Wave<'a> {
 
     /// A part of the wave's `index`th expert, once it has been read. Any number of threads may wait at once.
     pub fn wait(&self, index: usize, part: u32) -> Result<&'a [u8]> {
-        let lease =
-            self.leases.get(index).ok_or_else(|| Error::invalid(format!("the wave has no expert number {index}")))?;
-        self.shared.wait(lease, part)
+        self.leases.wait(index, part)
     }
 }
 
+fn check_ids(layer: &LayerLayout, ids: &[i32], top_k: u32) -> Result<()> {
+    let count = ids.len();
+    if count > MAX_BATCH_IDS {
+        return Err(Error::new(Code::Limit, format!("{count} expert ids in one batch: the limit is {MAX_BATCH_IDS}")));
+    }
+    if count == 0 || top_k == 0 || !count.is_multiple_of(top_k as usize) {
+        return Err(Error::invalid(format!("{count} expert ids are not {top_k} for each of one or more tokens")));
+    }
+    if let Some(id) = ids.iter().find(|&&id| id < -1 || id >= layer.experts as i32) {
+        return Err(Error::invalid(format!(
+            "expert {id} is out of range: layer {} has {}",
+            layer.block, layer.experts
+        )));
+    }
+    Ok(())
+}
+
 impl Session {
+    /// It keeps the arena alive.
     pub fn new(arena: &Arena) -> Self {
-        let model = &arena.shared().model;
+        let model = arena.model();
         let most_experts = model.layout.most_experts();
         Self {
+            leases: arena.ram().leases(),
             arena: arena.clone(),
             routes: Routes::new(most_experts),
             wanted: Routes::new(most_experts),
             is_routed: false,
             pending: Vec::with_capacity(most_experts),
-            leases: Vec::with_capacity(most_experts),
-            forecaster: Forecaster::new(model, most_experts),
+            forecaster: Forecaster::new(model.layout.clone(), model.routers.clone()),
             pace: Pace::default(),
-            last_route: None,
+            last_routed: None,
             busy_since: None,
             traced: StepRoutes::default(),
         }
@@ -79,63 +106,55 @@ impl Session {
 
     /// Moves on to a layer, and ends the leases on the last. `ids` has `top_k` per token; -1 stands for no expert.
     pub fn route(&mut self, layer: u32, ids: &[i32], top_k: u32) -> Result<()> {
-        self.route_past(layer, ids, top_k, true, |_| false)
+        let is_served_above = |_| false;
+        self.route_below(layer, ids, top_k, PolicySees::AllRoutes, is_served_above)
     }
 
-    /// As `route`, but waves leave out the experts that are `above`. `learn_all` shows those to the policy too.
-    pub(crate) fn route_past(
+    /// As `route`, but waves leave out the experts that the tier above serves.
+    pub(crate) fn route_below(
         &mut self,
         layer: u32,
         ids: &[i32],
         top_k: u32,
-        learn_all: bool,
-        above: impl Fn(u32) -> bool,
+        policy_sees: PolicySees,
+        is_served_above: impl Fn(u32) -> bool,
     ) -> Result<()> {
-        let shared: &Arc<Shared> = self.arena.shared();
-        let shape = shared.model.layout.layer(layer)?;
-        if ids.len() > MAX_BATCH_IDS {
-            return Err(Error::new(
-                Code::Limit,
-                format!("{} expert ids in one batch: the limit is {MAX_BATCH_IDS}", ids.len()),
-            ));
+        check_ids(self.arena.model().layout.layer(layer)?, ids, top_k)?;
+        let tokens = ids.len() as u32 / top_k;
+        self.routes.restart(layer as usize, tokens);
+        for &id in ids.iter().filter(|&&id| id >= 0) {
+            self.routes.add(id as u32, 1);
         }
-        if ids.is_empty() || top_k == 0 || !ids.len().is_multiple_of(top_k as usize) {
-            return Err(Error::invalid(format!(
-                "{} expert ids are not {top_k} for each of one or more tokens",
-                ids.len()
-            )));
-        }
-        if let Some(id) = ids.iter().find(|&&id| id < -1 || id >= shape.experts as i32) {
-            return Err(Error::invalid(format!(
-                "expert {id} is out of range: layer {} has {}",
-                shape.block, shape.experts
-            )));
-        }
-        self.routes.restart(layer as usize, ids.len() as u32 / top_k);
-        ids.iter().filter(|&&id| id >= 0).for_each(|&id| self.routes.add(id as u32, 1));
-        self.wanted.restart(layer as usize, self.routes.tokens());
-        for &expert in self.routes.experts().iter().filter(|&&expert| !above(expert)) {
+        self.wanted.restart(layer as usize, tokens);
+        for &expert in self.routes.experts().iter().filter(|&&expert| !is_served_above(expert)) {
             self.wanted.add(expert, self.routes.uses(expert).count);
         }
-        (self.is_routed, self.busy_since) = (true, None);
+        self.is_routed = true;
+        self.busy_since = None;
         self.pending.clear();
-        self.forecaster.score(&shared.model, &self.routes);
+        self.forecaster.score(&self.routes);
+        self.arena.tiers().usage.record(&self.routes);
         // A pass that starts further in is a draft head's, not a token's.
-        if shared.trace.is_some() && (layer == 0 || !self.traced.is_empty()) {
+        if self.arena.trace().is_some() && (layer == 0 || !self.traced.is_empty()) {
             self.traced.push(ids, top_k as usize);
         }
+        self.leases.release();
+        self.arena.ram().route(&self.routes, &self.wanted, policy_sees)?;
+        self.update_pace();
+        Ok(())
+    }
 
-        let mut state = shared.exchange.lock();
-        shared.exchange.release(&mut state, &mut self.leases);
-        state.schedule.cache.record(if learn_all { &self.routes } else { &self.wanted });
-        state.schedule.route(&self.routes, &self.wanted);
-        let now = (Instant::now(), state.stalled.elapsed());
-        if let Some(last) = self.last_route.replace(now).filter(|_| self.routes.tokens() <= SCAN_TOKENS) {
-            let compute = (now.0 - last.0).saturating_sub(now.1 - last.1).as_secs_f32();
+    fn update_pace(&mut self) {
+        let times = self.arena.ram().read_times();
+        let now = Moment { at: Instant::now(), stalled: times.stalled };
+        if let Some(last) = self.last_routed
+            && self.routes.tokens() <= SCAN_TOKENS
+        {
+            let compute = now.computing_since(last).as_secs_f32();
             self.pace.compute += PACE_RATE * (compute - self.pace.compute);
         }
-        self.pace.read = state.seconds_per_read * shape.extents.len() as f32;
-        Ok(())
+        self.last_routed = Some(now);
+        self.pace.read = times.seconds_per_read * self.layer().extents.len() as f32;
     }
 
     /// Leases the next routed experts and starts reading `parts` of them, a bit mask of part numbers.
@@ -146,75 +165,63 @@ impl Session {
         if !self.is_routed {
             return Err(Error::invalid("no layer has been routed"));
         }
-        let shared: &Shared = self.arena.shared();
-        let (exchange, layer) = (&shared.exchange, self.routes.layer());
-        let shape = &shared.model.layout.layers[layer];
-        let mut extents = shape.extents_of(parts)?;
-
-        let mut state = exchange.lock();
-        self.busy_since.get_or_insert_with(|| (Instant::now(), state.stalled.elapsed()));
-        if self.leases.len() < self.wanted.experts().len() {
-            exchange.release(&mut state, &mut self.leases);
+        let extents = self.layer().extents_of(parts)?;
+        if self.busy_since.is_none() {
+            self.busy_since = Some(self.now());
+        }
+        if !self.holds_all_wanted() {
             if self.pending.is_empty() {
                 self.pending.extend_from_slice(self.wanted.experts());
             }
-            exchange.lease(&mut state, layer, &mut self.pending, &mut self.leases)?;
+            self.leases.take(self.routes.layer(), &mut self.pending)?;
         }
-        let mut reads = state.schedule.demand(&self.leases, extents);
-        if self.leases.len() == self.wanted.experts().len() {
-            extents = shape.all_extents();
-            reads += extents
-                .iter()
-                .map(|extent| state.schedule.demand(&self.leases, ExtentSet::only(extent)))
-                .sum::<usize>();
+        let ahead = if self.holds_all_wanted() { ReadAhead::OtherExtents } else { ReadAhead::Nothing };
+        self.leases.read(extents, ahead)?;
+        if !self.arena.config().deferred_wait {
+            self.leases.wait_for_all(match ahead {
+                ReadAhead::OtherExtents => self.layer().all_extents(),
+                ReadAhead::Nothing => extents,
+            })?;
         }
-        drop(state);
-        if reads > 0 {
-            exchange.announce_work();
-        }
-        if !shared.config.deferred_wait {
-            self.leases
-                .iter()
-                .try_for_each(|lease| extents.iter().try_for_each(|extent| exchange.wait_for_extent(lease, extent)))?;
-        }
-        Ok(Wave { shared, leases: &self.leases, remaining: self.pending.len() })
+        Ok(Wave { leases: &self.leases, remaining: self.pending.len() })
     }
 
     /// Prefetches for the coming layers, from this layer's input: one row per token. Call it after the first wave.
     pub fn forecast<'i>(&mut self, inputs: impl ExactSizeIterator<Item = &'i [f32]> + Clone) -> Result<()> {
-        let shared: &Shared = self.arena.shared();
         let width = inputs.clone().next().map(<[f32]>::len);
         if !self.is_routed || inputs.clone().any(|input| Some(input.len()) != width) {
             return Err(Error::invalid("a forecast needs a routed layer, and rows of one width"));
         }
-        if !(shared.config.prefetch && shared.config.deferred_wait) {
+        let config = self.arena.config();
+        if !config.prefetch || !config.deferred_wait {
             return Ok(());
         }
-        let (model, layer) = (&shared.model, self.routes.layer());
-        let mut resident = 0_u32;
-        let state = shared.exchange.lock();
-        for (ahead, shape) in model.layout.layers[layer..].iter().enumerate().take(Forecaster::layers_ahead() + 1) {
-            resident |= u32::from(state.schedule.cache.resident_in(layer + ahead) == shape.experts) << ahead;
-        }
-        drop(state);
-        self.forecaster.guess(model, layer, inputs, self.pace, |target| resident >> (target - layer) & 1 == 1);
-        if self.forecaster.submit(&mut shared.exchange.lock().schedule) {
-            shared.exchange.announce_work();
-        }
-        Ok(())
+        self.forecaster.prefetch(self.arena.ram(), self.routes.layer(), inputs, self.pace)
     }
 
     /// Says that the host has finished multiplying by the waves so far. It only feeds `Stats::expert_seconds`.
     pub fn computed(&mut self) {
         let busy = self.take_busy_time();
-        self.arena.shared().exchange.lock().computing += busy;
+        self.arena.add_compute_time(busy);
+    }
+
+    /// Ends a pass through the model, and every lease. `generated` says that its tokens belong in the trace.
+    pub fn end_step(&mut self, generated: bool) {
+        self.arena.ram().drop_hints();
+        self.leases.release();
+        if generated && let Some(trace) = self.arena.trace() {
+            trace.lock().write(&self.traced);
+        }
+        self.traced.clear();
+        self.forecaster.end_step();
+        self.is_routed = false;
+        self.last_routed = None;
     }
 
     /// The time since the first of the last waves, less stalls.
     pub(crate) fn take_busy_time(&mut self) -> Duration {
-        self.busy_since.take().map_or(Duration::ZERO, |(since, stalled)| {
-            since.elapsed().saturating_sub(self.arena.shared().exchange.lock().stalled.elapsed() - stalled)
-        })
+        let Some(since) = self.busy_since.take() else { return Duration::ZERO };
+        self.now().computing_since(since)
     }
 
     pub(crate) fn routes(&self) -> &Routes {
@@ -226,41 +233,38 @@ impl Session {
     }
 
     pub(crate) fn is_on(&self, arena: &Arena) -> bool {
-        Arc::ptr_eq(self.arena.shared(), arena.shared())
+        self.arena.is(arena)
     }
 
     pub(crate) fn experts_in(&self, layer: u32) -> Result<usize> {
-        Ok(self.arena.shared().model.layout.layer(layer)?.experts as usize)
+        Ok(self.arena.model().layout.layer(layer)?.experts as usize)
     }
 
-    /// Passes the leases on, unless they would leave other users of the layer's slots less than half.
-    pub(crate) fn hand_over(&mut self, heir: &mut Vec<ExpertLease>) -> bool {
-        let slots = self.arena.shared().exchange.lock().schedule.cache.slots_for(self.routes.layer());
-        let can_be_spared = self.leases.len() * 2 <= slots as usize;
-        if can_be_spared {
-            heir.append(&mut self.leases);
-        }
-        can_be_spared
+    /// Whether the leases could outlast the layer and still leave other users of its slots half of them.
+    pub(crate) fn can_spare_leases(&self) -> bool {
+        self.leases.list().len() * 2 <= self.arena.ram().capacity_for(self.routes.layer()) as usize
+    }
+
+    /// Passes the leases on to `heir`, which holds none.
+    pub(crate) fn hand_over(&mut self, heir: &mut Leases) {
+        std::mem::swap(&mut self.leases, heir);
     }
 
     /// Ends the leases before the next layer does.
     pub(crate) fn release(&mut self) {
-        self.arena.shared().release(&mut self.leases);
+        self.leases.release();
     }
 
-    /// Ends a pass through the model, and every lease. `generated` says that its tokens belong in the trace.
-    pub fn end_step(&mut self, generated: bool) {
-        let shared = self.arena.shared();
-        let mut state = shared.exchange.lock();
-        state.schedule.drop_forecasts(usize::MAX);
-        shared.exchange.release(&mut state, &mut self.leases);
-        drop(state);
-        if let Some(trace) = shared.trace.as_ref().filter(|_| generated) {
-            trace.lock().write(&self.traced);
-        }
-        self.traced.clear();
-        self.forecaster.end_step();
-        (self.is_routed, self.last_route) = (false, None);
+    fn layer(&self) -> &LayerLayout {
+        &self.arena.model().layout.layers[self.routes.layer()]
+    }
+
+    fn holds_all_wanted(&self) -> bool {
+        self.leases.list().len() == self.wanted.experts().len()
+    }
+
+    fn now(&self) -> Moment {
+        Moment { at: Instant::now(), stalled: self.arena.ram().read_times().stalled }
     }
 }
 

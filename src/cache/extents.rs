@@ -3,28 +3,28 @@
 use std::ops::{BitOr, Sub};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ExtentSet(pub u8);
+pub(crate) struct ExtentSet(pub u8);
 
 impl ExtentSet {
-    pub const NONE: Self = Self(0);
+    pub(crate) const NONE: Self = Self(0);
 
-    pub fn only(extent: usize) -> Self {
+    pub(crate) fn only(extent: usize) -> Self {
         Self(1 << extent)
     }
 
-    pub fn first(count: usize) -> Self {
+    pub(crate) fn first(count: usize) -> Self {
         Self(((1_u16 << count) - 1) as u8)
     }
 
-    pub fn is_empty(self) -> bool {
+    pub(crate) fn is_empty(self) -> bool {
         self.0 == 0
     }
 
-    pub fn contains(self, other: Self) -> bool {
+    pub(crate) fn contains(self, other: Self) -> bool {
         (other - self).is_empty()
     }
 
-    pub fn iter(self) -> impl Iterator<Item = usize> {
+    pub(crate) fn iter(self) -> impl Iterator<Item = usize> {
         (0..u8::BITS as usize).filter(move |extent| self.0 >> extent & 1 == 1)
     }
 }

@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 /// One expert of one layer.
-pub type Key = u32;
+pub(crate) type Key = u32;
 
 #[derive(Clone, Debug)]
-pub struct Keys {
+pub(crate) struct Keys {
     /// The first key of each layer, then the total.
     starts: Vec<Key>,
     layer_of: Vec<u16>,
 }
 
 impl Keys {
-    pub fn new(experts_per_layer: impl IntoIterator<Item = u32>) -> Self {
+    pub(crate) fn new(experts_per_layer: impl IntoIterator<Item = u32>) -> Self {
         let mut starts = vec![0];
         let mut layer_of = Vec::new();
         for (layer, experts) in experts_per_layer.into_iter().enumerate() {
@@ -23,27 +23,27 @@ impl Keys {
         Self { starts, layer_of }
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.layer_of.len()
     }
 
-    pub fn layers(&self) -> usize {
+    pub(crate) fn layers(&self) -> usize {
         self.starts.len() - 1
     }
 
-    pub fn of_layer(&self, layer: usize) -> Range<Key> {
+    pub(crate) fn of_layer(&self, layer: usize) -> Range<Key> {
         self.starts[layer]..self.starts[layer + 1]
     }
 
-    pub fn key(&self, layer: usize, expert: u32) -> Key {
+    pub(crate) fn key(&self, layer: usize, expert: u32) -> Key {
         self.starts[layer] + expert
     }
 
-    pub fn layer(&self, key: Key) -> usize {
+    pub(crate) fn layer(&self, key: Key) -> usize {
         self.layer_of[key as usize].into()
     }
 
-    pub fn expert(&self, key: Key) -> u32 {
+    pub(crate) fn expert(&self, key: Key) -> u32 {
         key - self.starts[self.layer(key)]
     }
 }

@@ -1,35 +1,50 @@
 //! Where each expert's bytes lie in the model's files, and where they go in a slot.
 
-use crate::cache::{ExtentSet, Keys};
-use crate::error::{Code, Error, Result};
+use std::ops::Range;
 
+use super::extents::ExtentSet;
+use super::keys::{Key, Keys};
+use crate::error::{Code, Error, Result};
+use crate::os::SECTOR;
+
+/// The most files in a model.
 pub const MAX_FILES: usize = 1024;
+/// The most MoE layers in a model.
 pub const MAX_LAYERS: usize = 1024;
+/// The most experts in one layer.
 pub const MAX_EXPERTS_PER_LAYER: u32 = 16_384;
+/// The most experts in a model.
 pub const MAX_EXPERTS: usize = 1 << 20;
+/// The most matrices in an expert.
 pub const MAX_PARTS: usize = 8;
+/// The largest matrix of one expert.
 pub const MAX_PART_BYTES: u64 = 1 << 31;
 /// The most expert ids in one batch: tokens times top-k.
 pub const MAX_BATCH_IDS: usize = 1 << 24;
 
-/// Direct reads need their offset, length and address aligned. This covers every common sector size.
-pub(crate) const SECTOR: usize = 4096;
-
 /// One matrix of every expert in a layer. Expert `e` has `bytes` bytes at `offset + e * stride`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {
+    /// An index into the model's paths.
     pub file: u32,
+    /// Where the first expert's matrix starts.
     pub offset: u64,
+    /// The distance from one expert's matrix to the next.
     pub stride: u64,
+    /// The size of one expert's matrix.
     pub bytes: u64,
 }
 
-/// Experts that are routed together. `block` is the number that messages call the layer by.
+/// Experts that are routed together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layer {
+    /// The number that messages call the layer by.
     pub block: u32,
+    /// How many experts it has.
     pub experts: u32,
+    /// How many of them a token is routed to.
     pub top_k: u32,
+    /// In the order of use.
     pub parts: Vec<Part>,
 }
 
@@ -38,18 +53,29 @@ pub struct Layer {
 pub(crate) struct Extent {
     pub source: Part,
     pub slot_offset: usize,
-    pub room: usize,
+    /// What it takes of the slot: whole sectors, for a direct read.
+    pub padded_bytes: usize,
 }
 
 impl Extent {
-    pub fn start(&self, expert: u32) -> u64 {
+    pub(crate) fn start(&self, expert: u32) -> u64 {
         self.source.offset + u64::from(expert) * self.source.stride
     }
 
     /// The bytes before the expert's own in a read that starts on a sector.
-    pub fn head(&self, expert: u32) -> usize {
+    pub(crate) fn head(&self, expert: u32) -> usize {
         (self.start(expert) % SECTOR as u64) as usize
     }
+
+    pub(crate) fn range_in_slot(&self) -> Range<usize> {
+        self.slot_offset..self.slot_offset + self.padded_bytes
+    }
+}
+
+/// Where one expert's part is once it has been read.
+pub(crate) struct PartInSlot {
+    pub extent: usize,
+    pub range: Range<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,21 +119,21 @@ impl LayerLayout {
         let mut slot_bytes = 0;
         let mut extents = Vec::new();
         for source in runs {
-            let mut extent = Extent { source, slot_offset: slot_bytes, room: 0 };
+            let mut extent = Extent { source, slot_offset: slot_bytes, padded_bytes: 0 };
             let head = (0..layer.experts).map(|expert| extent.head(expert)).max().unwrap_or(0);
-            extent.room = (head + source.bytes as usize).next_multiple_of(SECTOR);
-            slot_bytes += extent.room;
+            extent.padded_bytes = (head + source.bytes as usize).next_multiple_of(SECTOR);
+            slot_bytes += extent.padded_bytes;
             extents.push(extent);
         }
         Ok(Self { block: layer.block, experts: layer.experts, top_k: layer.top_k, extents, slot_bytes, places })
     }
 
-    pub fn all_extents(&self) -> ExtentSet {
+    pub(crate) fn all_extents(&self) -> ExtentSet {
         ExtentSet::first(self.extents.len())
     }
 
     /// The extents that hold `parts`, a bit mask of part numbers.
-    pub fn extents_of(&self, parts: u32) -> Result<ExtentSet> {
+    pub(crate) fn extents_of(&self, parts: u32) -> Result<ExtentSet> {
         if parts == 0 || parts >> self.places.len() != 0 {
             return Err(Error::invalid(format!(
                 "part mask {parts:#b} does not fit a layer of {} parts",
@@ -118,8 +144,7 @@ impl LayerLayout {
         Ok(chosen.fold(ExtentSet::NONE, |set, (_, place)| set | ExtentSet::only(place.extent)))
     }
 
-    /// The extent that holds a part, and the part's bytes within the expert's slot.
-    pub fn locate(&self, expert: u32, part: u32) -> Result<(usize, std::ops::Range<usize>)> {
+    pub(crate) fn locate(&self, expert: u32, part: u32) -> Result<PartInSlot> {
         if expert >= self.experts {
             return Err(Error::invalid(format!("expert {expert} is out of range: the layer has {}", self.experts)));
         }
@@ -129,14 +154,18 @@ impl LayerLayout {
         })?;
         let extent = &self.extents[place.extent];
         let start = extent.slot_offset + extent.head(expert) + place.offset;
-        Ok((place.extent, start..start + place.bytes))
+        Ok(PartInSlot { extent: place.extent, range: start..start + place.bytes })
     }
 
-    pub fn part_sizes(&self) -> impl ExactSizeIterator<Item = usize> {
+    pub(crate) fn parts(&self) -> u32 {
+        self.places.len() as u32
+    }
+
+    pub(crate) fn part_sizes(&self) -> impl ExactSizeIterator<Item = usize> {
         self.places.iter().map(|place| place.bytes)
     }
 
-    pub fn expert_bytes(&self) -> u64 {
+    pub(crate) fn expert_bytes(&self) -> u64 {
         self.extents.iter().map(|extent| extent.source.bytes).sum()
     }
 }
@@ -180,7 +209,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub fn new(layers: &[Layer], files: usize) -> Result<Self> {
+    pub(crate) fn new(layers: &[Layer], files: usize) -> Result<Self> {
         within_limit("files", files as u64, MAX_FILES as u64)?;
         within_limit("layers", layers.len() as u64, MAX_LAYERS as u64)?;
         within_limit("experts in all", layers.iter().map(|layer| u64::from(layer.experts)).sum(), MAX_EXPERTS as u64)?;
@@ -191,18 +220,30 @@ impl Layout {
         Ok(Self { keys: Keys::new(layers.iter().map(|layer| layer.experts)), layers })
     }
 
-    pub fn layer(&self, index: u32) -> Result<&LayerLayout> {
+    pub(crate) fn layer(&self, index: u32) -> Result<&LayerLayout> {
         let layer = self.layers.get(index as usize);
         layer.ok_or_else(|| {
             Error::invalid(format!("layer {index} is out of range: the model has {}", self.layers.len()))
         })
     }
 
-    pub fn most_experts(&self) -> usize {
+    pub(crate) fn layer_of(&self, key: Key) -> &LayerLayout {
+        &self.layers[self.keys.layer(key)]
+    }
+
+    pub(crate) fn largest_slot_bytes(&self) -> usize {
+        self.layers.iter().map(|layer| layer.slot_bytes).max().unwrap_or(0)
+    }
+
+    pub(crate) fn most_extents(&self) -> usize {
+        self.layers.iter().map(|layer| layer.extents.len()).max().unwrap_or(0)
+    }
+
+    pub(crate) fn most_experts(&self) -> usize {
         self.layers.iter().map(|layer| layer.experts as usize).max().unwrap_or(0)
     }
 
-    pub fn expert_bytes(&self) -> u64 {
+    pub(crate) fn expert_bytes(&self) -> u64 {
         self.layers.iter().map(|layer| layer.expert_bytes() * u64::from(layer.experts)).sum()
     }
 }

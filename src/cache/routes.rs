@@ -1,29 +1,29 @@
 //! One layer's routes for one batch, reduced to distinct experts and their counts.
 
 /// A batch of more tokens than this is a scan: it touches most experts once and says little about the next token.
-pub const SCAN_TOKENS: u32 = 16;
+pub(crate) const SCAN_TOKENS: u32 = 16;
 
 /// How often a batch routed to one expert.
 #[derive(Clone, Copy, Debug)]
-pub struct Uses {
+pub(crate) struct Uses {
     pub count: u32,
     pub tokens: u32,
 }
 
 impl Uses {
-    pub fn is_scan(self) -> bool {
+    pub(crate) fn is_scan(self) -> bool {
         self.tokens > SCAN_TOKENS
     }
 
     /// The count, scaled so that no batch outweighs `SCAN_TOKENS` generated tokens.
-    pub fn weight(self) -> u32 {
+    pub(crate) fn weight(self) -> u32 {
         (u64::from(self.count) * u64::from(self.tokens.min(SCAN_TOKENS)) / u64::from(self.tokens)) as u32
     }
 }
 
 /// Reused from batch to batch; it allocates only when made.
 #[derive(Debug)]
-pub struct Routes {
+pub(crate) struct Routes {
     layer: usize,
     tokens: u32,
     counts: Vec<u32>,
@@ -31,18 +31,19 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(most_experts: usize) -> Self {
+    pub(crate) fn new(most_experts: usize) -> Self {
         Self { layer: 0, tokens: 0, counts: vec![0; most_experts], distinct: Vec::with_capacity(most_experts) }
     }
 
-    pub fn restart(&mut self, layer: usize, tokens: u32) {
+    pub(crate) fn restart(&mut self, layer: usize, tokens: u32) {
         for expert in self.distinct.drain(..) {
             self.counts[expert as usize] = 0;
         }
-        (self.layer, self.tokens) = (layer, tokens);
+        self.layer = layer;
+        self.tokens = tokens;
     }
 
-    pub fn add(&mut self, expert: u32, count: u32) {
+    pub(crate) fn add(&mut self, expert: u32, count: u32) {
         let total = &mut self.counts[expert as usize];
         if *total == 0 && count > 0 {
             self.distinct.push(expert);
@@ -50,20 +51,20 @@ impl Routes {
         *total += count;
     }
 
-    pub fn layer(&self) -> usize {
+    pub(crate) fn layer(&self) -> usize {
         self.layer
     }
 
-    pub fn tokens(&self) -> u32 {
+    pub(crate) fn tokens(&self) -> u32 {
         self.tokens
     }
 
     /// In order of first use.
-    pub fn experts(&self) -> &[u32] {
+    pub(crate) fn experts(&self) -> &[u32] {
         &self.distinct
     }
 
-    pub fn uses(&self, expert: u32) -> Uses {
+    pub(crate) fn uses(&self, expert: u32) -> Uses {
         Uses { count: self.counts[expert as usize], tokens: self.tokens }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::policy::PolicyKind;
+use super::slots::StaleLease;
 use super::*;
 
 /// What the model knows of a resident expert.
@@ -28,6 +30,7 @@ struct Walk {
     leases: Vec<(Key, Lease)>,
     reads: Vec<(Key, usize)>,
     stale: Vec<Lease>,
+    retired: [Vec<SlotId>; 2],
 }
 
 impl Walk {
@@ -39,7 +42,17 @@ impl Walk {
             PoolShape { layers: vec![1], slots: random.u32(1..4) },
         ];
         let cache = Cache::new(&keys, &shapes, policy);
-        Self { random, keys, shapes, cache, model: HashMap::new(), leases: vec![], reads: vec![], stale: vec![] }
+        Self {
+            random,
+            keys,
+            shapes,
+            cache,
+            model: HashMap::new(),
+            leases: vec![],
+            reads: vec![],
+            stale: vec![],
+            retired: Default::default(),
+        }
     }
 
     fn pool(&self, key: Key) -> usize {
@@ -59,17 +72,18 @@ impl Walk {
         let key = self.random.u32(0..self.keys.count() as u32);
         let neighbours = || self.model.iter().filter(|&(&other, _)| self.pool(other) == self.pool(key));
         let (residents, busy) = (neighbours().count(), neighbours().filter(|(_, other)| other.is_busy()).count());
-        let slots = self.shapes[self.pool(key)].slots as usize;
+        let slots = self.shapes[self.pool(key)].slots as usize - self.retired[self.pool(key)].len();
         let Some(lease) = self.cache.lease(key) else {
             return assert!(busy == slots && !self.model.contains_key(&key), "refused although a slot was idle");
         };
-        assert_eq!(usize::from(lease.slot >= self.shapes[0].slots), self.pool(key), "a slot of the wrong size");
-        for (_, victim) in self.model.extract_if(|&other, resident| other != key && resident.slot == lease.slot) {
+        assert_eq!(usize::from(lease.slot() >= self.shapes[0].slots), self.pool(key), "a slot of the wrong size");
+        assert!(!self.retired[self.pool(key)].contains(&lease.slot()), "a retired slot was leased");
+        for (_, victim) in self.model.extract_if(|&other, resident| other != key && resident.slot == lease.slot()) {
             assert!(!victim.is_busy(), "a slot was reused under a reader");
             assert_eq!(residents, slots, "evicted although a slot was free");
         }
-        let resident = self.model.entry(key).or_insert(Resident { slot: lease.slot, ..Resident::default() });
-        assert_eq!(resident.slot, lease.slot, "an expert got a second slot");
+        let resident = self.model.entry(key).or_insert(Resident { slot: lease.slot(), ..Resident::default() });
+        assert_eq!(resident.slot, lease.slot(), "an expert got a second slot");
         resident.leases += 1;
         self.leases.push((key, lease));
     }
@@ -98,9 +112,32 @@ impl Walk {
         let Some(index) = self.random.choice(0..self.reads.len()) else { return };
         let ((key, extent), succeeded) = (self.reads.swap_remove(index), self.random.u8(0..5) > 0);
         let resident = self.model.get_mut(&key).unwrap();
-        self.cache.finish_read(resident.slot, extent, succeeded);
+        if succeeded {
+            self.cache.finish_read(resident.slot, extent);
+        } else {
+            self.cache.abandon_read(resident.slot, extent);
+        }
         resident.reading.0 &= !(1 << extent);
         resident.ready.0 |= u8::from(succeeded) << extent;
+    }
+
+    fn retire(&mut self) {
+        let pool = self.random.usize(0..2);
+        let Some(retirement) = self.cache.retire(pool) else { return };
+        let evicted: Vec<_> = self.model.extract_if(|&key, _| self.cache.slot_of(key).is_none()).collect();
+        assert!(evicted.len() <= 1 && evicted.iter().all(|(_, victim)| !victim.is_busy()));
+        if let Some(moved) = self.model.values_mut().find(|resident| resident.slot == retirement.slot) {
+            assert!(!moved.is_busy(), "a slot was retired under a reader");
+            moved.slot = retirement.moved_to.expect("an expert was left in a retired slot");
+        }
+        self.retired[pool].push(retirement.slot);
+    }
+
+    fn reinstate(&mut self) {
+        let pool = self.random.usize(0..2);
+        let Some(lowest) = self.retired[pool].iter().copied().min() else { return };
+        assert_eq!(self.cache.reinstate(pool), lowest);
+        self.retired[pool].retain(|&slot| slot != lowest);
     }
 
     fn use_stale_lease(&mut self) {
@@ -128,12 +165,14 @@ fn every_policy_keeps_the_invariants() {
         println!("seed {seed}, policy {policy}");
         let mut walk = Walk::new(seed, policy);
         for _ in 0..1500 {
-            match walk.random.u8(0..13) {
+            match walk.random.u8(0..16) {
                 0..2 => walk.record(),
                 2..4 => walk.lease(),
                 4..7 => walk.release(),
                 7..9 => walk.begin_reads(),
                 9..12 => walk.finish_read(),
+                12 => walk.retire(),
+                13..15 => walk.reinstate(),
                 _ => walk.use_stale_lease(),
             }
             walk.compare();
@@ -147,13 +186,11 @@ fn serve(cache: &mut Cache, layer: usize, tokens: u32, experts: &[u32]) -> usize
     routes.restart(layer, tokens);
     experts.iter().for_each(|&expert| routes.add(expert, 1));
     cache.record(&routes);
-    let keys: Vec<Key> = routes.experts().iter().map(|&expert| cache.keys.key(layer, expert)).collect();
+    let keys: Vec<Key> = routes.experts().iter().map(|&expert| layer as Key * 64 + expert).collect();
     let (hits, misses): (Vec<Key>, Vec<Key>) = keys.iter().partition(|&&key| cache.slot_of(key).is_some());
     let leases: Vec<Lease> = hits.iter().chain(&misses).map(|&key| cache.lease(key).unwrap()).collect();
     for lease in leases {
-        if !cache.begin_reads(lease, ExtentSet(1)).unwrap().is_empty() {
-            cache.finish_read(lease.slot, 0, true);
-        }
+        cache.fill(lease);
         cache.release(lease).unwrap();
     }
     misses.len()
@@ -192,6 +229,17 @@ fn a_prompt_does_not_flush_the_hot_set() {
         pass(512, &all);
         assert_eq!(pass(1, &hot), 0, "{policy}");
     }
+}
+
+#[test]
+fn retiring_costs_the_coldest_expert_and_takes_the_highest_slot() {
+    let mut cache = cache_of(1, 4, PolicyKind::Lru);
+    for expert in [10, 11, 12, 13, 10] {
+        serve(&mut cache, 0, 1, &[expert]);
+    }
+    let retirement = cache.retire(0).unwrap();
+    assert_eq!((retirement.slot, retirement.moved_to), (3, Some(1)));
+    assert_eq!(cache.resident_keys().collect::<Vec<_>>(), [10, 13, 12]);
 }
 
 #[test]

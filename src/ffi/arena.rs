@@ -8,8 +8,8 @@ use super::boundary::{c_string, guarded};
 use super::handles::{Handle, Table};
 use super::model::MODELS;
 use super::pointers::{In, Out};
-use super::types::CConfig;
-use crate::{Arena, Config, Error, Model, PolicyKind, Result, SsdConfig, os};
+use super::types::{CConfig, CHostMemory, given};
+use crate::{Arena, Config, Error, HostMemory, Model, PolicyKind, Result, SsdConfig, os};
 
 const NO_DEFERRED_WAIT: u32 = 1;
 const NO_PREFETCH: u32 = 2;
@@ -23,18 +23,31 @@ const REPORT_MEMORY: u32 = 2;
 const REPORT_ROUTES: u32 = 3;
 const REPORT_MAP: u32 = 4;
 
-pub static ARENAS: Table<Arena> = Table::new("arena");
+pub(super) static ARENAS: Table<Arena> = Table::new("arena");
 
 thread_local! {
     static LAST_REPORT: RefCell<CString> = RefCell::default();
 }
 
-pub fn policy_from(number: u32) -> Result<PolicyKind> {
+pub(super) fn policy_from(number: u32) -> Result<PolicyKind> {
     PolicyKind::ALL
         .iter()
         .copied()
         .find(|&kind| kind as u32 == number)
         .ok_or_else(|| Error::invalid(format!("unknown policy {number}")))
+}
+
+fn host_memory_from(host: CHostMemory) -> HostMemory {
+    let CHostMemory {
+        checkpoints,
+        checkpoint_bytes,
+        compute_bytes,
+        companion_bytes,
+        table_bytes,
+        prompt_cache_bytes,
+        ..
+    } = host;
+    HostMemory { compute_bytes, companion_bytes, table_bytes, prompt_cache_bytes, checkpoint_bytes, checkpoints }
 }
 
 fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
@@ -52,8 +65,9 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
         }
     }
     Ok(Config {
-        budget_bytes: Some(config.budget_bytes).filter(|&bytes| bytes > 0),
+        budget_bytes: given(config.budget_bytes),
         reserved_bytes: config.reserved_bytes,
+        host_memory: config.host_memory.read_optional("host_memory")?.map(host_memory_from).unwrap_or_default(),
         policy: policy_from(config.policy)?,
         staging_only: config.flags & STAGING_ONLY != 0,
         deferred_wait: config.flags & NO_DEFERRED_WAIT == 0,
@@ -66,7 +80,7 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
         trace: config.trace_path.optional_path("trace_path")?,
         ssd: config.ssd_directory.optional_path("ssd_directory")?.map(|directory| SsdConfig {
             directory,
-            budget_bytes: Some(config.ssd_budget_bytes).filter(|&bytes| bytes > 0),
+            budget_bytes: given(config.ssd_budget_bytes),
             inclusive: config.flags & SSD_INCLUSIVE != 0,
         }),
     })
@@ -83,7 +97,9 @@ extern "C" fn expert_arena_policy_from_name(name: In<c_char>, policy: Out<u32>) 
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_new(model: Handle<Model>, config: In<CConfig>, arena: Out<Handle<Arena>>) -> i32 {
     guarded(|| {
-        let (model, config, arena) = (MODELS.get(model)?, config.read("config")?, arena.check("arena")?);
+        let model = MODELS.get(model)?;
+        let config = config.read("config")?;
+        let arena = arena.check("arena")?;
         arena.set(ARENAS.insert(Arena::new(&model, &config_from(&config, &model)?)?));
         Ok(())
     })
@@ -95,9 +111,27 @@ extern "C" fn expert_arena_free(arena: Handle<Arena>) -> i32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn expert_arena_host_limits(
+    arena: Handle<Arena>,
+    held_bytes: u64,
+    prompt_cache_bytes: Out<u64>,
+    checkpoints: Out<u32>,
+) -> i32 {
+    guarded(|| {
+        let prompt_cache_bytes = prompt_cache_bytes.check("prompt_cache_bytes")?;
+        let checkpoints = checkpoints.check("checkpoints")?;
+        let limits = ARENAS.get(arena)?.host_limits(held_bytes);
+        prompt_cache_bytes.set(limits.prompt_cache_bytes);
+        checkpoints.set(limits.checkpoints);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn expert_arena_report(arena: Handle<Arena>, kind: u32, text: Out<*const c_char>) -> i32 {
     guarded(|| {
-        let (arena, text) = (ARENAS.get(arena)?, text.check("text")?);
+        let arena = ARENAS.get(arena)?;
+        let text = text.check("text")?;
         LAST_REPORT.set(c_string(&match kind {
             REPORT_JSON => serde_json::to_string(&arena.stats()).expect("the counters are plain data"),
             REPORT_PROMETHEUS => arena.stats().prometheus(),

@@ -10,11 +10,11 @@ thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
-pub fn c_string(text: &str) -> CString {
+pub(super) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
-pub fn guarded(call: impl FnOnce() -> Result<()>) -> i32 {
+pub(super) fn guarded(call: impl FnOnce() -> Result<()>) -> i32 {
     let outcome = catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
     let Err(error) = outcome else { return 0 };
     // A thread that is exiting has no message any more, but still gets the code.
@@ -22,7 +22,7 @@ pub fn guarded(call: impl FnOnce() -> Result<()>) -> i32 {
     error.code() as i32
 }
 
-pub fn last_error() -> *const c_char {
+pub(super) fn last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 

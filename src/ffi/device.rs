@@ -1,6 +1,6 @@
 //! `expert_arena_tier_*` and `expert_arena_roller_*`
 
-use parking_lot::Mutex;
+use std::sync::Mutex;
 
 use super::arena::{ARENAS, policy_from};
 use super::boundary::guarded;
@@ -8,8 +8,9 @@ use super::handles::{Handle, Table, exclusively};
 use super::host_device::device_from;
 use super::pointers::{In, Out};
 use super::session::{SESSIONS, SessionHandle};
-use super::types::{CDevice, CRolledLayer, CSchema, CTierConfig};
-use crate::tier::device::{Options, Plan, Request, RolledLayer, Roller, Schema, Span, Tier};
+use super::types::{CDevice, CRolledLayer, CSchema, CTierConfig, given};
+use crate::sizing::device::{DevicePlan, DeviceRequest, Schema, automatic_budget};
+use crate::tier::device::{Batch, DeviceTier, Options, RolledLayer, Roller, Span};
 use crate::{Arena, Error, MAX_BATCH_IDS, MAX_LAYERS, Result, Session};
 
 const NO_COLD_ADMISSION: u32 = 1;
@@ -17,34 +18,46 @@ const DEMOTE: u32 = 2;
 const NO_PINNED_L2: u32 = 4;
 const MAX_DEVICES: usize = 64;
 
-type TierHandle = Handle<Mutex<Tier>>;
+type TierHandle = Handle<Mutex<DeviceTier>>;
 type RollerHandle = Handle<Mutex<Roller>>;
 
-static TIERS: Table<Mutex<Tier>> = Table::new("tier");
+static TIERS: Table<Mutex<DeviceTier>> = Table::new("tier");
 static ROLLERS: Table<Mutex<Roller>> = Table::new("roller");
 
-fn plan_from(config: &CTierConfig, schemas: In<CSchema>, count: usize) -> Result<(Plan, Vec<Schema>)> {
+fn schemas_from(schemas: In<CSchema>, count: usize) -> Result<Vec<Schema>> {
     let schema_from = |schema: &CSchema| {
-        let layers =
-            schema.layers.optional_slice(schema.layer_count, MAX_LAYERS, "layers")?.iter().map(|&layer| layer as usize);
+        let layers = schema.layers.optional_slice(schema.layer_count, MAX_LAYERS, "layers")?;
+        let layers = layers.iter().map(|&layer| layer as usize).collect();
         let &CSchema { first_bank, top_k, experts, expert_bytes, .. } = schema;
-        Ok(Schema {
-            device: schema.device as usize,
-            first_bank,
-            top_k,
-            experts,
-            expert_bytes,
-            layers: layers.collect(),
-        })
+        Ok(Schema { device: schema.device as usize, first_bank, top_k, experts, expert_bytes, layers })
     };
-    let schemas =
-        schemas.read_all(count, MAX_LAYERS, "schemas")?.iter().map(schema_from).collect::<Result<Vec<_>>>()?;
-    let given = |slots: u32| Some(slots).filter(|&slots| slots > 0);
-    let budget_bytes = Some(config.budget_bytes).filter(|&bytes| bytes > 0);
-    Ok((
-        Plan::new(Request { k: given(config.k), budget_bytes, r: given(config.r), p: given(config.p) }, &schemas)?,
-        schemas,
-    ))
+    schemas.read_all(count, MAX_LAYERS, "schemas")?.iter().map(schema_from).collect()
+}
+
+fn plan_from(config: &CTierConfig, schemas: &[Schema]) -> Result<DevicePlan> {
+    let request = DeviceRequest {
+        resident_slots: given(config.k),
+        budget_bytes: given(config.budget_bytes),
+        transient_slots: given(config.r),
+        ring_buffers: given(config.p),
+    };
+    DevicePlan::new(request, schemas)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_tier_budget(
+    schemas: In<CSchema>,
+    schema_count: usize,
+    free_bytes: In<u64>,
+    device_count: usize,
+    budget_bytes: Out<u64>,
+) -> i32 {
+    guarded(|| {
+        let budget_bytes = budget_bytes.check("budget_bytes")?;
+        let schemas = schemas_from(schemas, schema_count)?;
+        budget_bytes.set(automatic_budget(&schemas, free_bytes.slice(device_count, MAX_DEVICES, "free_bytes")?)?);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -56,10 +69,16 @@ extern "C" fn expert_arena_tier_plan(
     ring_bytes: Out<u64>,
 ) -> i32 {
     guarded(|| {
-        let (mut slots, ring_bytes) = (slots.check("slots")?, ring_bytes.check("ring_bytes")?);
-        let (plan, schemas) = plan_from(&config.read("config")?, schemas, schema_count)?;
-        slots.slice(schema_count).iter_mut().zip(&plan.k).for_each(|(slots, k)| *slots = k + plan.r);
-        ring_bytes.set(u64::from(plan.p) * schemas.iter().map(|schema| schema.expert_bytes).max().unwrap_or(0));
+        let mut slots = slots.check("slots")?;
+        let ring_bytes = ring_bytes.check("ring_bytes")?;
+        let config = config.read("config")?;
+        let schemas = schemas_from(schemas, schema_count)?;
+        let plan = plan_from(&config, &schemas)?;
+        for (slots, resident) in slots.slice(schema_count).iter_mut().zip(&plan.resident_slots) {
+            *slots = resident + plan.transient_slots;
+        }
+        ring_bytes
+            .set(u64::from(plan.ring_buffers) * schemas.iter().map(|schema| schema.expert_bytes).max().unwrap_or(0));
         Ok(())
     })
 }
@@ -75,7 +94,9 @@ extern "C" fn expert_arena_tier_new(
     tier: Out<TierHandle>,
 ) -> i32 {
     guarded(|| {
-        let (arena, config, tier) = (ARENAS.get(arena)?, config.read("config")?, tier.check("tier")?);
+        let arena = ARENAS.get(arena)?;
+        let config = config.read("config")?;
+        let tier = tier.check("tier")?;
         if config.flags & !(NO_COLD_ADMISSION | DEMOTE | NO_PINNED_L2) != 0 {
             return Err(Error::invalid(format!("unknown flags in {:#x}", config.flags)));
         }
@@ -85,7 +106,8 @@ extern "C" fn expert_arena_tier_new(
             demote: config.flags & DEMOTE != 0,
             pin_l2: config.flags & NO_PINNED_L2 == 0,
         };
-        let (plan, schemas) = plan_from(&config, schemas, schema_count)?;
+        let schemas = schemas_from(schemas, schema_count)?;
+        let plan = plan_from(&config, &schemas)?;
         let open = |(index, device): (usize, CDevice)| {
             let schema = schemas.iter().find(|schema| schema.device == index);
             device_from(
@@ -99,7 +121,7 @@ extern "C" fn expert_arena_tier_new(
             .enumerate()
             .map(open)
             .collect::<Result<_>>()?;
-        tier.set(TIERS.insert(Mutex::new(Tier::new(&arena, options, &plan, &schemas, devices)?)));
+        tier.set(TIERS.insert(Mutex::new(DeviceTier::new(&arena, options, &plan, &schemas, devices)?)));
         Ok(())
     })
 }
@@ -109,29 +131,20 @@ extern "C" fn expert_arena_tier_free(tier: TierHandle) -> i32 {
     guarded(|| TIERS.remove(tier))
 }
 
-type Placement = fn(&mut Tier, &mut Session, u32, &[i32], u32, &mut [i32]) -> Result<()>;
+type Placement = fn(&mut DeviceTier, &mut Session, Batch, &mut [i32]) -> Result<()>;
 
-fn place_with(
-    call: Placement,
-    handles: (TierHandle, SessionHandle),
-    layer: u32,
-    ids: In<i32>,
-    shape: (usize, u32),
-    slots: Out<i32>,
-) -> i32 {
-    guarded(|| {
-        let (tier, session, mut slots) = (TIERS.get(handles.0)?, SESSIONS.get(handles.1)?, slots.check("slots")?);
-        let (mut tier, mut session, (tokens, top_k)) = (exclusively(&tier)?, exclusively(&session)?, shape);
-        let slots = slots.slice(session.experts_in(layer)?);
-        call(
-            &mut tier,
-            &mut session,
-            layer,
-            ids.slice(tokens.saturating_mul(top_k as usize), MAX_BATCH_IDS, "ids")?,
-            top_k,
-            slots,
-        )
-    })
+fn batch_from(layer: u32, ids: &In<i32>, tokens: usize, top_k: u32) -> Result<Batch<'_>> {
+    Ok(Batch { layer, ids: ids.slice(tokens.saturating_mul(top_k as usize), MAX_BATCH_IDS, "ids")?, top_k })
+}
+
+fn place_with(call: Placement, tier: TierHandle, session: SessionHandle, batch: Batch, slots: Out<i32>) -> Result<()> {
+    let tier = TIERS.get(tier)?;
+    let session = SESSIONS.get(session)?;
+    let mut slots = slots.check("slots")?;
+    let mut tier = exclusively(&tier)?;
+    let mut session = exclusively(&session)?;
+    let slots = slots.slice(session.experts_in(batch.layer)?);
+    call(&mut tier, &mut session, batch, slots)
 }
 
 #[unsafe(no_mangle)]
@@ -144,7 +157,7 @@ extern "C" fn expert_arena_tier_place(
     top_k: u32,
     slots: Out<i32>,
 ) -> i32 {
-    place_with(Tier::place, (tier, session), layer, ids, (tokens, top_k), slots)
+    guarded(|| place_with(DeviceTier::place, tier, session, batch_from(layer, &ids, tokens, top_k)?, slots))
 }
 
 #[unsafe(no_mangle)]
@@ -157,7 +170,7 @@ extern "C" fn expert_arena_tier_lend(
     top_k: u32,
     slots: Out<i32>,
 ) -> i32 {
-    place_with(Tier::lend, (tier, session), layer, ids, (tokens, top_k), slots)
+    guarded(|| place_with(DeviceTier::lend, tier, session, batch_from(layer, &ids, tokens, top_k)?, slots))
 }
 
 #[unsafe(no_mangle)]
@@ -174,18 +187,16 @@ extern "C" fn expert_arena_roller_new(
     roller: Out<RollerHandle>,
 ) -> i32 {
     guarded(|| {
-        let (arena, roller, layers) =
-            (ARENAS.get(arena)?, roller.check("roller")?, layers.read_all(layer_count, MAX_LAYERS, "layers")?);
+        let arena = ARENAS.get(arena)?;
+        let roller = roller.check("roller")?;
+        let layers = layers.read_all(layer_count, MAX_LAYERS, "layers")?;
         if layers.iter().any(|layer| layer.image.is_null() || layer.bytes == 0) {
             return Err(Error::invalid("a rolled layer has no image"));
         }
         let layers =
             layers.iter().map(|layer| RolledLayer { block: layer.block, image: Span::new(layer.image, layer.bytes) });
-        roller.set(ROLLERS.insert(Mutex::new(Roller::new(
-            &arena,
-            device_from(device.read("device")?, 0)?,
-            layers.collect(),
-        )?)));
+        let device = device_from(device.read("device")?, 0)?;
+        roller.set(ROLLERS.insert(Mutex::new(Roller::new(&arena, device, layers.collect())?)));
         Ok(())
     })
 }

@@ -3,8 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use super::types::CDevice;
-use crate::tier::device::cuda::{Cuda, CudaHost};
-use crate::tier::device::{Device, Event, Place, Span, Stream};
+use crate::tier::device::{BankOffset, Cuda, CudaHost, Device, Event, Span, Stream};
 use crate::{Code, Error, Result};
 
 struct HostDevice(CDevice);
@@ -13,7 +12,7 @@ struct HostDevice(CDevice);
 unsafe impl Send for HostDevice {}
 
 /// `bank` is one that lies on the device.
-pub fn device_from(device: CDevice, bank: u32) -> Result<Box<dyn Device>> {
+pub(super) fn device_from(device: CDevice, bank: u32) -> Result<Box<dyn Device>> {
     if device.upload.is_none()
         || device.download.is_none()
         || [device.record, device.wait, device.synchronize].iter().any(Option::is_none)
@@ -52,11 +51,11 @@ impl Device for HostDevice {
         Ok(())
     }
 
-    fn upload(&mut self, from: Span, to: Place) -> Result<()> {
+    fn upload(&mut self, from: Span, to: BankOffset) -> Result<()> {
         outcome(call!(self, upload(to.bank, to.offset, from.start().cast(), from.bytes)))
     }
 
-    fn download(&mut self, from: Place, to: Span) -> Result<()> {
+    fn download(&mut self, from: BankOffset, to: Span) -> Result<()> {
         outcome(call!(self, download(from.bank, from.offset, to.start().cast(), to.bytes)))
     }
 

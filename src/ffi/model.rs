@@ -8,7 +8,7 @@ use crate::{Error, Layer, Log, MAX_FILES, MAX_LAYERS, MAX_PARTS, Model, Part, Re
 
 const MAX_ROUTER_FLOATS: usize = 1 << 30;
 
-pub static MODELS: Table<Model> = Table::new("model");
+pub(super) static MODELS: Table<Model> = Table::new("model");
 
 fn layer_from(layer: &CLayer) -> Result<Layer> {
     let parts = layer.parts.read_all(layer.part_count, MAX_PARTS, "parts")?;
@@ -29,7 +29,8 @@ fn log_from(spec: &CModelSpec) -> Log {
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_model_open(spec: In<CModelSpec>, model: Out<Handle<Model>>) -> i32 {
     guarded(|| {
-        let (spec, model) = (spec.read("spec")?, model.check("model")?);
+        let spec = spec.read("spec")?;
+        let model = model.check("model")?;
         let paths = spec.paths.slice(spec.path_count, MAX_FILES, "paths")?.iter().map(|path| path.path("paths"));
         let paths = paths.collect::<Result<Vec<_>>>()?;
         let layers = spec.layers.read_all(spec.layer_count, MAX_LAYERS, "layers")?;
@@ -52,7 +53,9 @@ extern "C" fn expert_arena_model_check(model: Handle<Model>) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_model_budgets(model: Handle<Model>, smallest: Out<u64>, full: Out<u64>) -> i32 {
     guarded(|| {
-        let (model, smallest, full) = (MODELS.get(model)?, smallest.check("smallest")?, full.check("full")?);
+        let model = MODELS.get(model)?;
+        let smallest = smallest.check("smallest")?;
+        let full = full.check("full")?;
         smallest.set(model.smallest_budget());
         full.set(model.full_budget());
         Ok(())
@@ -62,7 +65,8 @@ extern "C" fn expert_arena_model_budgets(model: Handle<Model>, smallest: Out<u64
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_model_set_router(model: Handle<Model>, layer: u32, router: In<CRouter>) -> i32 {
     guarded(|| {
-        let (model, router) = (MODELS.get(model)?, router.read("router")?);
+        let model = MODELS.get(model)?;
+        let router = router.read("router")?;
         let experts = model.layout.layer(layer)?.experts as usize;
         let selection =
             [Selection::Logit, Selection::Sigmoid, Selection::SqrtSoftplus].get(router.selection as usize).copied();

@@ -20,7 +20,7 @@ fn check<T>(pointer: *const T, name: &str) -> Result<()> {
 
 /// Something to read during the call.
 #[repr(transparent)]
-pub struct In<T>(*const T);
+pub(super) struct In<T>(*const T);
 
 impl<T> Clone for In<T> {
     fn clone(&self) -> Self {
@@ -31,7 +31,7 @@ impl<T> Clone for In<T> {
 impl<T> Copy for In<T> {}
 
 impl<T> In<T> {
-    pub fn slice(&self, count: usize, most: usize, name: &str) -> Result<&[T]> {
+    pub(super) fn slice(&self, count: usize, most: usize, name: &str) -> Result<&[T]> {
         check(self.0, name)?;
         if count > most {
             return Err(Error::new(Code::Limit, format!("`{name}` has {count} items: the limit is {most}")));
@@ -41,7 +41,7 @@ impl<T> In<T> {
     }
 
     /// Empty if the pointer is null.
-    pub fn optional_slice(&self, count: usize, most: usize, name: &str) -> Result<&[T]> {
+    pub(super) fn optional_slice(&self, count: usize, most: usize, name: &str) -> Result<&[T]> {
         if self.0.is_null() { Ok(&[]) } else { self.slice(count, most, name) }
     }
 }
@@ -50,17 +50,21 @@ impl<T> In<T> {
 ///
 /// # Safety
 /// It is `repr(C)`, starts with a `u32`, and is valid when zeroed.
-pub unsafe trait SizeTagged: Copy {
+pub(super) unsafe trait SizeTagged: Copy {
     /// Its size in the first ABI version that had it.
     const FIRST_SIZE: usize;
 }
 
 impl<T: SizeTagged> In<T> {
-    pub fn read(&self, name: &str) -> Result<T> {
+    pub(super) fn read(&self, name: &str) -> Result<T> {
         self.read_nth(0, name)
     }
 
-    pub fn read_all(&self, count: usize, most: usize, name: &str) -> Result<Vec<T>> {
+    pub(super) fn read_optional(&self, name: &str) -> Result<Option<T>> {
+        if self.0.is_null() { Ok(None) } else { self.read(name).map(Some) }
+    }
+
+    pub(super) fn read_all(&self, count: usize, most: usize, name: &str) -> Result<Vec<T>> {
         if count == 0 || count > most {
             return Err(Error::new(Code::Limit, format!("`{name}` has {count} items: the limit is 1 to {most}")));
         }
@@ -103,44 +107,44 @@ impl In<c_char> {
         Ok(unsafe { CStr::from_ptr(self.0) })
     }
 
-    pub fn text(&self, name: &str) -> Result<&str> {
+    pub(super) fn text(&self, name: &str) -> Result<&str> {
         self.bytes(name)?.to_str().map_err(|_| Error::invalid(format!("`{name}` is not UTF-8")))
     }
 
-    pub fn path(&self, name: &str) -> Result<PathBuf> {
+    pub(super) fn path(&self, name: &str) -> Result<PathBuf> {
         #[cfg(unix)]
         return Ok(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(self.bytes(name)?.to_bytes()).into());
         #[cfg(not(unix))]
         return Ok(self.text(name)?.into());
     }
 
-    pub fn optional_path(&self, name: &str) -> Result<Option<PathBuf>> {
+    pub(super) fn optional_path(&self, name: &str) -> Result<Option<PathBuf>> {
         (!self.0.is_null()).then(|| self.path(name)).transpose()
     }
 }
 
 /// Where a result goes. It is checked before the call has any effect.
 #[repr(transparent)]
-pub struct Out<T>(*mut T);
+pub(super) struct Out<T>(*mut T);
 
-pub struct Checked<T>(*mut T);
+pub(super) struct Checked<T>(*mut T);
 
 impl<T> Out<T> {
-    pub fn check(self, name: &str) -> Result<Checked<T>> {
+    pub(super) fn check(self, name: &str) -> Result<Checked<T>> {
         check(self.0, name).map(|()| Checked(self.0))
     }
 }
 
 impl<T: Copy> Checked<T> {
     /// For arrays of integers, which the header says must be initialised.
-    pub fn slice(&mut self, count: usize) -> &mut [T] {
+    pub(super) fn slice(&mut self, count: usize) -> &mut [T] {
         // SAFETY: the caller vouches for `count` items, and the pointer is neither null nor misaligned.
         unsafe { std::slice::from_raw_parts_mut(self.0, count) }
     }
 }
 
 impl<T> Checked<T> {
-    pub fn set(self, value: T) {
+    pub(super) fn set(self, value: T) {
         // SAFETY: the caller vouches for room for a `T`, and the pointer is neither null nor misaligned.
         unsafe { self.0.write(value) };
     }

@@ -1,8 +1,6 @@
 //! The calls that a host makes for every layer of every token.
 
-use std::ffi::c_void;
-
-use parking_lot::Mutex;
+use std::sync::Mutex;
 
 use super::arena::ARENAS;
 use super::boundary::guarded;
@@ -12,9 +10,9 @@ use crate::{Arena, Error, ExpertLease, MAX_BATCH_IDS, Result, Session};
 
 const MAX_INPUT_FLOATS: usize = 1 << 36;
 
-pub type SessionHandle = Handle<Mutex<Session>>;
+pub(super) type SessionHandle = Handle<Mutex<Session>>;
 
-pub static SESSIONS: Table<Mutex<Session>> = Table::new("session");
+pub(super) static SESSIONS: Table<Mutex<Session>> = Table::new("session");
 
 fn with_session(handle: SessionHandle, call: impl FnOnce(&mut Session) -> Result<()>) -> i32 {
     guarded(|| {
@@ -26,7 +24,9 @@ fn with_session(handle: SessionHandle, call: impl FnOnce(&mut Session) -> Result
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_session_new(arena: Handle<Arena>, session: Out<SessionHandle>) -> i32 {
     guarded(|| {
-        session.check("session")?.set(SESSIONS.insert(Mutex::new(Session::new(&*ARENAS.get(arena)?))));
+        let session = session.check("session")?;
+        let arena = ARENAS.get(arena)?;
+        session.set(SESSIONS.insert(Mutex::new(Session::new(&arena))));
         Ok(())
     })
 }
@@ -52,26 +52,13 @@ extern "C" fn expert_arena_wave(
     remaining: Out<usize>,
 ) -> i32 {
     with_session(session, |session| {
-        let (leases, count, remaining) =
-            (leases.check("leases")?, count.check("count")?, remaining.check("remaining")?);
+        let leases = leases.check("leases")?;
+        let count = count.check("count")?;
+        let remaining = remaining.check("remaining")?;
         let wave = session.wave(parts)?;
         leases.set(wave.leases().as_ptr());
         count.set(wave.leases().len());
         remaining.set(wave.remaining());
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn expert_arena_wait(
-    arena: Handle<Arena>,
-    lease: In<ExpertLease>,
-    part: u32,
-    bytes: Out<*const c_void>,
-) -> i32 {
-    guarded(|| {
-        let (arena, lease, bytes) = (ARENAS.get(arena)?, lease.slice(1, 1, "lease")?[0], bytes.check("bytes")?);
-        bytes.set(arena.shared().wait(&lease, part)?.as_ptr().cast());
         Ok(())
     })
 }

@@ -4,14 +4,19 @@ use std::ffi::{c_char, c_void};
 
 use super::pointers::{In, SizeTagged};
 
-pub type LogFn = Option<unsafe extern "C" fn(user: *mut c_void, level: u32, message: *const c_char)>;
+/// In the header's structs, zero stands for the default.
+pub(super) fn given<T: Default + PartialEq>(field: T) -> Option<T> {
+    (field != T::default()).then_some(field)
+}
+
+pub(super) type LogFn = Option<unsafe extern "C" fn(user: *mut c_void, level: u32, message: *const c_char)>;
 
 /// Declares a struct that starts with its size, and the size that it had when first released.
 macro_rules! size_tagged {
     ($name:ident first $first:literal { $($field:ident: $kind:ty),* $(,)? }) => {
         #[derive(Clone, Copy)]
         #[repr(C)]
-        pub struct $name { size: u32, $(pub $field: $kind),* }
+        pub(super) struct $name { size: u32, $(pub $field: $kind),* }
 
         // SAFETY: it is `repr(C)` and starts with a `u32`. Its fields are integers, pointers and optional functions.
         unsafe impl SizeTagged for $name {
@@ -42,6 +47,15 @@ size_tagged!(CRouter first 48 {
     input_gains: In<f32>,
 });
 
+size_tagged!(CHostMemory first 48 {
+    checkpoints: u32,
+    checkpoint_bytes: u64,
+    compute_bytes: u64,
+    companion_bytes: u64,
+    table_bytes: u64,
+    prompt_cache_bytes: u64,
+});
+
 size_tagged!(CConfig first 48 {
     policy: u32,
     flags: u32,
@@ -52,6 +66,7 @@ size_tagged!(CConfig first 48 {
     trace_path: In<c_char>,
     ssd_directory: In<c_char>,
     ssd_budget_bytes: u64,
+    host_memory: In<CHostMemory>,
 });
 
 size_tagged!(CProduct first 72 {
@@ -66,7 +81,7 @@ size_tagged!(CProduct first 72 {
     tokens: usize,
 });
 
-pub type CopyFn = Option<
+pub(super) type CopyFn = Option<
     unsafe extern "C" fn(
         user: *mut c_void,
         bank: u32,
@@ -75,8 +90,8 @@ pub type CopyFn = Option<
         bytes: usize,
     ) -> *const c_char,
 >;
-pub type EventFn = Option<unsafe extern "C" fn(user: *mut c_void, event: u32) -> *const c_char>;
-pub type LookupFn = Option<unsafe extern "C" fn(user: *mut c_void, number: u32) -> *mut c_void>;
+pub(super) type EventFn = Option<unsafe extern "C" fn(user: *mut c_void, event: u32) -> *const c_char>;
+pub(super) type LookupFn = Option<unsafe extern "C" fn(user: *mut c_void, number: u32) -> *mut c_void>;
 
 size_tagged!(CDevice first 72 {
     user: *mut c_void,

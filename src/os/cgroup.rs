@@ -24,7 +24,7 @@ const V2: Version = Version {
 };
 
 /// The least room left under any limit on this process's group or its parents.
-pub fn headroom() -> Option<u64> {
+pub(super) fn headroom() -> Option<u64> {
     headroom_in(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
 }
 

@@ -1,8 +1,8 @@
 //! The free pages that Linux keeps for each CPU, and leaves out of `MemAvailable`. For some seconds after a large
 //! process ends, as when a server is restarted, they come to hundreds of MiB.
 
-pub fn bytes() -> u64 {
-    std::fs::read_to_string("/proc/zoneinfo").map_or(0, |zones| pages_in(&zones) * super::system::page_bytes() as u64)
+pub(super) fn bytes() -> u64 {
+    std::fs::read_to_string("/proc/zoneinfo").map_or(0, |zones| pages_in(&zones) * super::memory::page_bytes() as u64)
 }
 
 fn pages_in(zones: &str) -> u64 {

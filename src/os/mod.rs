@@ -1,9 +1,14 @@
-//! Every call that differs between operating systems.
+//! The library's calls that differ between operating systems.
 
 #[cfg(unix)]
 mod cgroup;
+mod file;
 #[cfg(target_os = "linux")]
 mod free_lists;
+#[cfg_attr(unix, path = "unix_memory.rs")]
+#[cfg_attr(windows, path = "windows_memory.rs")]
+#[allow(unsafe_code)]
+mod memory;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 #[allow(unsafe_code)]
@@ -13,16 +18,13 @@ use std::path::PathBuf;
 
 #[cfg(unix)]
 use cgroup::headroom;
+pub(crate) use file::{Access, SECTOR, Stamp};
+pub(crate) use memory::Reservation;
 #[cfg(windows)]
-use system::headroom;
-pub use system::{ModelFile, create_file, drop_from_page_cache, keep_resident, prefer_quick_wakeups};
-
-/// Changes whenever a file may have been written to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
-    pub bytes: u64,
-    pub times: [i64; 4],
-}
+use memory::headroom;
+pub use memory::keep_resident;
+pub use system::drop_from_page_cache;
+pub(crate) use system::{ModelFile, create_file, holes, prefer_quick_wakeups};
 
 /// What a control group, or on Windows the commit limit, still allows this process.
 pub fn memory_headroom() -> Option<u64> {

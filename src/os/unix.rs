@@ -1,4 +1,4 @@
-//! Linux and macOS.
+//! Files and threads on Linux and macOS.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -6,26 +6,27 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use super::Stamp;
+use super::file::{Access, Stamp};
 
-fn open(options: &mut OpenOptions, path: &Path, direct: bool) -> io::Result<File> {
+fn open(options: &mut OpenOptions, path: &Path, access: Access) -> io::Result<File> {
+    let is_direct = access == Access::Direct;
     #[cfg(target_os = "linux")]
-    let flags = if direct { libc::O_DIRECT } else { 0 };
+    let flags = if is_direct { libc::O_DIRECT } else { 0 };
     #[cfg(not(target_os = "linux"))]
     let flags = 0;
     // Opening a FIFO by mistake must not hang; the flag means nothing to a regular file.
     let file = options.custom_flags(flags | libc::O_NONBLOCK).open(path)?;
     #[cfg(target_os = "macos")]
     // SAFETY: the descriptor is open, and F_NOCACHE takes an integer.
-    if direct && unsafe { libc::fcntl(file.as_raw_fd(), libc::F_NOCACHE, 1) } != 0 {
+    if is_direct && unsafe { libc::fcntl(file.as_raw_fd(), libc::F_NOCACHE, 1) } != 0 {
         return Err(io::Error::last_os_error());
     }
     Ok(file)
 }
 
-/// Makes a new file. With `direct`, writes bypass the page cache and must be sector-aligned.
-pub fn create_file(path: &Path, direct: bool) -> io::Result<File> {
-    open(OpenOptions::new().write(true).create_new(true), path, direct)
+/// Makes a new file.
+pub(crate) fn create_file(path: &Path, access: Access) -> io::Result<File> {
+    open(OpenOptions::new().write(true).create_new(true), path, access)
 }
 
 /// Asks the OS to forget what it has cached of a file, so that the next reads come from the disk. Only Linux listens.
@@ -42,15 +43,14 @@ pub fn drop_from_page_cache(path: &Path) -> io::Result<()> {
 }
 
 /// A file opened for reading at any offset from many threads.
-pub struct ModelFile {
+pub(crate) struct ModelFile {
     file: File,
-    direct: bool,
+    access: Access,
 }
 
 impl ModelFile {
-    /// With `direct`, reads bypass the page cache and must be sector-aligned.
-    pub fn open(path: &Path, direct: bool) -> io::Result<Self> {
-        let file = open(OpenOptions::new().read(true), path, direct)?;
+    pub(crate) fn open(path: &Path, access: Access) -> io::Result<Self> {
+        let file = open(OpenOptions::new().read(true), path, access)?;
         if !file.metadata()?.is_file() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
         }
@@ -59,17 +59,17 @@ impl ModelFile {
         unsafe {
             libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_RANDOM)
         };
-        Ok(Self { file, direct })
+        Ok(Self { file, access })
     }
 
-    pub fn is_direct(&self) -> bool {
-        self.direct
+    pub(crate) fn is_direct(&self) -> bool {
+        self.access == Access::Direct
     }
 
-    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    pub(crate) fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let count = self.file.read_at(buffer, offset)?;
         #[cfg(target_os = "linux")]
-        if !self.direct && count > 0 {
+        if !self.is_direct() && count > 0 {
             // SAFETY: the descriptor is open, and advice touches no memory. It stops the page cache keeping a copy.
             unsafe {
                 libc::posix_fadvise(self.file.as_raw_fd(), offset as i64, count as i64, libc::POSIX_FADV_DONTNEED)
@@ -78,33 +78,14 @@ impl ModelFile {
         Ok(count)
     }
 
-    pub fn stamp(&self) -> io::Result<Stamp> {
+    pub(crate) fn stamp(&self) -> io::Result<Stamp> {
         let file = self.file.metadata()?;
         Ok(Stamp { bytes: file.len(), times: [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()] })
     }
 }
 
-pub fn page_bytes() -> usize {
-    // SAFETY: sysconf has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
-/// Asks for huge pages under a range, and that it is never paged out. Returns whether the second was granted.
-pub fn keep_resident(address: usize, bytes: usize) -> bool {
-    let page = page_bytes();
-    let start = (address / page * page) as *mut libc::c_void;
-    let bytes = bytes.saturating_add(address % page);
-    #[cfg(target_os = "linux")]
-    // SAFETY: this advice changes no contents, and the kernel checks the range.
-    unsafe {
-        libc::madvise(start, bytes, libc::MADV_HUGEPAGE)
-    };
-    // SAFETY: locking changes no contents, and the kernel checks the range.
-    unsafe { libc::mlock(start, bytes) == 0 }
-}
-
 /// Asks that this thread, which runs for microseconds at a time, need not wait out a compute thread's time slice.
-pub fn prefer_quick_wakeups() {
+pub(crate) fn prefer_quick_wakeups() {
     #[cfg(target_os = "linux")]
     // SAFETY: the attributes are plain integers, and both calls get their true size. Before Linux 6.12 the slice is
     // ignored.
@@ -117,4 +98,20 @@ pub fn prefer_quick_wakeups() {
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
     }
+}
+
+/// The ranges that a file has no data for. A file system that does not tell has none.
+pub(crate) fn holes(file: &File) -> impl Iterator<Item = std::ops::Range<u64>> {
+    let length = file.metadata().map_or(0, |metadata| metadata.len());
+    let seek = |from: u64, whence: libc::c_int| {
+        // SAFETY: the descriptor is open, and seeking touches no memory.
+        let found = unsafe { libc::lseek(file.as_raw_fd(), from as libc::off_t, whence) };
+        u64::try_from(found).ok()
+    };
+    let hole_from = move |position: u64| {
+        // The end of the file counts as a hole.
+        let start = seek(position, libc::SEEK_HOLE).filter(|&start| start < length)?;
+        Some(start..seek(start, libc::SEEK_DATA).unwrap_or(length))
+    };
+    std::iter::successors(hole_from(0), move |hole| hole_from(hole.end))
 }

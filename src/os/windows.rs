@@ -1,4 +1,4 @@
-//! Windows. It has run only under Wine.
+//! Files and threads on Windows. This has run only under Wine.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -12,22 +12,18 @@ use windows_sys::Win32::Storage::FileSystem::{
     FILE_BASIC_INFO, FILE_FLAG_NO_BUFFERING, FILE_SHARE_DELETE, FILE_SHARE_READ, FileBasicInfo,
     GetFileInformationByHandleEx, ReOpenFile,
 };
-use windows_sys::Win32::System::Memory::VirtualLock;
-use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
-use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, GetCurrentThread, GetProcessWorkingSetSize, SetProcessWorkingSetSize, SetThreadPriority,
-    THREAD_PRIORITY_ABOVE_NORMAL,
-};
+use windows_sys::Win32::System::IO::DeviceIoControl;
+use windows_sys::Win32::System::Ioctl::{FILE_ALLOCATED_RANGE_BUFFER, FSCTL_QUERY_ALLOCATED_RANGES};
+use windows_sys::Win32::System::Threading::{GetCurrentThread, SetThreadPriority, THREAD_PRIORITY_ABOVE_NORMAL};
 
-use super::Stamp;
-use crate::cache::layout::SECTOR;
+use super::file::{Access, SECTOR, Stamp};
 
 /// Writers are shut out, since a file's times need not move until its writer closes it.
 const SHARING: u32 = FILE_SHARE_READ | FILE_SHARE_DELETE;
 
-/// Makes a new file. With `direct`, writes bypass the system cache and must be sector-aligned.
-pub fn create_file(path: &Path, direct: bool) -> io::Result<File> {
-    let flags = if direct { FILE_FLAG_NO_BUFFERING } else { 0 };
+/// Makes a new file.
+pub fn create_file(path: &Path, access: Access) -> io::Result<File> {
+    let flags = if access == Access::Direct { FILE_FLAG_NO_BUFFERING } else { 0 };
     OpenOptions::new().write(true).create_new(true).custom_flags(flags).open(path)
 }
 
@@ -41,26 +37,25 @@ pub struct ModelFile {
     original: File,
     /// Windows serves one read at a time on a handle, so each reader takes its own.
     idle_handles: Mutex<Vec<File>>,
-    direct: bool,
+    access: Access,
 }
 
 impl ModelFile {
-    /// With `direct`, reads bypass the system cache and must be sector-aligned.
-    pub fn open(path: &Path, direct: bool) -> io::Result<Self> {
+    pub fn open(path: &Path, access: Access) -> io::Result<Self> {
         let original = OpenOptions::new().read(true).share_mode(SHARING).open(path)?;
         if !original.metadata()?.is_file() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
         }
-        Ok(Self { original, idle_handles: Mutex::default(), direct })
+        Ok(Self { original, idle_handles: Mutex::default(), access })
     }
 
     pub fn is_direct(&self) -> bool {
-        self.direct
+        self.access == Access::Direct
     }
 
     /// By handle, not by name, which may be another file's by now.
     fn reopen(&self) -> io::Result<File> {
-        let flags = if self.direct { FILE_FLAG_NO_BUFFERING } else { 0 };
+        let flags = if self.is_direct() { FILE_FLAG_NO_BUFFERING } else { 0 };
         // SAFETY: the original is open.
         match unsafe { ReOpenFile(self.original.as_raw_handle(), GENERIC_READ, SHARING, flags) } {
             INVALID_HANDLE_VALUE => Err(io::Error::last_os_error()),
@@ -72,7 +67,7 @@ impl ModelFile {
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         // Windows refuses anything else. Wine does not, and would hide the mistake.
         let is_aligned = [buffer.as_ptr().addr(), buffer.len(), offset as usize].iter().all(|n| n % SECTOR == 0);
-        assert!(is_aligned || !self.direct, "an unbuffered read is not sector-aligned");
+        assert!(is_aligned || !self.is_direct(), "an unbuffered read is not sector-aligned");
         let idle = self.idle_handles.lock().pop();
         let handle = idle.map_or_else(|| self.reopen(), Ok)?;
         let outcome = handle.seek_read(buffer, offset);
@@ -81,12 +76,13 @@ impl ModelFile {
     }
 
     pub fn stamp(&self) -> io::Result<Stamp> {
-        let (handle, mut info) = (self.original.as_raw_handle(), FILE_BASIC_INFO::default());
+        let handle = self.original.as_raw_handle();
+        let mut info = FILE_BASIC_INFO::default();
         // SAFETY: the handle is open, and the size is the struct's.
-        if unsafe {
+        let succeeded = unsafe {
             GetFileInformationByHandleEx(handle, FileBasicInfo, (&raw mut info).cast(), size_of_val(&info) as u32)
-        } == 0
-        {
+        };
+        if succeeded == 0 {
             return Err(io::Error::last_os_error());
         }
         Ok(Stamp {
@@ -96,24 +92,38 @@ impl ModelFile {
     }
 }
 
-/// Windows does not overcommit: what this process can still commit, within any job's limit.
-pub fn headroom() -> Option<u64> {
-    let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
-    // SAFETY: the struct states its own size.
-    (unsafe { GlobalMemoryStatusEx(&mut status) } != 0).then_some(status.ullAvailPageFile)
-}
-
-/// Asks that a range is never paged out. Returns whether that was granted.
-pub fn keep_resident(address: usize, bytes: usize) -> bool {
-    let (mut least, mut most) = (0, 0);
-    // A process may lock only as much as its minimum working set.
-    let more = bytes.saturating_add(1 << 20);
-    // SAFETY: the results go to locals. Locking changes no contents, and the kernel checks the range.
-    unsafe {
-        GetProcessWorkingSetSize(GetCurrentProcess(), &mut least, &mut most) != 0
-            && SetProcessWorkingSetSize(GetCurrentProcess(), least.saturating_add(more), most.saturating_add(more)) != 0
-            && VirtualLock(address as *const _, bytes) != 0
-    }
+/// The ranges that a file has no data for. Only a sparse file has any.
+pub fn holes(file: &File) -> impl Iterator<Item = std::ops::Range<u64>> {
+    let length = file.metadata().map_or(0, |metadata| metadata.len());
+    // The start of the first allocated range at or after `from`, and its end.
+    let data_from = move |from: u64| {
+        let query = FILE_ALLOCATED_RANGE_BUFFER { FileOffset: from as i64, Length: (length - from) as i64 };
+        let mut found = FILE_ALLOCATED_RANGE_BUFFER::default();
+        let size = size_of_val(&found) as u32;
+        let mut filled = 0;
+        // SAFETY: the handle is open and synchronous, and both buffers are locals of the stated size.
+        let succeeded = unsafe {
+            let (input, output) = ((&raw const query).cast(), (&raw mut found).cast());
+            let code = FSCTL_QUERY_ALLOCATED_RANGES;
+            DeviceIoControl(file.as_raw_handle(), code, input, size, output, size, &mut filled, std::ptr::null_mut())
+        };
+        if filled == size {
+            return Some(found.FileOffset as u64..(found.FileOffset + found.Length) as u64);
+        }
+        (succeeded != 0).then_some(length..length)
+    };
+    let mut position = 0;
+    std::iter::from_fn(move || {
+        while position < length {
+            let data = data_from(position)?;
+            let hole = position..data.start;
+            position = data.end.max(position + 1);
+            if !hole.is_empty() {
+                return Some(hole);
+            }
+        }
+        None
+    })
 }
 
 /// Asks that this thread, which runs for microseconds at a time, need not wait out a compute thread's time slice.
@@ -131,7 +141,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("mod\u{e8}le \u{6a21}\u{578b}");
         std::fs::write(&path, [7; SECTOR + 1]).unwrap();
-        let file = ModelFile::open(&path, true).unwrap();
+        let file = ModelFile::open(&path, Access::Direct).unwrap();
         let mut buffer = memmap2::MmapMut::map_anon(2 * SECTOR).unwrap();
         assert_eq!(file.read_at(&mut buffer, 0).unwrap(), SECTOR + 1);
         let busy = file.idle_handles.lock().pop().unwrap();
@@ -146,7 +156,7 @@ mod tests {
     #[test]
     #[should_panic(expected = "not sector-aligned")]
     fn an_unaligned_read_is_caught() {
-        let file = ModelFile::open(&std::env::current_exe().unwrap(), true).unwrap();
+        let file = ModelFile::open(&std::env::current_exe().unwrap(), Access::Direct).unwrap();
         let _ = file.read_at(&mut memmap2::MmapMut::map_anon(SECTOR).unwrap(), 512);
     }
 }

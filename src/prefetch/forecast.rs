@@ -4,11 +4,13 @@
 //! grade is read only while its record repays the disk time that it risks, so prefetch turns itself off where it loses.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
-use crate::arena::Model;
+use super::router::{RankBuffers, Router, Routers};
+use crate::cache::layout::Layout;
 use crate::cache::{Key, Routes, SCAN_TOKENS};
-use crate::prefetch::router::{Router, Workspace};
-use crate::tier::ram::schedule::{Schedule, Wish};
+use crate::error::Result;
+use crate::tier::ram::{PrefetchHint, RamTier};
 
 /// Layers ahead that are guessed.
 const DEPTH: usize = 2;
@@ -24,10 +26,12 @@ const EVICTION_COST: f32 = 2.0;
 /// While no grade is worth reading, one step in this many is still guessed, to keep the records current.
 const PROBE_INTERVAL: u64 = 16;
 
-/// Seconds to read one expert, and seconds of compute per layer that a read could hide behind.
+/// What a read costs, and what it could hide behind.
 #[derive(Clone, Copy, Default)]
-pub struct Pace {
+pub(crate) struct Pace {
+    /// Seconds to read one expert.
     pub read: f32,
+    /// Seconds of compute for each layer.
     pub compute: f32,
 }
 
@@ -56,126 +60,148 @@ struct Record {
     outcomes: f32,
 }
 
-pub struct Forecaster {
+pub(crate) struct Forecaster {
+    layout: Arc<Layout>,
+    routers: Arc<Routers>,
     records: [[Record; GRADES]; DEPTH],
     unscored: Vec<Guess>,
     guesses: Vec<Guess>,
-    wishes: Vec<Wish>,
+    /// One for each guess, or for a prompt, hints with no guess behind them.
+    hints: Vec<PrefetchHint>,
     votes: Routes,
-    workspace: Workspace,
+    buffers: RankBuffers,
     steps: u64,
 }
 
 impl Forecaster {
-    pub fn new(model: &Model, most_experts: usize) -> Self {
-        let widest = (0..model.layout.layers.len()).filter_map(|layer| model.router(layer)).map(Router::width).max();
+    pub(crate) fn new(layout: Arc<Layout>, routers: Arc<Routers>) -> Self {
+        let most_experts = layout.most_experts();
         let most_guesses = DEPTH * MAX_RANKS * SCAN_TOKENS as usize;
         Self {
             records: [[Record { chance: 0.5, outcomes: 2.0 }; GRADES]; DEPTH],
             unscored: Vec::with_capacity(DEPTH * most_guesses),
             guesses: Vec::with_capacity(most_guesses),
-            wishes: Vec::with_capacity(most_guesses.max(most_experts)),
+            hints: Vec::with_capacity(most_guesses.max(most_experts)),
             votes: Routes::new(most_experts),
-            workspace: Workspace::new(widest.unwrap_or(0), most_experts),
+            buffers: RankBuffers::new(routers.widest(), most_experts),
             steps: 0,
+            layout,
+            routers,
         }
     }
 
-    pub fn end_step(&mut self) {
+    pub(crate) fn end_step(&mut self) {
         self.unscored.clear();
         self.steps += 1;
     }
 
-    pub fn score(&mut self, model: &Model, routes: &Routes) {
-        let keys = &model.layout.keys;
+    /// Holds the guesses for this layer against its real routes.
+    pub(crate) fn score(&mut self, routes: &Routes) {
+        let keys = &self.layout.keys;
         for guess in self.unscored.extract_if(.., |guess| keys.layer(guess.key) <= routes.layer()) {
             if keys.layer(guess.key) == routes.layer() {
+                let was_right = routes.uses(keys.expert(guess.key)).count > 0;
                 let record = &mut self.records[guess.depth - 1][guess.grade];
                 record.outcomes = (record.outcomes + 1.0).min(MEMORY);
-                record.chance +=
-                    (f32::from(routes.uses(keys.expert(guess.key)).count > 0) - record.chance) / record.outcomes;
+                record.chance += (f32::from(was_right) - record.chance) / record.outcomes;
             }
         }
     }
 
-    /// Runs the coming routers on `layer`'s input. `is_resident` spares the layers that have nothing left to read.
-    pub fn guess<'i>(
+    /// Runs the coming routers on `layer`'s input, and gives the tier their hints.
+    pub(crate) fn prefetch<'i>(
         &mut self,
-        model: &Model,
+        ram: &RamTier,
         layer: usize,
         inputs: impl ExactSizeIterator<Item = &'i [f32]> + Clone,
         pace: Pace,
-        is_resident: impl Fn(usize) -> bool,
-    ) {
+    ) -> Result<()> {
         self.guesses.clear();
-        self.wishes.clear();
-        let width = inputs.clone().next().map_or(0, <[f32]>::len);
-        let is_scan = inputs.len() > SCAN_TOKENS as usize;
-        for depth in 1..=if is_scan { 1 } else { DEPTH } {
-            let target = layer + depth;
-            let Some(router) = model.router(target).filter(|router| router.width() == width && !is_resident(target))
-            else {
-                continue;
-            };
-            if is_scan {
-                return self.stream(model, layer, router, inputs);
+        self.hints.clear();
+        if inputs.len() > SCAN_TOKENS as usize {
+            self.hint_for_prompt(ram, layer, inputs);
+        } else {
+            for depth in 1..=DEPTH {
+                self.guess(ram, layer, depth, inputs.clone(), pace);
             }
-            let pays = self.records[depth - 1].iter().any(|record| record.chance > pace.break_even(depth));
-            if !pays && !self.steps.is_multiple_of(PROBE_INTERVAL) {
-                continue;
-            }
-            let top_k = (model.layout.layers[target].top_k as usize).min(MAX_RANKS);
-            for input in inputs.clone() {
-                let ranking = router.rank(input, model.router(layer), top_k + 1, &mut self.workspace);
-                let cut_off = ranking.last().map_or(0.0, |&(score, _)| score);
-                self.guesses.extend(ranking.iter().take(top_k).map(|&(score, expert)| Guess {
-                    key: model.layout.keys.key(target, expert),
-                    depth,
-                    grade: (((score - cut_off) * GRADES_PER_DEVIATION) as usize).min(GRADES - 1),
-                }));
+            self.hint_for_guesses(pace);
+        }
+        ram.hint(&mut self.hints)?;
+        for (&guess, hint) in self.guesses.iter().zip(&self.hints) {
+            if !hint.was_hit && self.unscored.len() < self.unscored.capacity() {
+                self.unscored.push(guess);
             }
         }
+        Ok(())
+    }
+
+    fn guess<'i>(
+        &mut self,
+        ram: &RamTier,
+        layer: usize,
+        depth: usize,
+        inputs: impl Iterator<Item = &'i [f32]> + Clone,
+        pace: Pace,
+    ) {
+        let any_grade_pays = self.records[depth - 1].iter().any(|record| record.chance > pace.break_even(depth));
+        if !any_grade_pays && !self.steps.is_multiple_of(PROBE_INTERVAL) {
+            return;
+        }
+        let target = layer + depth;
+        let Some(router) = router_worth_running(&self.routers, ram, target, inputs.clone()) else { return };
+        let top_k = (self.layout.layers[target].top_k as usize).min(MAX_RANKS);
+        for input in inputs {
+            let ranking = router.rank(input, self.routers.get(layer), top_k + 1, &mut self.buffers);
+            let cut_off = ranking.last().map_or(0.0, |ranked| ranked.score);
+            for ranked in ranking.iter().take(top_k) {
+                let grade = (((ranked.score - cut_off) * GRADES_PER_DEVIATION) as usize).min(GRADES - 1);
+                self.guesses.push(Guess { key: self.layout.keys.key(target, ranked.expert), depth, grade });
+            }
+        }
+    }
+
+    fn hint_for_guesses(&mut self, pace: Pace) {
         self.guesses.sort_unstable_by_key(|guess| (guess.depth, Reverse(guess.grade)));
-        let wish = |guess: &Guess| Wish {
-            key: guess.key,
-            read: self.records[guess.depth - 1][guess.grade].chance > pace.break_even(guess.depth),
-        };
-        self.wishes.extend(self.guesses.iter().map(wish));
+        for guess in &self.guesses {
+            let is_worth_reading = self.records[guess.depth - 1][guess.grade].chance > pace.break_even(guess.depth);
+            self.hints.push(PrefetchHint { key: guess.key, is_worth_reading, was_hit: false });
+        }
     }
 
     /// A prompt touches most of a layer, so ask for every expert that a sample of its tokens points to.
-    fn stream<'i>(
+    fn hint_for_prompt<'i>(
         &mut self,
-        model: &Model,
+        ram: &RamTier,
         layer: usize,
-        router: &Router,
-        inputs: impl ExactSizeIterator<Item = &'i [f32]>,
+        inputs: impl ExactSizeIterator<Item = &'i [f32]> + Clone,
     ) {
-        let (target, step) = (layer + 1, inputs.len().div_ceil(SAMPLED_TOKENS));
+        let target = layer + 1;
+        let Some(router) = router_worth_running(&self.routers, ram, target, inputs.clone()) else { return };
+        let step = inputs.len().div_ceil(SAMPLED_TOKENS);
         // The fewer tokens are sampled, the further down each one's ranking the others' experts lie.
-        let ranks = model.layout.layers[target].top_k as usize * step.min(3);
+        let ranks = self.layout.layers[target].top_k as usize * step.min(3);
         self.votes.restart(target, 1);
         for input in inputs.step_by(step) {
-            for (rank, &(_, expert)) in
-                router.rank(input, model.router(layer), ranks, &mut self.workspace).iter().enumerate()
-            {
-                self.votes.add(expert, (ranks - rank) as u32);
+            let ranking = router.rank(input, self.routers.get(layer), ranks, &mut self.buffers);
+            for (rank, ranked) in ranking.iter().enumerate() {
+                self.votes.add(ranked.expert, (ranks - rank) as u32);
             }
         }
-        let keys = &model.layout.keys;
-        self.wishes
-            .extend(self.votes.experts().iter().map(|&expert| Wish { key: keys.key(target, expert), read: true }));
-        self.wishes.sort_unstable_by_key(|wish| Reverse(self.votes.uses(keys.expert(wish.key)).count));
+        let keys = &self.layout.keys;
+        for &expert in self.votes.experts() {
+            self.hints.push(PrefetchHint { key: keys.key(target, expert), is_worth_reading: true, was_hit: false });
+        }
+        self.hints.sort_unstable_by_key(|hint| Reverse(self.votes.uses(keys.expert(hint.key)).count));
     }
+}
 
-    /// Hands the last guesses over. Returns whether any needs a read.
-    pub fn submit(&mut self, schedule: &mut Schedule) -> bool {
-        let room = self.unscored.capacity() - self.unscored.len();
-        self.unscored.extend(self.guesses.iter().filter(|guess| !schedule.is_hit(guess.key)).take(room));
-        schedule.wish(&self.wishes)
-    }
-
-    pub fn layers_ahead() -> usize {
-        DEPTH
-    }
+/// The layer's router, if it takes these inputs and the layer has anything left to read.
+fn router_worth_running<'r, 'i>(
+    routers: &'r Routers,
+    ram: &RamTier,
+    layer: usize,
+    mut inputs: impl Iterator<Item = &'i [f32]>,
+) -> Option<&'r Router> {
+    let width = inputs.next()?.len();
+    routers.get(layer).filter(|router| router.width() == width && !ram.has_all_of(layer))
 }

@@ -1,5 +1,8 @@
 //! A rough, small copy of a layer's router. Run on an earlier layer's input, it tells which experts to read early.
 
+use once_cell::sync::OnceCell;
+
+use crate::cache::layout::Layout;
 use crate::error::{Code, Error, Result};
 
 const MAX_WIDTH: usize = 1 << 16;
@@ -9,9 +12,12 @@ const MAX_WIDTH: usize = 1 << 16;
 #[repr(u32)]
 #[non_exhaustive]
 pub enum Selection {
+    /// The router's output as it is.
     #[default]
     Logit = 0,
+    /// Its sigmoid.
     Sigmoid = 1,
+    /// The square root of its softplus.
     SqrtSoftplus = 2,
 }
 
@@ -21,14 +27,45 @@ pub enum Selection {
 pub struct RouterWeights<'a> {
     /// One row per expert.
     pub weights: &'a [f32],
+    /// One for each expert.
     pub bias: &'a [f32],
+    /// What is applied before `selection_bias`.
     pub selection: Selection,
+    /// One for each expert.
     pub selection_bias: &'a [f32],
     /// The gains of the norm that made this layer's input. With them, one layer's input can stand in for another's.
     pub input_gains: &'a [f32],
 }
 
-pub struct Router {
+/// A model's routers, by layer. A layer that has none is not forecast.
+pub(crate) struct Routers(Vec<OnceCell<Router>>);
+
+impl Routers {
+    pub(crate) fn new(layout: &Layout) -> Self {
+        Self(layout.layers.iter().map(|_| OnceCell::new()).collect())
+    }
+
+    pub(crate) fn set(&self, layout: &Layout, layer: u32, weights: &RouterWeights) -> Result<()> {
+        let router = Router::new(weights, layout.layer(layer)?.experts as usize)?;
+        self.0[layer as usize].set(router).map_err(|_| Error::invalid(format!("layer {layer} already has a router")))
+    }
+
+    pub(super) fn get(&self, layer: usize) -> Option<&Router> {
+        self.0.get(layer)?.get()
+    }
+
+    pub(super) fn widest(&self) -> usize {
+        self.0.iter().filter_map(OnceCell::get).map(Router::width).max().unwrap_or(0)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Ranked {
+    pub expert: u32,
+    pub score: f32,
+}
+
+pub(super) struct Router {
     width: usize,
     weights: Vec<i8>,
     rows: Vec<Row>,
@@ -43,14 +80,14 @@ struct Row {
 }
 
 /// Buffers that `rank` reuses.
-pub struct Workspace {
+pub(super) struct RankBuffers {
     input: Vec<f32>,
     quantised: Vec<i16>,
-    ranking: Vec<(f32, u32)>,
+    ranking: Vec<Ranked>,
 }
 
-impl Workspace {
-    pub fn new(width: usize, experts: usize) -> Self {
+impl RankBuffers {
+    pub(super) fn new(width: usize, experts: usize) -> Self {
         Self {
             input: Vec::with_capacity(width),
             quantised: Vec::with_capacity(width),
@@ -64,18 +101,15 @@ fn step_for(values: &[f32], levels: f32) -> f32 {
 }
 
 impl Router {
-    pub fn new(router: &RouterWeights, experts: usize) -> Result<Self> {
+    pub(super) fn new(router: &RouterWeights, experts: usize) -> Result<Self> {
         let width = router.weights.len() / experts;
         if width > MAX_WIDTH {
             return Err(Error::new(Code::Limit, format!("a router {width} wide: the limit is {MAX_WIDTH}")));
         }
         let fits = |values: &[f32], length: usize| values.is_empty() || values.len() == length;
-        let shaped = width > 0 && router.weights.len() == width * experts;
-        if !(shaped
-            && fits(router.bias, experts)
-            && fits(router.selection_bias, experts)
-            && fits(router.input_gains, width))
-        {
+        let has_whole_rows = width > 0 && router.weights.len() == width * experts;
+        let biases_fit = fits(router.bias, experts) && fits(router.selection_bias, experts);
+        if !(has_whole_rows && biases_fit && fits(router.input_gains, width)) {
             return Err(Error::invalid(format!("the router's sizes do not fit a layer of {experts} experts")));
         }
         let mut weights = Vec::with_capacity(router.weights.len());
@@ -89,20 +123,20 @@ impl Router {
         Ok(Self { width, weights, rows, selection: router.selection, input_gains: router.input_gains.to_vec() })
     }
 
-    pub fn width(&self) -> usize {
+    pub(super) fn width(&self) -> usize {
         self.width
     }
 
     /// The best `count` experts, best first, for an input that was made for the router `source`. Each comes with its
     /// score in standard deviations of all the scores.
-    pub fn rank<'w>(
+    pub(super) fn rank<'w>(
         &self,
         input: &[f32],
         source: Option<&Router>,
         count: usize,
-        workspace: &'w mut Workspace,
-    ) -> &'w [(f32, u32)] {
-        let Workspace { input: adjusted, quantised, ranking } = workspace;
+        buffers: &'w mut RankBuffers,
+    ) -> &'w [Ranked] {
+        let RankBuffers { input: adjusted, quantised, ranking } = buffers;
         adjusted.clear();
         adjusted.extend_from_slice(input);
         if let Some(source) = source.filter(|source| source.input_gains.len() == self.input_gains.len()) {
@@ -122,18 +156,20 @@ impl Router {
                 Selection::Sigmoid => (1.0 + (-logit).exp()).recip(),
                 Selection::SqrtSoftplus => logit.exp().ln_1p().sqrt(),
             };
-            ranking.push((score + row.selection_bias, expert as u32));
+            ranking.push(Ranked { expert: expert as u32, score: score + row.selection_bias });
         }
-        let mean = ranking.iter().map(|(score, _)| score).sum::<f32>() / ranking.len() as f32;
+        let mean = ranking.iter().map(|ranked| ranked.score).sum::<f32>() / ranking.len() as f32;
         let deviation =
-            (ranking.iter().map(|(score, _)| (score - mean).powi(2)).sum::<f32>() / ranking.len() as f32).sqrt();
-        let best_first = |a: &(f32, u32), b: &(f32, u32)| b.0.total_cmp(&a.0);
+            (ranking.iter().map(|ranked| (ranked.score - mean).powi(2)).sum::<f32>() / ranking.len() as f32).sqrt();
+        let best_first = |a: &Ranked, b: &Ranked| b.score.total_cmp(&a.score);
         if count < ranking.len() {
             ranking.select_nth_unstable_by(count, best_first);
             ranking.truncate(count);
         }
         ranking.sort_unstable_by(best_first);
-        ranking.iter_mut().for_each(|(score, _)| *score /= deviation.max(f32::MIN_POSITIVE));
+        for ranked in ranking.iter_mut() {
+            ranked.score /= deviation.max(f32::MIN_POSITIVE);
+        }
         ranking
     }
 }

@@ -1,13 +1,19 @@
 //! The warm profile: how often each expert was used, kept so that the next start can load the hot ones early.
 
+use std::cmp::Reverse;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::arena::Model;
+use crate::cache::layout::Layout;
 use crate::cache::{Key, Routes};
-use crate::tier::ram::schedule::Schedule;
+use crate::error::Result;
+use crate::source::Source;
+use crate::telemetry::{Log, Usage};
+use crate::tier::ram::RamTier;
 
 const VERSION: u32 = 1;
 /// Shares are uses per this many tokens.
@@ -21,81 +27,97 @@ struct Stored {
     shares: Vec<Vec<u32>>,
 }
 
-pub struct Profile {
+pub(crate) struct WarmProfile {
     path: PathBuf,
     fingerprint: String,
-    /// The total heat when last saved.
-    saved: f64,
+    layout: Arc<Layout>,
+    log: Log,
+    uses_when_saved: u64,
 }
 
-fn total(heat: &[f32]) -> f64 {
-    heat.iter().copied().map(f64::from).sum()
-}
-
-impl Profile {
-    pub fn new(directory: &Path, model: &Model) -> Self {
-        let fingerprint = model.source.fingerprint();
-        Self { path: directory.join(format!("{fingerprint}.json")), fingerprint, saved: 0.0 }
+impl WarmProfile {
+    pub(crate) fn new(directory: &Path, source: &Source, log: &Log) -> Self {
+        let fingerprint = source.fingerprint();
+        Self {
+            path: directory.join(format!("{fingerprint}.json")),
+            fingerprint,
+            layout: source.layout().clone(),
+            log: log.clone(),
+            uses_when_saved: 0,
+        }
     }
 
-    pub fn read(&self, model: &Model) -> io::Result<Vec<Vec<u32>>> {
-        let stored: Stored =
-            serde_json::from_reader(io::BufReader::new(std::fs::File::open(&self.path)?.take(MAX_BYTES)))?;
-        if stored.version != VERSION {
-            return Err(io::Error::other(format!("its version is {}, not {VERSION}", stored.version)));
+    /// Orders `keys` hottest first, if there is a profile to go by.
+    pub(crate) fn sort(&self, keys: &mut [Key]) {
+        if let Ok(shares) = self.read() {
+            keys.sort_by_key(|&key| Reverse(shares[key as usize]));
         }
-        let fits =
-            stored.shares.iter().map(Vec::len).eq(model.layout.layers.iter().map(|layer| layer.experts as usize));
-        if stored.model != self.fingerprint || !fits {
-            return Err(io::Error::other("it is another model's"));
-        }
-        Ok(stored.shares)
     }
 
-    /// Teaches the policy the stored shares, and queues the experts for warming, hottest first.
-    pub fn apply(&mut self, model: &Model, schedule: &mut Schedule) {
-        let shares = match self.read(model) {
+    /// Starts the policy and the heat off from the stored shares, and queues the experts for loading, hottest first.
+    pub(crate) fn apply(&self, ram: &RamTier, usage: &Usage) -> Result<()> {
+        let shares = match self.read() {
             Ok(shares) => shares,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return,
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return Ok(());
+            }
             Err(error) => {
-                return model.log.warn(&format!("ignoring the warm profile {}: {error}", self.path.display()));
+                self.log.warn(&format!("ignoring the warm profile {}: {error}", self.path.display()));
+                return Ok(());
             }
         };
-        for (layer, shares) in shares.iter().enumerate() {
-            let mut routes = Routes::new(shares.len());
+        let keys = &self.layout.keys;
+        let mut earlier = Vec::new();
+        for layer in 0..keys.layers() {
+            let mut routes = Routes::new(keys.of_layer(layer).len());
             routes.restart(layer, TOKENS);
-            shares.iter().enumerate().for_each(|(expert, &share)| routes.add(expert as u32, share.min(TOKENS)));
-            schedule.cache.record(&routes);
+            for key in keys.of_layer(layer) {
+                routes.add(keys.expert(key), shares[key as usize]);
+                usage.set_heat(key, shares[key as usize]);
+            }
+            earlier.push(routes);
         }
-        schedule.heat = shares.concat().into_iter().map(|share| share.min(TOKENS) as f32).collect();
-        self.saved = total(&schedule.heat);
-        let mut used: Vec<Key> =
-            (0..schedule.heat.len() as Key).filter(|&key| schedule.heat[key as usize] > 0.0).collect();
-        used.sort_by_key(|&key| schedule.heat[key as usize] as u32);
-        schedule.warm(used);
-        model.log.info(&format!("warming from {}", self.path.display()));
+        let mut used: Vec<Key> = (0..keys.count() as Key).filter(|&key| shares[key as usize] > 0).collect();
+        used.sort_by_key(|&key| shares[key as usize]);
+        self.log.info(&format!("warming from {}", self.path.display()));
+        ram.warm(&earlier, used)
     }
 
     /// Replaces the file in one step, if there is anything new.
-    pub fn save(&mut self, model: &Model, heat: &[f32]) {
-        if std::mem::replace(&mut self.saved, total(heat)) == self.saved {
+    pub(crate) fn save(&mut self, usage: &Usage) {
+        let uses = usage.total_uses();
+        if uses == self.uses_when_saved {
             return;
         }
-        let shares_of = |(index, layer): (usize, &crate::cache::layout::LayerLayout)| {
-            let keys = model.layout.keys.of_layer(index);
-            let heat = &heat[keys.start as usize..keys.end as usize];
-            let tokens = (total(heat) / f64::from(layer.top_k)).max(1.0);
-            heat.iter().map(|&uses| (f64::from(uses) / tokens * f64::from(TOKENS)).ceil() as u32).collect()
-        };
-        let shares = model.layout.layers.iter().enumerate().map(shares_of).collect();
+        self.uses_when_saved = uses;
+        let shares = (0..self.layout.layers.len()).map(|layer| self.shares_in(layer, usage)).collect();
         if let Err(error) = self.write(&Stored { version: VERSION, model: self.fingerprint.clone(), shares }) {
-            model.log.warn(&format!("cannot save the warm profile {}: {error}", self.path.display()));
+            self.log.warn(&format!("cannot save the warm profile {}: {error}", self.path.display()));
         }
+    }
+
+    fn shares_in(&self, layer: usize, usage: &Usage) -> Vec<u32> {
+        let heat: Vec<f64> = self.layout.keys.of_layer(layer).map(|key| usage.heat(key).into()).collect();
+        let tokens = (heat.iter().sum::<f64>() / f64::from(self.layout.layers[layer].top_k)).max(1.0);
+        heat.iter().map(|uses| (uses / tokens * f64::from(TOKENS)).ceil() as u32).collect()
+    }
+
+    /// Each expert's share, by key.
+    fn read(&self) -> io::Result<Vec<u32>> {
+        let stored: Stored = serde_json::from_reader(io::BufReader::new(File::open(&self.path)?.take(MAX_BYTES)))?;
+        if stored.version != VERSION {
+            return Err(io::Error::other(format!("its version is {}, not {VERSION}", stored.version)));
+        }
+        let experts_by_layer = self.layout.layers.iter().map(|layer| layer.experts as usize);
+        if stored.model != self.fingerprint || !stored.shares.iter().map(Vec::len).eq(experts_by_layer) {
+            return Err(io::Error::other("it is another model's"));
+        }
+        Ok(stored.shares.iter().flatten().map(|&share| share.min(TOKENS)).collect())
     }
 
     fn write(&self, stored: &Stored) -> io::Result<()> {
         let directory = self.path.parent().expect("the path was made by joining");
-        std::fs::create_dir_all(directory)?;
+        fs::create_dir_all(directory)?;
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
         file.write_all(&serde_json::to_vec(stored)?)?;
         file.as_file().sync_all()?;

@@ -1,4 +1,4 @@
-//! How many slots each schema gets, and the rules that K, R and P must keep.
+//! How device memory is divided: the slots that each schema gets, and the rules that K, R and P must keep.
 
 use crate::MIB;
 use crate::cache::layout::{MAX_EXPERTS, MAX_EXPERTS_PER_LAYER};
@@ -6,11 +6,13 @@ use crate::error::{Code, Error, Result};
 
 /// A host may round each schema's banks up by this much in all.
 const ALIGNMENT_ALLOWANCE: u64 = 4096;
+/// What an automatic budget leaves on each device for compute buffers, besides one layer of experts for prefill.
+const DEVICE_MARGIN: u64 = 1024 * MIB;
 const MAX_TRANSIENT: u32 = 2 * MAX_EXPERTS_PER_LAYER;
 
 /// Layers on one device whose experts have the same part types and shapes. They share banks, one for each part.
 #[derive(Clone, Debug)]
-pub struct Schema {
+pub(crate) struct Schema {
     pub device: usize,
     pub first_bank: u32,
     pub top_k: u32,
@@ -20,90 +22,133 @@ pub struct Schema {
     pub layers: Vec<usize>,
 }
 
-/// Exactly one of `k` and `budget_bytes` is given. R and P default to their least.
+impl Schema {
+    fn is_within_limits(&self) -> bool {
+        let most_routed = MAX_EXPERTS_PER_LAYER.min(self.experts);
+        (1..=most_routed).contains(&self.top_k) && (1..1 << 34).contains(&self.expert_bytes)
+    }
+
+    fn bytes(&self, slots: u32) -> u64 {
+        self.expert_bytes * u64::from(slots)
+    }
+}
+
+fn check_limits(schemas: &[Schema]) -> Result<()> {
+    let experts: u64 = schemas.iter().map(|schema| u64::from(schema.experts)).sum();
+    if schemas.is_empty() || experts > MAX_EXPERTS as u64 || !schemas.iter().all(Schema::is_within_limits) {
+        return Err(Error::new(Code::Limit, "a schema's experts, top-k or size is out of range"));
+    }
+    Ok(())
+}
+
+/// The budget that fits in each device's free memory, and at least 1. Every device holds the same share of its
+/// experts, so the fullest one decides.
+pub(crate) fn automatic_budget(schemas: &[Schema], free_bytes: &[u64]) -> Result<u64> {
+    check_limits(schemas)?;
+    if schemas.iter().any(|schema| schema.device >= free_bytes.len() || schema.layers.is_empty()) {
+        return Err(Error::invalid("a schema has no layers, or its device has no figure for free memory"));
+    }
+    // More than all the experts, since the budget pays for R too.
+    let mut share: f64 = 2.0;
+    let mut total = 0;
+    for (device, &free) in free_bytes.iter().enumerate() {
+        let mut experts = 0;
+        let mut largest_layer = 0;
+        for schema in schemas.iter().filter(|schema| schema.device == device) {
+            let bytes = schema.bytes(schema.experts);
+            experts += bytes;
+            largest_layer = largest_layer.max(bytes / schema.layers.len() as u64);
+        }
+        let usable = free.saturating_sub(DEVICE_MARGIN + largest_layer);
+        share = share.min(usable as f64 / experts as f64);
+        total += experts;
+    }
+    Ok(((share * total as f64) as u64).max(1))
+}
+
+/// Exactly one of `resident_slots` and `budget_bytes` is given. The other two default to their least.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Request {
-    pub k: Option<u32>,
+pub(crate) struct DeviceRequest {
+    /// K.
+    pub resident_slots: Option<u32>,
     pub budget_bytes: Option<u64>,
-    pub r: Option<u32>,
-    pub p: Option<u32>,
+    /// R.
+    pub transient_slots: Option<u32>,
+    /// P.
+    pub ring_buffers: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Plan {
+pub(crate) struct DevicePlan {
     /// By schema.
-    pub k: Vec<u32>,
-    pub r: u32,
-    pub p: u32,
+    pub resident_slots: Vec<u32>,
+    /// For each schema.
+    pub transient_slots: u32,
+    pub ring_buffers: u32,
     /// Device memory, with the spare slot that ends each bank.
     pub bytes: u64,
     pub budget_bytes: u64,
 }
 
-impl Plan {
-    pub fn new(request: Request, schemas: &[Schema]) -> Result<Self> {
-        let is_sane = |schema: &Schema| {
-            (1..=MAX_EXPERTS_PER_LAYER.min(schema.experts)).contains(&schema.top_k)
-                && (1..1 << 34).contains(&schema.expert_bytes)
-        };
-        if schemas.is_empty()
-            || !schemas.iter().all(is_sane)
-            || schemas.iter().map(|schema| u64::from(schema.experts)).sum::<u64>() > MAX_EXPERTS as u64
-        {
-            return Err(Error::new(Code::Limit, "a schema's experts, top-k or size is out of range"));
-        }
+impl DevicePlan {
+    pub(crate) fn new(request: DeviceRequest, schemas: &[Schema]) -> Result<Self> {
+        check_limits(schemas)?;
         let top_k = schemas.iter().map(|schema| schema.top_k).max().unwrap_or(1);
-        let transient = |name: &str, asked: Option<u32>| match asked.unwrap_or(2 * top_k) {
-            slots if slots < 2 * top_k => Err(Error::invalid(format!(
-                "{name} is {slots}, and must be at least 2 x top-k, which is {}",
-                2 * top_k
-            ))),
-            slots if slots > MAX_TRANSIENT => {
-                Err(Error::new(Code::Limit, format!("{name} is {slots}: the limit is {MAX_TRANSIENT}")))
-            }
-            slots => Ok(slots),
+        let transient_slots = at_least_two_tokens("R", request.transient_slots, top_k)?;
+        let ring_buffers = at_least_two_tokens("P", request.ring_buffers, top_k)?;
+        let fixed: u64 = schemas.iter().map(|schema| schema.bytes(transient_slots + 1) + ALIGNMENT_ALLOWANCE).sum();
+        let bytes_with = |resident: &[u32]| {
+            fixed + schemas.iter().zip(resident).map(|(schema, &slots)| schema.bytes(slots)).sum::<u64>()
         };
-        let (r, p) = (transient("R", request.r)?, transient("P", request.p)?);
-        let fixed: u64 =
-            schemas.iter().map(|schema| schema.expert_bytes * u64::from(r + 1) + ALIGNMENT_ALLOWANCE).sum();
-        let grow = |slots: u32, bytes: u64| Self::grow(schemas, slots, bytes);
-        let bytes_of = |k: &[u32]| {
-            fixed + schemas.iter().zip(k).map(|(schema, &k)| schema.expert_bytes * u64::from(k)).sum::<u64>()
-        };
-        let k = match (request.k, request.budget_bytes) {
-            (Some(k), None) if k < top_k => {
-                return Err(Error::invalid(format!("K is {k}, and must be at least top-k, which is {top_k}")));
+        let resident_slots = match (request.resident_slots, request.budget_bytes) {
+            (Some(slots), None) if slots < top_k => {
+                return Err(Error::invalid(format!("K is {slots}, and must be at least top-k, which is {top_k}")));
             }
-            (Some(k), None) => grow(k, u64::MAX),
+            (Some(slots), None) => share_out(schemas, slots, u64::MAX),
             (None, Some(budget)) => {
-                let least = bytes_of(&grow(top_k, u64::MAX));
+                let least = bytes_with(&share_out(schemas, top_k, u64::MAX));
                 if budget < least {
-                    let (asked, least) = (budget / MIB, least.div_ceil(MIB));
-                    let rule = format!("an L1 budget of {asked} MiB is too small for top-k K slots and {r} R slots");
-                    return Err(Error::new(
-                        Code::BudgetTooSmall,
-                        format!("{rule}: the smallest that works is {least} MiB"),
-                    ));
+                    let message = format!(
+                        "an L1 budget of {} MiB is too small for top-k K slots and {transient_slots} R slots: \
+                         the smallest that works is {} MiB",
+                        budget / MIB,
+                        least.div_ceil(MIB)
+                    );
+                    return Err(Error::new(Code::BudgetTooSmall, message));
                 }
-                grow(u32::MAX, budget - fixed)
+                share_out(schemas, u32::MAX, budget - fixed)
             }
             _ => return Err(Error::invalid("L1 takes its size as K slots or as a budget, one or the other")),
         };
-        let bytes = bytes_of(&k);
-        Ok(Self { k, r, p, bytes, budget_bytes: request.budget_bytes.unwrap_or(bytes) })
+        let bytes = bytes_with(&resident_slots);
+        let budget_bytes = request.budget_bytes.unwrap_or(bytes);
+        Ok(Self { resident_slots, transient_slots, ring_buffers, bytes, budget_bytes })
     }
+}
 
-    /// Gives each schema the same share of its experts, as far as whole slots allow.
-    fn grow(schemas: &[Schema], slots: u32, mut bytes: u64) -> Vec<u32> {
-        let mut k = vec![0; schemas.len()];
-        for _ in 0..slots {
-            let share = |index: usize| f64::from(k[index] + 1) / f64::from(schemas[index].experts);
-            let growable =
-                (0..k.len()).filter(|&index| k[index] < schemas[index].experts && schemas[index].expert_bytes <= bytes);
-            let Some(index) = growable.min_by(|&a, &b| share(a).total_cmp(&share(b))) else { break };
-            k[index] += 1;
-            bytes -= schemas[index].expert_bytes;
-        }
-        k
+/// R and P must hold the experts of the layer that is computing and of the next.
+fn at_least_two_tokens(name: &str, asked: Option<u32>, top_k: u32) -> Result<u32> {
+    let least = 2 * top_k;
+    let slots = asked.unwrap_or(least);
+    if slots < least {
+        return Err(Error::invalid(format!("{name} is {slots}, and must be at least 2 x top-k, which is {least}")));
     }
+    if slots > MAX_TRANSIENT {
+        return Err(Error::new(Code::Limit, format!("{name} is {slots}: the limit is {MAX_TRANSIENT}")));
+    }
+    Ok(slots)
+}
+
+/// Gives each schema the same share of its experts, as far as whole slots allow.
+fn share_out(schemas: &[Schema], most_slots: u32, mut bytes: u64) -> Vec<u32> {
+    let mut slots = vec![0; schemas.len()];
+    for _ in 0..most_slots {
+        let share = |index: usize| f64::from(slots[index] + 1) / f64::from(schemas[index].experts);
+        let can_grow = |&index: &usize| slots[index] < schemas[index].experts && schemas[index].expert_bytes <= bytes;
+        let growable = (0..slots.len()).filter(can_grow);
+        let Some(index) = growable.min_by(|&a, &b| share(a).total_cmp(&share(b))) else { break };
+        slots[index] += 1;
+        bytes -= schemas[index].expert_bytes;
+    }
+    slots
 }

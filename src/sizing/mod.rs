@@ -1,4 +1,10 @@
 //! Every sum that divides RAM or device memory. Pure: the caller measures, and passes the figures in.
 
-pub mod device;
-pub mod ram;
+pub(crate) mod device;
+pub(crate) mod pools;
+mod ram;
+#[cfg(test)]
+mod tests;
+
+pub use pools::ArenaLimits;
+pub use ram::{Budget, HostLimits, HostMemory, RamDivision, RamRequest, comfortable_budget};

@@ -1,140 +1,187 @@
-//! How large the arena is, and how it is cut into slots.
+//! How RAM is divided between the arena and what its host will still need.
 
+use std::fmt::Write;
+
+use super::pools::ArenaLimits;
 use crate::MIB;
-use crate::cache::PoolShape;
-use crate::cache::layout::Layout;
 use crate::error::{Code, Error, Result};
 
-/// Layers share a pool if they fill its slots at least this far.
-const LEAST_FILL: f64 = 0.97;
-/// Left to the host's own growth and the rest of the machine: a share of what is available, within bounds.
+/// Left to the rest of the machine: one part in this many of what is available, within bounds.
 const MARGIN_SHARE: u64 = 16;
-const MARGIN_BOUNDS: (u64, u64) = (48 * MIB, 2048 * MIB);
+const LEAST_MARGIN: u64 = 48 * MIB;
+const MOST_MARGIN: u64 = 2048 * MIB;
+/// Left to the page cache, for the rows of lookup tables that are in use.
+const TABLE_ROW_BYTES: u64 = 64 * MIB;
+/// When memory is short, the prompt cache and the checkpoints get one part in so many of what is available.
+const PROMPT_CACHE_SHARE: u64 = 16;
+const CHECKPOINT_SHARE: u64 = 8;
+/// A host takes two near the end of every prompt, and needs both to reuse it.
+const LEAST_CHECKPOINTS: u32 = 2;
 
-#[derive(Clone, Debug)]
-pub struct Pool {
-    pub shape: PoolShape,
-    pub slot_bytes: usize,
-    pub experts: u32,
-    pub least_slots: u32,
+/// What a host has been promised and has not touched yet, so that the OS still counts it as available.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HostMemory {
+    /// The model's compute buffers.
+    pub compute_bytes: u64,
+    /// The compute buffers of a draft model and an image encoder.
+    pub companion_bytes: u64,
+    /// Lookup tables that are mapped and read by row. Only a little of them is counted.
+    pub table_bytes: u64,
+    /// The most that the host's prompt cache may take. `u64::MAX` is no limit.
+    pub prompt_cache_bytes: u64,
+    /// One context checkpoint for each of the host's sequences.
+    pub checkpoint_bytes: u64,
+    /// The most checkpoints that a sequence may keep.
+    pub checkpoints: u32,
 }
 
-impl Pool {
-    fn of(layout: &Layout, layers: Vec<usize>) -> Self {
-        let members = || layers.iter().map(|&layer| &layout.layers[layer]);
-        Self {
-            slot_bytes: members().map(|layer| layer.slot_bytes).max().unwrap_or(0),
-            experts: members().map(|layer| layer.experts).sum(),
-            least_slots: members().map(|layer| layer.top_k).max().unwrap_or(0),
-            shape: PoolShape { layers, slots: 0 },
+/// What the host's own caches must be held to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HostLimits {
+    /// For the prompt cache.
+    pub prompt_cache_bytes: u64,
+    /// For each sequence.
+    pub checkpoints: u32,
+}
+
+/// How large an arena is asked to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Budget {
+    /// As much as is comfortable.
+    Automatic,
+    /// As much as is comfortable, up to this.
+    Ceiling(u64),
+    /// This much, or a refusal.
+    Fixed(u64),
+}
+
+/// The claims on memory, apart from how much there is.
+#[derive(Clone, Copy, Debug)]
+pub struct RamRequest {
+    /// The model's.
+    pub limits: ArenaLimits,
+    /// The user's.
+    pub budget: Budget,
+    /// The host's.
+    pub host: HostMemory,
+    /// Anything else that the host will need.
+    pub reserved_bytes: u64,
+}
+
+impl RamRequest {
+    /// `available` is what is left once the dense weights and the KV cache are in place, and before the arena is.
+    pub fn divide(self, available: u64) -> RamDivision {
+        let mut division =
+            RamDivision { request: self, available, host_limits: HostLimits { prompt_cache_bytes: 0, checkpoints: 0 } };
+        let spare = available.saturating_sub(division.host_bytes()).saturating_sub(self.most_arena_bytes());
+        // A fixed arena cannot give way, so beside one the caches get only what is really spare.
+        let is_fixed = matches!(self.budget, Budget::Fixed(_));
+        let guaranteed = |share: u64| if is_fixed { 0 } else { available / share };
+
+        let for_prompts = (spare / 2).max(guaranteed(PROMPT_CACHE_SHARE)).max(MIB);
+        division.host_limits.prompt_cache_bytes = self.host.prompt_cache_bytes.min(for_prompts / MIB * MIB);
+
+        let for_checkpoints = (spare / 4).max(guaranteed(CHECKPOINT_SHARE));
+        let affordable = for_checkpoints.checked_div(self.host.checkpoint_bytes).unwrap_or(u64::MAX);
+        let allowed = affordable.clamp(LEAST_CHECKPOINTS.into(), u32::MAX.into()) as u32;
+        division.host_limits.checkpoints = self.host.checkpoints.min(allowed);
+        division
+    }
+
+    /// The budget, or what holds every expert if that is less.
+    pub fn most_arena_bytes(self) -> u64 {
+        let full = self.limits.full.next_multiple_of(MIB);
+        match self.budget {
+            Budget::Automatic => full,
+            Budget::Ceiling(bytes) | Budget::Fixed(bytes) => bytes.min(full),
         }
     }
-
-    fn bytes(&self, slots: u32) -> u64 {
-        self.slot_bytes as u64 * u64::from(slots)
-    }
 }
 
-fn one_pool(layout: &Layout) -> Pool {
-    Pool::of(layout, (0..layout.layers.len()).collect())
+/// One request, worked out for one figure of available memory.
+#[derive(Clone, Copy, Debug)]
+pub struct RamDivision {
+    request: RamRequest,
+    available: u64,
+    host_limits: HostLimits,
 }
 
-/// Mixed quantisations give layers of different sizes, and one slot size would waste the difference.
-fn pools_by_size(layout: &Layout) -> Vec<Pool> {
-    let size = |layer: usize| layout.layers[layer].slot_bytes;
-    let mut layers: Vec<usize> = (0..layout.layers.len()).collect();
-    layers.sort_by_key(|&layer| size(layer));
-    let mut pools = Vec::new();
-    while let Some(&largest) = layers.last() {
-        let smaller = layers.partition_point(|&layer| (size(layer) as f64) < LEAST_FILL * size(largest) as f64);
-        pools.push(Pool::of(layout, layers.split_off(smaller)));
-    }
-    pools
-}
-
-/// Room for one token's experts in any one layer.
-pub fn smallest(layout: &Layout) -> u64 {
-    let pool = one_pool(layout);
-    pool.bytes(pool.least_slots).min(full(layout))
-}
-
-pub fn full(layout: &Layout) -> u64 {
-    pools_by_size(layout).iter().map(|pool| pool.bytes(pool.experts)).sum()
-}
-
-/// Gives each pool the same share of its experts, as far as whole slots allow.
-pub fn divide(layout: &Layout, budget: u64) -> Result<Vec<Pool>> {
-    let least = smallest(layout);
-    if budget < least {
-        let message = format!(
-            "a budget of {} MiB is too small: the smallest that works is {} MiB",
-            budget / MIB,
-            least.div_ceil(MIB)
-        );
-        return Err(Error::new(Code::BudgetTooSmall, message));
-    }
-    let floor = |pools: &[Pool]| pools.iter().map(|pool| pool.bytes(pool.least_slots)).sum::<u64>();
-    let mut pools = pools_by_size(layout);
-    if budget < floor(&pools) {
-        pools = vec![one_pool(layout)];
-    }
-    let mut left = budget - floor(&pools);
-    pools.iter_mut().for_each(|pool| pool.shape.slots = pool.least_slots);
-    let share = |pool: &Pool| f64::from(pool.shape.slots) / f64::from(pool.experts);
-    loop {
-        let growable = pools.iter_mut().filter(|pool| pool.shape.slots < pool.experts && pool.bytes(1) <= left);
-        let Some(pool) = growable.min_by(|a, b| share(a).total_cmp(&share(b))) else { return Ok(pools) };
-        pool.shape.slots += 1;
-        left -= pool.bytes(1);
-    }
+fn margin(available: u64) -> u64 {
+    (available / MARGIN_SHARE).clamp(LEAST_MARGIN, MOST_MARGIN)
 }
 
 /// The arena that automatic sizing would take from `available` bytes, if the model could fill it.
 pub fn comfortable_budget(available: u64) -> u64 {
-    Room { available, reserved: 0 }.comfortable()
+    available.saturating_sub(margin(available)) / MIB * MIB
 }
 
-/// Memory as it stands just before the arena is taken.
-#[derive(Clone, Copy, Debug)]
-pub struct Room {
-    pub available: u64,
-    /// What the host has been promised but has not touched yet.
-    pub reserved: u64,
-}
-
-impl Room {
-    fn margin(self) -> u64 {
-        (self.available / MARGIN_SHARE).clamp(MARGIN_BOUNDS.0, MARGIN_BOUNDS.1)
+impl RamDivision {
+    /// What the host's own caches must be held to.
+    pub fn host_limits(&self) -> HostLimits {
+        self.host_limits
     }
 
-    pub fn comfortable(self) -> u64 {
-        self.available.saturating_sub(self.reserved).saturating_sub(self.margin()) / MIB * MIB
+    /// Each of the host's claims by name, in whole MiB so that the figures in a message add up.
+    fn host_claims(&self) -> [(&'static str, u64); 6] {
+        let host = self.request.host;
+        [
+            ("for compute", host.compute_bytes),
+            ("for the draft model and image encoder", host.companion_bytes),
+            ("for rows of lookup tables", host.table_bytes.min(TABLE_ROW_BYTES)),
+            ("for the prompt cache", self.host_limits.prompt_cache_bytes),
+            ("for context checkpoints", host.checkpoint_bytes.saturating_mul(self.host_limits.checkpoints.into())),
+            ("reserved by the host", self.request.reserved_bytes),
+        ]
+        .map(|(purpose, bytes)| (purpose, bytes.div_ceil(MIB)))
+    }
+
+    /// All that is set aside for the host.
+    pub fn host_bytes(&self) -> u64 {
+        self.host_claims().iter().map(|&(_, mib)| mib).sum::<u64>().saturating_mul(MIB)
+    }
+
+    /// What is left for an arena after the host's claims and a margin.
+    pub fn comfortable(&self) -> u64 {
+        let mib = (self.available / MIB).saturating_sub(margin(self.available) / MIB);
+        (mib * MIB).saturating_sub(self.host_bytes())
     }
 
     /// The working that leads to `comfortable`.
-    pub fn sum(self) -> String {
-        let [available, reserved, margin, left] =
-            [self.available, self.reserved, self.margin(), self.comfortable()].map(|bytes| bytes / MIB);
-        format!("{available} MiB available - {reserved} MiB reserved by the host - {margin} MiB margin = {left} MiB")
+    pub fn sum(&self) -> String {
+        let mut text = format!("{} MiB available", self.available / MIB);
+        for (purpose, mib) in self.host_claims() {
+            if mib > 0 {
+                let _ = write!(text, " - {mib} MiB {purpose}");
+            }
+        }
+        let _ = write!(text, " - {} MiB margin = {} MiB", margin(self.available) / MIB, self.comfortable() / MIB);
+        text
     }
 
-    /// The budget to use: the one requested if it fits, or else all that is comfortable.
-    pub fn budget(self, layout: &Layout, requested: Option<u64>) -> Result<u64> {
-        let refuse = |message: String| Err(Error::new(Code::OutOfMemory, message));
-        let (least, most) = (smallest(layout).next_multiple_of(MIB), full(layout).next_multiple_of(MIB));
-        match requested {
-            Some(budget) if budget.min(most) > self.available => refuse(format!(
-                "a budget of {} MiB does not fit in memory: {}; lower it, or leave it out",
-                budget / MIB,
-                self.sum()
-            )),
-            Some(budget) => Ok(budget),
-            None if self.comfortable() < least => refuse(format!(
-                "the smallest arena, {} MiB, does not fit in memory: {}; free some, or lower the context size",
-                least / MIB,
-                self.sum()
-            )),
-            None => Ok(self.comfortable().min(most)),
+    /// The size that the arena starts with, or why it cannot start.
+    pub fn arena_bytes(&self) -> Result<u64> {
+        let RamRequest { limits, budget, .. } = self.request;
+        let smallest = limits.smallest.next_multiple_of(MIB);
+        let most = self.request.most_arena_bytes();
+        let smallest_does_not_fit = || {
+            let problem = format!("the smallest arena, {} MiB, does not fit in memory", smallest / MIB);
+            Error::new(Code::OutOfMemory, format!("{problem}: {}; free some, or lower the context size", self.sum()))
+        };
+        if let Budget::Ceiling(bytes) | Budget::Fixed(bytes) = budget {
+            limits.check(bytes)?;
+        }
+        match budget {
+            Budget::Fixed(bytes) if most > self.available => {
+                let problem = format!("a budget of {} MiB does not fit in memory", bytes / MIB);
+                Err(Error::new(Code::OutOfMemory, format!("{problem}: {}; lower it, or leave it out", self.sum())))
+            }
+            Budget::Fixed(_) => Ok(most),
+            // The smallest arena may use the margin: the alternative is not to answer at all.
+            Budget::Ceiling(_) if smallest > self.available => Err(smallest_does_not_fit()),
+            Budget::Automatic if smallest > self.comfortable() => Err(smallest_does_not_fit()),
+            Budget::Ceiling(_) | Budget::Automatic => Ok(self.comfortable().max(smallest).min(most)),
         }
     }
 }

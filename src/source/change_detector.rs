@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::{Mutex, RwLock};
 
 use super::scratch::Scratch;
-use super::{Storage, stamp_of};
-use crate::cache::layout::SECTOR;
+use super::storage::{Storage, stamp_of};
 use crate::error::{Code, Error, Result};
+use crate::os::SECTOR;
 use crate::os::Stamp;
 
 const SAMPLES: u64 = 128;
@@ -23,7 +23,7 @@ struct Range {
     checksum: AtomicU64,
 }
 
-pub struct Witness {
+pub(super) struct ChangeDetector {
     bytes: u64,
     trusted: RwLock<Stamp>,
     /// The samples, then the ranges that the owner has added.
@@ -37,8 +37,8 @@ fn checksum(bytes: &[u8]) -> u64 {
     KNOWN | u64::from(crc32fast::hash(bytes))
 }
 
-impl Witness {
-    pub fn new(storage: &dyn Storage) -> Result<Self> {
+impl ChangeDetector {
+    pub(super) fn new(storage: &dyn Storage) -> Result<Self> {
         let stamp = stamp_of(storage)?;
         let sectors = stamp.bytes.div_ceil(SECTOR as u64);
         let count = sectors.min(SAMPLES);
@@ -58,26 +58,30 @@ impl Witness {
         })
     }
 
-    pub fn file_bytes(&self) -> u64 {
+    pub(super) fn file_bytes(&self) -> u64 {
         self.bytes
     }
 
-    pub fn sample_checksums(&self) -> impl Iterator<Item = u64> {
+    pub(super) fn sample_checksums(&self) -> impl Iterator<Item = u64> {
         self.ranges[..self.samples].iter().map(|range| range.checksum.load(Ordering::Relaxed))
     }
 
-    /// Adds a range that may be read later, and returns its number. Numbers are consecutive.
-    pub fn watch(&mut self, offset: u64, bytes: usize) -> usize {
-        self.ranges.push(Range { offset, bytes, checksum: AtomicU64::new(0) });
-        self.ranges.len() - 1
+    /// How many there are, which is the number that the next one will get.
+    pub(super) fn ranges(&self) -> usize {
+        self.ranges.len()
     }
 
-    pub fn trusted(&self) -> Stamp {
+    /// Adds a range that may be read later.
+    pub(super) fn watch(&mut self, offset: u64, bytes: usize) {
+        self.ranges.push(Range { offset, bytes, checksum: AtomicU64::new(0) });
+    }
+
+    pub(super) fn trusted(&self) -> Stamp {
         *self.trusted.read()
     }
 
     /// Notes what a range held, the first time that it is read.
-    pub fn remember(&self, range: usize, bytes: &[u8]) {
+    pub(super) fn remember(&self, range: usize, bytes: &[u8]) {
         let known = &self.ranges[range].checksum;
         if known.load(Ordering::Relaxed) == 0 {
             known.store(checksum(bytes), Ordering::Relaxed);
@@ -85,7 +89,7 @@ impl Witness {
     }
 
     /// As `remember`, but if the range is known, says whether these are its bytes.
-    pub fn agrees(&self, range: usize, bytes: &[u8]) -> bool {
+    pub(super) fn agrees(&self, range: usize, bytes: &[u8]) -> bool {
         let (known, actual) = (&self.ranges[range].checksum, checksum(bytes));
         known
             .compare_exchange(0, actual, Ordering::Relaxed, Ordering::Relaxed)
@@ -94,7 +98,7 @@ impl Witness {
     }
 
     /// Trusts the file's present stamp if its contents are as they were.
-    pub fn recheck(&self, storage: &dyn Storage) -> Result<()> {
+    pub(super) fn recheck(&self, storage: &dyn Storage) -> Result<()> {
         let changed = |how: String| {
             let advice = "restore it, or restart to load it as it is";
             Error::new(Code::SourceChanged, format!("{} changed while in use ({how}); {advice}", storage.name()))

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::Storage;
+use super::storage::Storage;
 use crate::os::Stamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub(crate) enum Fault {
     Eio,
     Short,
     Interrupted,
@@ -30,10 +30,10 @@ struct State {
 }
 
 #[derive(Clone)]
-pub struct FakeFile(Arc<Mutex<State>>);
+pub(crate) struct FakeFile(Arc<Mutex<State>>);
 
 impl FakeFile {
-    pub fn new(bytes: Vec<u8>, seed: u64) -> Self {
+    pub(crate) fn new(bytes: Vec<u8>, seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State {
             bytes,
             version: 0,
@@ -43,16 +43,16 @@ impl FakeFile {
         })))
     }
 
-    pub fn inject(&self, faults: &[(Fault, f32)]) {
+    pub(crate) fn inject(&self, faults: &[(Fault, f32)]) {
         self.0.lock().faults = faults.to_vec();
     }
 
-    pub fn rewrite(&self, bytes: &[u8]) {
+    pub(crate) fn rewrite(&self, bytes: &[u8]) {
         let mut state = self.0.lock();
         (state.bytes, state.version) = (bytes.to_vec(), state.version + 1);
     }
 
-    pub fn reads(&self) -> u64 {
+    pub(crate) fn reads(&self) -> u64 {
         self.0.lock().reads
     }
 }

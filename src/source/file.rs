@@ -1,20 +1,28 @@
 //! Real files, read directly where that can be trusted.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::Path;
 
 use super::scratch::Scratch;
-use super::{Storage, stamp_of};
+use super::storage::{Storage, stamp_of};
 use crate::error::{Code, Error, Result};
-use crate::os::{ModelFile, Stamp};
+use crate::os::{Access, ModelFile, Stamp};
 use crate::telemetry::Log;
 
 /// Probes are larger than one FUSE request, since some mounts go wrong only past the first.
 const PROBE_BYTES: u64 = 192 << 10;
 
-struct NamedFile {
-    name: String,
+pub(crate) struct NamedFile {
+    name: Cow<'static, str>,
     file: ModelFile,
+}
+
+impl NamedFile {
+    /// `name` is what messages call it.
+    pub(crate) fn open(path: &Path, name: impl Into<Cow<'static, str>>, access: Access) -> io::Result<Self> {
+        Ok(Self { name: name.into(), file: ModelFile::open(path, access)? })
+    }
 }
 
 impl Storage for NamedFile {
@@ -35,21 +43,19 @@ impl Storage for NamedFile {
     }
 }
 
-pub fn open_file(path: &Path, log: &Log) -> Result<Box<dyn Storage>> {
+pub(crate) fn open_file(path: &Path, log: &Log) -> Result<Box<dyn Storage>> {
     let name = path.display().to_string();
-    let open = |direct| match ModelFile::open(path, direct) {
-        Ok(file) => Ok(Box::new(NamedFile { name: name.clone(), file }) as Box<dyn Storage>),
+    let open = |access| match NamedFile::open(path, name.clone(), access) {
+        Ok(file) => Ok(Box::new(file) as Box<dyn Storage>),
         Err(error) => Err(Error::new(Code::Io, format!("cannot open {name}: {error}"))),
     };
-    choose(open(false)?, open(true), log)
+    let buffered = open(Access::Buffered)?;
+    let direct = open(Access::Direct);
+    choose(buffered, direct, log)
 }
 
 /// Takes the direct handle only if it gives the same bytes as the buffered one.
-pub(super) fn choose(
-    buffered: Box<dyn Storage>,
-    direct: Result<Box<dyn Storage>>,
-    log: &Log,
-) -> Result<Box<dyn Storage>> {
+fn choose(buffered: Box<dyn Storage>, direct: Result<Box<dyn Storage>>, log: &Log) -> Result<Box<dyn Storage>> {
     let fall_back = |why: &str| {
         log.warn(&format!("direct reads of {} {why}; using buffered reads, which are slower", buffered.name()))
     };
@@ -62,8 +68,12 @@ pub(super) fn choose(
     };
     let size = stamp_of(&*buffered)?.bytes;
     let bytes = size.min(PROBE_BYTES);
-    let (mut expected, mut actual) = (Scratch::default(), Scratch::default());
-    for offset in [0, (size - bytes) / 2, size - bytes].into_iter().filter(|_| bytes > 0) {
+    if bytes == 0 {
+        return Ok(direct);
+    }
+    let mut expected = Scratch::default();
+    let mut actual = Scratch::default();
+    for offset in [0, (size - bytes) / 2, size - bytes] {
         let expected = expected.read(&*buffered, offset, bytes as usize)?;
         match actual.read(&*direct, offset, bytes as usize) {
             Ok(actual) if actual == expected => continue,

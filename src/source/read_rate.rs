@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use super::file::open_file;
 use super::scratch::Scratch;
-use super::{READERS, open_file, stamp_of};
+use super::storage::{READERS, stamp_of};
 use crate::error::{Error, Result};
 use crate::telemetry::Log;
 
@@ -17,7 +18,8 @@ pub fn measure_reads(path: &Path, read_bytes: usize, time: Duration) -> Result<(
     let file = open_file(path, &Log::default())?;
     let pieces = stamp_of(&*file)?.bytes.checked_div(read_bytes as u64).filter(|&pieces| pieces > 0);
     let pieces = pieces.ok_or_else(|| Error::invalid(format!("{} is too small to measure", path.display())))?;
-    let (started, reads) = (Instant::now(), AtomicU64::new(0));
+    let started = Instant::now();
+    let reads = AtomicU64::new(0);
     let read = || {
         let mut scratch = Scratch::default();
         loop {

@@ -1,15 +1,15 @@
 //! Aligned scratch memory, for reads that do not go into a slot.
 
-use super::{Storage, read_fully};
-use crate::cache::layout::SECTOR;
+use super::storage::{Storage, read_fully};
 use crate::error::Result;
+use crate::os::SECTOR;
 
 #[derive(Default)]
-pub struct Scratch(Vec<u8>);
+pub(crate) struct Scratch(Vec<u8>);
 
 impl Scratch {
     /// Reads any range of a file.
-    pub fn read(&mut self, storage: &dyn Storage, offset: u64, bytes: usize) -> Result<&[u8]> {
+    pub(crate) fn read(&mut self, storage: &dyn Storage, offset: u64, bytes: usize) -> Result<&[u8]> {
         let head = (offset % SECTOR as u64) as usize;
         let span = (head + bytes).next_multiple_of(SECTOR);
         self.0.resize(span + SECTOR, 0);

@@ -1,13 +1,23 @@
 //! Counters, traces and messages.
 
+mod device_report;
+mod key_set;
 mod log;
 mod prometheus;
-pub mod replay;
+mod replay;
 mod stats;
+mod stopwatch;
 mod trace;
+mod usage;
 
+pub(crate) use device_report::DeviceReport;
+pub(crate) use key_set::KeySet;
+pub(crate) use log::LogScope;
 pub use log::{Level, Log};
+pub use replay::Trace;
 pub use stats::{
     DeviceStats, FrontStats, LayerMap, LayerStats, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
 };
-pub use trace::{StepRoutes, TraceWriter};
+pub(crate) use stopwatch::Stopwatch;
+pub(crate) use trace::{StepRoutes, TraceWriter};
+pub(crate) use usage::Usage;

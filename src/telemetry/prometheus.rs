@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Stats, TierStats};
+use super::stats::{Stats, TierStats};
 
 struct Page(String);
 
@@ -23,6 +23,7 @@ impl Page {
 }
 
 impl Stats {
+    /// The counters as a page of Prometheus's text format.
     pub fn prometheus(&self) -> String {
         let mut page = Page(String::new());
         let l1 = self.l1.iter().map(|l1| ("l1", &l1.tier));

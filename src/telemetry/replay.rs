@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::cache::layout::{MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_LAYERS};
 use crate::cache::policy::PolicyKind;
-use crate::cache::{Cache, ExtentSet, Key, Keys, PoolShape, Routes};
+use crate::cache::{Cache, Key, Keys, PoolShape, Routes};
 use crate::error::{Code, Error, Result};
 
 const MAX_ROUTES: usize = 1 << 26;
@@ -41,11 +41,14 @@ impl Trace {
                 return Err(Error::new(Code::Limit, format!("{count} {what}: the limit is 1 to {most}")));
             }
         }
-        (self.layers, self.experts) = (layers.len(), experts);
+        self.layers = layers.len();
+        self.experts = experts;
         let mut distinct = Routes::new(experts as usize);
         for ids in layers {
             distinct.restart(0, 1);
-            ids.iter().for_each(|&id| distinct.add(id, 1));
+            for &id in ids {
+                distinct.add(id, 1);
+            }
             self.routes.extend(distinct.experts().iter().map(|&id| id as u16));
             self.ends.push(self.routes.len() as u32);
             self.top_k = self.top_k.max(distinct.experts().len());
@@ -53,10 +56,12 @@ impl Trace {
         Ok(())
     }
 
+    /// How many have been added.
     pub fn tokens(&self) -> usize {
         self.ends.len() / self.layers.max(1)
     }
 
+    /// In each token.
     pub fn layers(&self) -> usize {
         self.layers
     }
@@ -95,18 +100,24 @@ impl Trace {
         let keys = self.keys_for(slots)?;
         let shape = PoolShape { layers: (0..self.layers).collect(), slots: slots.min(keys.count() as u32) };
         let mut cache = Cache::new(&keys, &[shape], policy);
-        let (mut routes, mut leases, mut misses) = (Routes::new(self.experts as usize), Vec::new(), 0);
+        let mut routes = Routes::new(self.experts as usize);
+        let mut leases = Vec::new();
+        let mut misses = 0;
         for (layer, range) in self.batches() {
             routes.restart(layer, 1);
-            self.routes[range].iter().for_each(|&expert| routes.add(expert.into(), 1));
+            for &expert in &self.routes[range] {
+                routes.add(expert.into(), 1);
+            }
             cache.record(&routes);
             // Hits are leased first, as in the arena, so that no miss evicts one.
             let mut batch: Vec<Key> = routes.experts().iter().map(|&expert| keys.key(layer, expert)).collect();
             batch.sort_by_key(|&key| cache.slot_of(key).is_none());
-            leases.extend(batch.into_iter().map(|key| cache.lease(key).expect("a batch fits")));
+            for key in batch {
+                leases.push(cache.lease(key).expect("a batch fits"));
+            }
             for lease in leases.drain(..) {
-                if cache.begin_reads(lease, ExtentSet::only(0)).is_ok_and(|missing| !missing.is_empty()) {
-                    cache.finish_read(lease.slot, 0, true);
+                let was_missing = cache.fill(lease);
+                if was_missing {
                     misses += 1;
                 }
                 cache.release(lease).expect("the lease was just taken");
@@ -119,13 +130,22 @@ impl Trace {
     pub fn belady_miss_rate(&self, slots: u32) -> Result<f64> {
         let keys = self.keys_for(slots)?;
         let key_at = |layer: usize, at: usize| keys.key(layer, self.routes[at].into());
-        let (mut upcoming, mut next_use) = (vec![u32::MAX; keys.count()], vec![0; self.routes.len()]);
+        let mut upcoming = vec![u32::MAX; keys.count()];
+        let mut next_use = vec![0; self.routes.len()];
         for (layer, range) in self.batches().rev() {
-            range.for_each(|at| next_use[at] = std::mem::replace(&mut upcoming[key_at(layer, at) as usize], at as u32));
+            for at in range {
+                let key = key_at(layer, at) as usize;
+                next_use[at] = upcoming[key];
+                upcoming[key] = at as u32;
+            }
         }
-        let (mut residents, mut misses) = (BTreeSet::new(), 0);
+        let mut residents = BTreeSet::new();
+        let mut misses = 0;
         for (layer, range) in self.batches() {
-            misses += range.clone().filter(|&at| !residents.remove(&(at as u32, key_at(layer, at)))).count();
+            for at in range.clone() {
+                let was_resident = residents.remove(&(at as u32, key_at(layer, at)));
+                misses += usize::from(!was_resident);
+            }
             residents.extend(range.map(|at| (next_use[at], key_at(layer, at))));
             while residents.len() > slots as usize {
                 residents.pop_last();

@@ -4,25 +4,34 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use crate::{MIB, PolicyKind};
+use crate::MIB;
+use crate::cache::policy::PolicyKind;
 
+/// Every counter of an arena, at one moment.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
+    /// The device tier, while there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub l1: Option<DeviceStats>,
+    /// The RAM tier.
     #[serde(skip_serializing_if = "TierStats::is_off")]
     pub l2: TierStats,
+    /// FRONT rolling, while it is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub front: Option<FrontStats>,
+    /// The SSD tier, while there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssd: Option<SsdStats>,
+    /// The model's own files.
     pub source: SourceStats,
+    /// Reads made before they were asked for.
     pub prefetch: PrefetchStats,
     /// Wall time in which at least one thread was waiting for a read.
     pub stall_seconds: f64,
     /// Wall time in expert products on the CPU, less stalls.
     pub expert_seconds: f64,
+    /// In the order that a token meets them.
     pub layers: Vec<LayerStats>,
 }
 
@@ -30,14 +39,23 @@ pub struct Stats {
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct TierStats {
+    /// What chooses its victims.
     pub policy: PolicyKind,
+    /// The most that it may take.
     pub budget_bytes: u64,
+    /// What it has taken now.
     pub allocated_bytes: u64,
+    /// Experts that it can hold now.
     pub slots: u64,
+    /// Experts that it holds.
     pub resident: u64,
+    /// Leases now out.
     pub leases: u64,
+    /// Routed experts that it had.
     pub hits: u64,
+    /// Routed experts that came from below it.
     pub misses: u64,
+    /// Experts that lost their slots.
     pub evictions: u64,
 }
 
@@ -47,18 +65,26 @@ impl TierStats {
     }
 }
 
+/// The device tier's counters.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct DeviceStats {
     /// Its slots are K's.
     #[serde(flatten)]
     pub tier: TierStats,
+    /// R, for each schema.
     pub transient_slots: u32,
+    /// P.
     pub ring_buffers: u32,
+    /// Experts that entered K.
     pub promotions: u64,
+    /// Experts that moved from K to L2.
     pub demotions: u64,
+    /// Expert bytes sent to devices.
     pub bytes_uploaded: u64,
+    /// Expert bytes fetched from devices.
     pub bytes_downloaded: u64,
+    /// Waits on a device event.
     pub fence_waits: u64,
     /// Wall time that the host's thread spent handing uploads over, less stalls.
     pub upload_seconds: f64,
@@ -67,35 +93,54 @@ pub struct DeviceStats {
 impl DeviceStats {
     pub(crate) fn summary(&self) -> String {
         let TierStats { slots, policy, allocated_bytes, .. } = self.tier;
-        let (r, p, mib) = (self.transient_slots, self.ring_buffers, allocated_bytes.div_ceil(MIB));
-        format!("L1 has K = {slots}, R = {r} per schema and P = {p}, in {mib} MiB of device memory, policy {policy}")
+        format!(
+            "L1 has K = {slots}, R = {} per schema and P = {}, in {} MiB of device memory, policy {policy}",
+            self.transient_slots,
+            self.ring_buffers,
+            allocated_bytes.div_ceil(MIB)
+        )
     }
 }
 
+/// FRONT rolling's counters.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct FrontStats {
+    /// Layers rolled through a bank.
     pub uploads: u64,
+    /// Their bytes.
     pub bytes_uploaded: u64,
+    /// Waits on a device event.
     pub fence_waits: u64,
 }
 
+/// The SSD tier's counters.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct SsdStats {
+    /// Whether experts enter as they are read, and not as RAM evicts them.
     pub inclusive: bool,
+    /// The cap on the directory.
     pub budget_bytes: u64,
     /// By every model in the directory, as of this process's last write.
     pub used_bytes: u64,
+    /// This model's entries.
     pub resident: u64,
-    /// Experts read from the SSD, and from the source instead.
+    /// Experts read from the SSD.
     pub hits: u64,
+    /// Experts read from the source instead.
     pub misses: u64,
+    /// Entries that failed their check.
     pub corrupt: u64,
+    /// Entries removed to make room.
     pub evictions: u64,
+    /// Expert bytes read from the SSD.
     pub bytes_read: u64,
+    /// Bytes written to it, with headers.
     pub bytes_written: u64,
+    /// Entries written.
     pub writes: u64,
+    /// Entries that could not be.
     pub failed_writes: u64,
     /// Experts that were not written, because the writer was behind.
     pub skipped: u64,
@@ -103,7 +148,8 @@ pub struct SsdStats {
 
 impl SsdStats {
     pub(crate) fn summary(&self) -> String {
-        let (used, budget) = (self.used_bytes.div_ceil(MIB), self.budget_bytes / MIB);
+        let used = self.used_bytes.div_ceil(MIB);
+        let budget = self.budget_bytes / MIB;
         let mode = if self.inclusive { "inclusive" } else { "exclusive" };
         format!("the SSD tier holds {} experts, and uses {used} of {budget} MiB, {mode}", self.resident)
     }
@@ -113,43 +159,59 @@ impl SsdStats {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct LayerMap {
+    /// The layer's block number.
     pub layer: u32,
     /// Each one's highest tier: `1` for L1, `2` for L2, `s` for the SSD, `.` for none.
     pub tiers: String,
+    /// Routes to each one since the arena was made.
     pub uses: Vec<u64>,
 }
 
+/// Reads of the model's own files. Those that the SSD tier serves do not count.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct SourceStats {
+    /// The size of all the experts.
     pub expert_bytes: u64,
+    /// Whether reads bypass the page cache.
     pub direct: bool,
+    /// Expert bytes read.
     pub bytes_read: u64,
+    /// Reads that have ended.
     pub reads: u64,
+    /// Those of them that failed, after retries.
     pub failed_reads: u64,
     /// Wall time in which at least one read was in flight.
     pub busy_seconds: f64,
 }
 
+/// Reads made before they were asked for.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct PrefetchStats {
-    /// Experts read on a forecast, and those of them that were then routed.
+    /// Experts read on a forecast.
     pub issued: u64,
+    /// Those of them that were then routed.
     pub used: u64,
     /// Experts read from the warm profile.
     pub warmed: u64,
 }
 
+/// One layer's counters.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct LayerStats {
+    /// The layer's block number.
     pub layer: u32,
+    /// How many it has.
     pub experts: u32,
+    /// How many are in L2.
     pub resident: u32,
     /// Routes served by the device tier, which never reached L2.
     pub l1_hits: u64,
+    /// Routes that L2 had.
     pub hits: u64,
+    /// Routes that needed a read.
     pub misses: u64,
 }
 
@@ -172,7 +234,9 @@ impl Stats {
             prefetch.issued,
         );
         if let Some(DeviceStats { tier, demotions, bytes_uploaded, bytes_downloaded, .. }) = l1 {
-            let (hits, misses, up, down) = (tier.hits, tier.misses, bytes_uploaded / MIB, bytes_downloaded / MIB);
+            let TierStats { hits, misses, .. } = *tier;
+            let up = bytes_uploaded / MIB;
+            let down = bytes_downloaded / MIB;
             let rate = percent(hits, misses);
             let _ = writeln!(
                 text,
@@ -180,7 +244,9 @@ impl Stats {
             );
         }
         if let Some(SsdStats { hits, misses, corrupt, bytes_read, bytes_written, .. }) = self.ssd {
-            let (rate, read, written) = (percent(hits, misses), bytes_read / MIB, bytes_written / MIB);
+            let rate = percent(hits, misses);
+            let read = bytes_read / MIB;
+            let written = bytes_written / MIB;
             let _ = writeln!(
                 text,
                 "SSD hit rate {rate:.1}% ({hits} hits, {misses} misses, {corrupt} corrupt); read {read} MiB, wrote {written} MiB"

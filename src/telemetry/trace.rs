@@ -5,40 +5,45 @@ use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::Log;
+use super::log::Log;
 use crate::error::{Code, Error, Result};
 
 const LINE_START: &[u8] = b"{\"layers\":";
 
 /// The routes of one pass through the model. Its buffers are kept from step to step.
 #[derive(Default)]
-pub struct StepRoutes {
+pub(crate) struct StepRoutes {
     ids: Vec<i32>,
-    /// For each layer routed: its ids, and how many there are per token.
-    layers: Vec<(Range<usize>, usize)>,
+    layers: Vec<RoutedLayer>,
+}
+
+struct RoutedLayer {
+    /// In `StepRoutes::ids`.
+    ids: Range<usize>,
+    top_k: usize,
 }
 
 impl StepRoutes {
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.ids.clear();
         self.layers.clear();
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.layers.is_empty()
     }
 
-    pub fn push(&mut self, ids: &[i32], top_k: usize) {
-        self.layers.push((self.ids.len()..self.ids.len() + ids.len(), top_k));
+    pub(crate) fn push(&mut self, ids: &[i32], top_k: usize) {
+        self.layers.push(RoutedLayer { ids: self.ids.len()..self.ids.len() + ids.len(), top_k });
         self.ids.extend_from_slice(ids);
     }
 
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let tokens = self.layers.iter().map(|(ids, top_k)| ids.len() / top_k).min().unwrap_or(0);
+        let tokens = self.layers.iter().map(|layer| layer.ids.len() / layer.top_k).min().unwrap_or(0);
         for token in 0..tokens {
             out.write_all(LINE_START)?;
             out.write_all(b" [")?;
-            for (index, (ids, top_k)) in self.layers.iter().enumerate() {
+            for (index, RoutedLayer { ids, top_k }) in self.layers.iter().enumerate() {
                 out.write_all(if index == 0 { b"[" } else { b", [" })?;
                 let routed = self.ids[ids.start + token * top_k..][..*top_k].iter().filter(|&&id| id >= 0);
                 for (rank, id) in routed.enumerate() {
@@ -52,7 +57,7 @@ impl StepRoutes {
     }
 }
 
-pub struct TraceWriter {
+pub(crate) struct TraceWriter {
     path: PathBuf,
     out: Option<BufWriter<File>>,
     log: Log,
@@ -60,7 +65,7 @@ pub struct TraceWriter {
 
 impl TraceWriter {
     /// Appends, so that a reload loses nothing, and only to a trace, so that a slip cannot damage another file.
-    pub fn open(path: &Path, log: Log) -> Result<Self> {
+    pub(crate) fn open(path: &Path, log: Log) -> Result<Self> {
         let open = || {
             let mut start = Vec::new();
             if path.is_file() {
@@ -76,8 +81,9 @@ impl TraceWriter {
         Ok(Self { path: path.to_owned(), out: Some(BufWriter::new(file)), log })
     }
 
-    pub fn write(&mut self, step: &StepRoutes) {
-        if let Some(Err(error)) = self.out.as_mut().map(|out| step.write(out)) {
+    pub(crate) fn write(&mut self, step: &StepRoutes) {
+        let Some(out) = &mut self.out else { return };
+        if let Err(error) = step.write(out) {
             self.log.warn(&format!("the trace {} stops here: {error}", self.path.display()));
             self.out = None;
         }

@@ -1,5 +1,7 @@
-//! The places where experts are kept, from the slowest to the fastest. Each has its own eviction and counters.
+//! The places where experts are kept. Each has its own eviction and counters.
+//!
+//! The SSD and RAM tiers know nothing of each other: `arena` joins them. The device tier is a client of an arena.
 
-pub mod device;
-pub mod ram;
-pub mod ssd;
+pub(crate) mod device;
+pub(crate) mod ram;
+pub(crate) mod ssd;

@@ -55,7 +55,7 @@ fn rust_side() -> Vec<Item> {
     let files = std::fs::read_dir("src/ffi")
         .unwrap()
         .map(|entry| entry.unwrap().path())
-        .chain(["src/tier/ram/schedule.rs".into()]);
+        .chain(["src/tier/ram/lease.rs".into()]);
     files.flat_map(|path| syn::parse_file(&std::fs::read_to_string(path).unwrap()).unwrap().items).collect()
 }
 

@@ -2,15 +2,9 @@
 
 use std::time::Duration;
 
-use super::fixture::{EXPERTS, Fixture, LAYERS};
-use crate::sizing::ram::{self as budget, Room};
+use super::fixture::{Fixture, LAYERS, wait_until};
 use crate::source::fake::Fault;
-use crate::{Arena, Code, Config, MIB, PolicyKind, Session};
-
-fn settle(arena: &Arena, done: impl Fn(&crate::Stats) -> bool) {
-    let mut tries = (0..20_000).inspect(|_| std::thread::sleep(Duration::from_millis(1)));
-    assert!(tries.any(|_| done(&arena.stats())), "{:?}", arena.stats());
-}
+use crate::{Arena, Code, Config, PolicyKind, Session};
 
 #[test]
 fn sessions_side_by_side_get_the_right_bytes_at_any_budget() {
@@ -63,7 +57,8 @@ fn hits_come_first_and_are_lent_while_misses_are_read() {
     let fixture = Fixture::new(1);
     let config = Config { prefetch: false, stall_timeout: Duration::from_millis(300), ..Config::default() };
     let mut session = Session::new(&fixture.arena(fixture.model.full_budget(), config));
-    while fixture.layer(&mut session, 0, &[7, 8, 9], &[7, 8, 9]).is_err() {}
+    // A busy machine can outlast the short timeout.
+    wait_until(|| fixture.layer(&mut session, 0, &[7, 8, 9], &[7, 8, 9]).is_ok());
     fixture.file.inject(&[(Fault::Stall(Duration::from_millis(1500)), 1.0)]);
     session.route(0, &[1, 2, 9], 3).unwrap();
     let wave = session.wave(1).unwrap();
@@ -99,7 +94,8 @@ fn a_warm_profile_loads_the_hot_experts_and_a_bad_one_is_ignored() {
     request(&start());
 
     let arena = start();
-    settle(&arena, |stats| stats.source.reads == 2 * 9 + 2 * 3);
+    wait_until(|| arena.stats().source.reads == 2 * 9 + 2 * 3 && !arena.ram().is_reading());
+    assert!(arena.map().iter().flat_map(|layer| &layer.uses).all(|&uses| uses == 0));
     request(&arena);
     assert_eq!((arena.stats().l2.misses, arena.stats().prefetch.warmed), (0, 12));
     drop(arena);
@@ -139,29 +135,33 @@ fn the_trace_has_a_line_per_generated_token_and_never_damages_another_file() {
 }
 
 #[test]
-fn budgets_are_divided_without_waste_and_never_exceeded() {
-    for seed in 0..50 {
-        let layout = &Fixture::new(seed).model.layout.clone();
-        let (least, most) = (budget::smallest(layout), budget::full(layout));
-        assert_eq!(budget::divide(layout, least - 1).unwrap_err().code(), Code::BudgetTooSmall);
-        for bytes in [least, fastrand::Rng::with_seed(seed).u64(least..most), most, u64::MAX] {
-            let pools = budget::divide(layout, bytes).unwrap();
-            let used: u64 = pools.iter().map(|pool| pool.slot_bytes as u64 * u64::from(pool.shape.slots)).sum();
-            assert!(used <= bytes && bytes.min(most) - used < least, "{used} of {bytes}");
-            assert!(bytes < most || pools.iter().map(|pool| pool.shape.slots).sum::<u32>() == LAYERS * EXPERTS);
+fn a_lease_is_stale_once_its_wave_has_ended_even_while_another_holds_the_slot() {
+    let fixture = Fixture::new(1);
+    let arena = fixture.arena(fixture.model.full_budget(), Config::default());
+    let mut sessions = [Session::new(&arena), Session::new(&arena)];
+    for ended in [0, 1] {
+        let mut leases = Vec::new();
+        for session in &mut sessions {
+            fixture.layer(session, 0, &[1, 2, 3], &[1, 2, 3]).unwrap();
+            leases.push(session.wave(1).unwrap().leases()[0]);
         }
+        sessions[ended].end_step(false);
+        assert_eq!(arena.ram().hit_index().address(&leases[ended], 0), None);
+        assert_eq!(arena.ram().wait_for_address(&leases[ended], 0).unwrap_err().code(), Code::Stale);
+        arena.ram().wait_for_address(&leases[1 - ended], 0).unwrap();
     }
 }
 
 #[test]
-fn what_cannot_fit_is_refused_with_the_sum() {
-    let layout = &Fixture::new(7).model.layout.clone();
-    let tight = Room { available: 100 * MIB, reserved: 52 * MIB };
-    let error = tight.budget(layout, None).unwrap_err();
-    assert!(
-        error.to_string().contains("100 MiB available - 52 MiB reserved by the host - 48 MiB margin = 0 MiB"),
-        "{error}"
-    );
-    assert_eq!(Room { available: 1000, reserved: 0 }.budget(layout, Some(MIB)).unwrap_err().code(), Code::OutOfMemory);
-    assert_eq!(Room { reserved: 0, ..tight }.budget(layout, None).unwrap(), budget::full(layout).next_multiple_of(MIB));
+fn a_lease_is_stale_while_only_a_hint_holds_its_slot() {
+    let fixture = Fixture::new(1);
+    let arena = fixture.arena(fixture.model.full_budget(), Config::default());
+    let mut session = Session::new(&arena);
+    fixture.layer(&mut session, 1, &[1, 2, 3], &[1, 2, 3]).unwrap();
+    let lease = session.wave(1).unwrap().leases()[0];
+    let mut other = Session::new(&arena);
+    fixture.layer(&mut other, 0, &[1, 2, 3], &[1, 2, 3]).unwrap();
+    session.release();
+    assert!(arena.stats().l2.leases > 3, "nothing is held for the next layer");
+    assert_eq!(arena.ram().wait_for_address(&lease, 0).unwrap_err().code(), Code::Stale);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::fixture::{EXPERTS, Fixture, LAYERS};
+use super::fixture::{EXPERTS, Fixture, LAYERS, wait_until};
 use crate::source::fake::Fault;
 use crate::{Code, Config, Error, PolicyKind, Session};
 
@@ -16,9 +16,7 @@ fn assert_named(error: &Error) {
 
 /// A read that met the fault can still be in flight, and a busy machine can outlast the short timeout.
 fn recovers(fixture: &Fixture, session: &mut Session, random: &mut fastrand::Rng, arena: &crate::Arena) {
-    while arena.shared().exchange.lock().schedule.cache.slots().iter().any(|slot| !slot.reading.is_empty()) {
-        std::thread::yield_now();
-    }
+    wait_until(|| !arena.ram().is_reading());
     let outcome = (0..500)
         .map(|_| fixture.step(session, random, 20, true))
         .find(|outcome| !matches!(outcome, Err(error) if error.code() == Code::Stalled));
@@ -131,4 +129,36 @@ fn one_rewritten_byte_of_an_expert_that_was_read_is_caught() {
         fixture.file.rewrite(&fixture.bytes);
         recovers(&fixture, &mut session, &mut random, &arena);
     }
+}
+
+#[test]
+fn a_fault_is_still_named_after_another_part_has_been_asked_for() {
+    let fixture = Fixture::new(1);
+    let arena = fixture.arena(fixture.model.smallest_budget(), Config { prefetch: false, ..Config::default() });
+    let all: Vec<i32> = (0..EXPERTS as i32).collect();
+    fixture.file.inject(&[(Fault::Eio, 1.0)]);
+    let mut session = Session::new(&arena);
+    session.route(0, &all, 3).unwrap();
+    let failed = session.wave(0b01).unwrap();
+    wait_until(|| !arena.ram().is_reading());
+
+    fixture.file.inject(&[]);
+    let mut other = Session::new(&arena);
+    other.route(0, &all, 3).unwrap();
+    other.wave(0b10).unwrap().wait(0, 1).unwrap();
+    assert_eq!(failed.wait(0, 0).unwrap_err().code(), Code::Io);
+}
+
+#[test]
+fn after_a_panic_under_the_lock_every_request_fails_by_name() {
+    let fixture = Fixture::new(1);
+    let arena = fixture.arena(fixture.model.full_budget(), Config::default());
+    let mut session = Session::new(&arena);
+    fixture.layer(&mut session, 0, &[1, 2, 3], &[1, 2, 3]).unwrap();
+    let wave = session.wave(1).unwrap();
+    let panicking = || arena.ram().while_locked(|| std::panic::resume_unwind(Box::new("on purpose")));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panicking)).is_err());
+    assert_eq!(wave.wait(0, 0).unwrap_err().code(), Code::Panic);
+    assert_eq!(session.route(1, &[1, 2, 3], 3).unwrap_err().code(), Code::Panic);
+    assert_eq!(arena.stats().l2.misses, 3);
 }

@@ -1,6 +1,7 @@
 //! A small model of random bytes on fake storage, and requests that check every byte that they are lent.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -8,12 +9,24 @@ use crate::cache::layout::Layout;
 use crate::source::fake::FakeFile;
 use crate::{Arena, Config, Layer, Log, Model, Part, Result, RouterWeights, Session};
 
-pub const LAYERS: u32 = 4;
-pub const EXPERTS: u32 = 12;
-pub const TOP_K: u32 = 3;
+pub(crate) const LAYERS: u32 = 4;
+pub(crate) const EXPERTS: u32 = 12;
+pub(crate) const TOP_K: u32 = 3;
 const PARTS: u32 = 3;
 
-pub struct Fixture {
+/// Long enough for any machine, and short enough that a test fails instead of hanging.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+
+#[track_caller]
+pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+pub(crate) struct Fixture {
     pub bytes: Vec<u8>,
     pub file: FakeFile,
     pub model: Arc<Model>,
@@ -23,12 +36,12 @@ pub struct Fixture {
 
 impl Fixture {
     /// Offsets are unaligned, sizes differ by layer, odd layers are expert-major, and the file has no final pad.
-    pub fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         Self::with_sizes_shared_by(seed, 1)
     }
 
     /// Layers 0 and 1 have the same part sizes, and so do 2 and 3.
-    pub fn paired(seed: u64) -> Self {
+    pub(crate) fn paired(seed: u64) -> Self {
         Self::with_sizes_shared_by(seed, 2)
     }
 
@@ -60,17 +73,17 @@ impl Fixture {
         Self { bytes, file, model, warnings, layers }
     }
 
-    pub fn truth(&self, layer: u32, expert: u32, part: u32) -> &[u8] {
+    pub(crate) fn truth(&self, layer: u32, expert: u32, part: u32) -> &[u8] {
         let Part { offset, stride, bytes, .. } = self.layers[layer as usize].parts[part as usize];
         &self.bytes[(offset + stride * u64::from(expert)) as usize..][..bytes as usize]
     }
 
-    pub fn arena(&self, budget: u64, config: Config) -> Arena {
+    pub(crate) fn arena(&self, budget: u64, config: Config) -> Arena {
         Arena::new(&self.model, &Config { budget_bytes: Some(budget), ..config }).unwrap()
     }
 
     /// One layer of a batch, in two passes as a host makes them. The forecast points at `expected`.
-    pub fn layer(&self, session: &mut Session, layer: u32, ids: &[i32], expected: &[i32]) -> Result<()> {
+    pub(crate) fn layer(&self, session: &mut Session, layer: u32, ids: &[i32], expected: &[i32]) -> Result<()> {
         session.route(layer, ids, TOP_K)?;
         for parts in [0b011, 0b100] {
             let mut lent = Vec::new();
@@ -101,7 +114,7 @@ impl Fixture {
     }
 
     /// One pass through the model with random routes, whose forecasts are right or else random too.
-    pub fn step(
+    pub(crate) fn step(
         &self,
         session: &mut Session,
         random: &mut fastrand::Rng,

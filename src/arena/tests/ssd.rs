@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::fixture::{EXPERTS, Fixture, LAYERS};
+use super::fixture::{EXPERTS, Fixture, LAYERS, wait_until};
 use crate::{Arena, Config, Session, SsdConfig, SsdFolder, Stats};
 
 const ALL: u64 = (LAYERS * EXPERTS) as u64;
@@ -39,6 +40,46 @@ fn size(directory: &Path) -> u64 {
     files(directory).iter().filter_map(|path| path.metadata().ok()).map(|file| file.len().next_multiple_of(4096)).sum()
 }
 
+/// As another process would. The writer then stops at its next expert.
+fn lock_ledger(directory: &Path) -> fs::File {
+    let ledger = fs::File::open(directory.join("expert-arena-v1/ledger")).unwrap();
+    ledger.lock().unwrap();
+    ledger
+}
+
+#[test]
+fn a_full_tier_evicts_without_the_lock_that_decode_needs() {
+    const CAP: u64 = 200 << 10;
+    let fixture = Fixture::paired(1);
+    let directory = tempfile::tempdir().unwrap();
+    assert!(warm(&fixture, directory.path(), CAP) < u64::from(EXPERTS));
+    let arena = arena(&fixture, directory.path(), CAP, true);
+    let ledger = lock_ledger(directory.path());
+    fixture.layer(&mut Session::new(&arena), LAYERS - 1, &[1, 2, 3], &[1, 2, 3]).unwrap();
+    wait_until(|| arena.stats().l2.leases == 1);
+    arena.ram().while_locked(|| {
+        ledger.unlock().unwrap();
+        wait_until(|| arena.tiers().ssd.as_ref().unwrap().stats().evictions > 0);
+    });
+}
+
+#[test]
+fn a_thread_that_is_left_behind_never_calls_the_log() {
+    let fixture = Fixture::paired(1);
+    let directory = tempfile::tempdir().unwrap();
+    let arena = arena(&fixture, directory.path(), PLENTY, false);
+    fixture.layer(&mut Session::new(&arena), LAYERS - 1, &[1, 2, 3], &[1, 2, 3]).unwrap();
+    let ssd = arena.tiers().ssd.clone().unwrap();
+    let warnings = fixture.warnings.clone();
+    let _ledger = lock_ledger(directory.path());
+    drop(arena);
+    drop(fixture);
+    assert_eq!(Arc::strong_count(&warnings), 1, "the log is still held");
+    let heard = warnings.lock().clone();
+    wait_until(|| ssd.stats().failed_writes > 0 && Arc::strong_count(&ssd) == 1);
+    assert_eq!(*warnings.lock(), heard);
+}
+
 #[test]
 fn a_restart_reads_and_writes_nothing_twice() {
     for inclusive in [false, true] {
@@ -49,7 +90,9 @@ fn a_restart_reads_and_writes_nothing_twice() {
             entries(directory.path()).len() as u64 == ALL
         }));
         let reads = fixture.file.reads();
-        let ssd = serve(&fixture, arena(&fixture, directory.path(), PLENTY, inclusive)).ssd.unwrap();
+        let Stats { ssd, source, .. } = serve(&fixture, arena(&fixture, directory.path(), PLENTY, inclusive));
+        assert_eq!((source.reads, source.busy_seconds), (0, 0.0));
+        let ssd = ssd.unwrap();
         assert_eq!((fixture.file.reads(), ssd.misses, ssd.bytes_written, ssd.inclusive), (reads, 0, 0, inclusive));
         assert!(ssd.hits > ALL);
     }

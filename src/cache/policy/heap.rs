@@ -1,30 +1,30 @@
 //! A min-heap of experts that can also change or drop any member, without allocating.
 
-use crate::cache::{Key, Keys};
+use crate::cache::keys::{Key, Keys};
 
 const ABSENT: u32 = u32::MAX;
 
-pub struct Heap<R> {
+pub(super) struct Heap<R> {
     entries: Vec<(R, Key)>,
     position: Vec<u32>,
 }
 
 impl<R: Ord + Copy> Heap<R> {
-    pub fn new(keys: &Keys, capacity: u32) -> Self {
+    pub(super) fn new(keys: &Keys, capacity: u32) -> Self {
         Self { entries: Vec::with_capacity(capacity as usize), position: vec![ABSENT; keys.count()] }
     }
 
-    pub fn least(&self) -> Option<Key> {
+    pub(super) fn least(&self) -> Option<Key> {
         self.entries.first().map(|&(_, key)| key)
     }
 
-    pub fn insert(&mut self, key: Key, rank: R) {
+    pub(super) fn insert(&mut self, key: Key, rank: R) {
         self.entries.push((rank, key));
         self.sift(self.entries.len() - 1);
     }
 
     /// Does nothing if the key is not a member.
-    pub fn rerank(&mut self, key: Key, rank: R) {
+    pub(super) fn rerank(&mut self, key: Key, rank: R) {
         let at = self.position[key as usize];
         if at != ABSENT {
             self.entries[at as usize].0 = rank;
@@ -33,15 +33,17 @@ impl<R: Ord + Copy> Heap<R> {
     }
 
     /// Returns whether the key was a member.
-    pub fn remove(&mut self, key: Key) -> bool {
-        let at = std::mem::replace(&mut self.position[key as usize], ABSENT);
-        if at != ABSENT {
-            self.entries.swap_remove(at as usize);
-            if (at as usize) < self.entries.len() {
-                self.sift(at as usize);
-            }
+    pub(super) fn remove(&mut self, key: Key) -> bool {
+        let at = self.position[key as usize];
+        if at == ABSENT {
+            return false;
         }
-        at != ABSENT
+        self.position[key as usize] = ABSENT;
+        self.entries.swap_remove(at as usize);
+        if (at as usize) < self.entries.len() {
+            self.sift(at as usize);
+        }
+        true
     }
 
     fn sift(&mut self, mut at: usize) {

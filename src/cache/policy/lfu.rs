@@ -1,13 +1,14 @@
 //! Least frequently used since it was loaded: SLFU that forgets an expert when it is evicted.
 
-use super::Policy;
+use super::interface::Policy;
 use super::slfu::Slfu;
-use crate::cache::{Key, Keys, Uses};
+use crate::cache::keys::{Key, Keys};
+use crate::cache::routes::Uses;
 
-pub struct Lfu(Slfu);
+pub(super) struct Lfu(Slfu);
 
 impl Lfu {
-    pub fn new(keys: &Keys, slots: u32) -> Self {
+    pub(super) fn new(keys: &Keys, slots: u32) -> Self {
         Self(Slfu::new(keys, slots))
     }
 }

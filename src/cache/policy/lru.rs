@@ -1,17 +1,18 @@
 //! Least recently used. A scan does not count as a use, so what it brings in leaves first.
 
-use super::Policy;
 use super::heap::Heap;
-use crate::cache::{Key, Keys, Uses};
+use super::interface::Policy;
+use crate::cache::keys::{Key, Keys};
+use crate::cache::routes::Uses;
 
-pub struct Lru {
+pub(super) struct Lru {
     clock: u64,
     last_use: Vec<u64>,
     idle: Heap<u64>,
 }
 
 impl Lru {
-    pub fn new(keys: &Keys, slots: u32) -> Self {
+    pub(super) fn new(keys: &Keys, slots: u32) -> Self {
         Self { clock: 0, last_use: vec![0; keys.count()], idle: Heap::new(keys, slots) }
     }
 }

@@ -5,9 +5,10 @@
 //! use by the past tokens that most resemble this one. Records age lazily and victims are sampled, so no step depends on
 //! the number of experts. The constants were fitted with `expert-arena replay`.
 
-use super::Policy;
+use super::interface::Policy;
 use super::lookalikes::{History, Lookalikes};
-use crate::cache::{Key, Keys, SCAN_TOKENS, Uses};
+use crate::cache::keys::{Key, Keys};
+use crate::cache::routes::{SCAN_TOKENS, Uses};
 
 const SLOW_HALF_LIFE: f32 = 12.0;
 const FAST_HALF_LIFE: f32 = 0.45;
@@ -44,7 +45,7 @@ struct Entry {
     is_cold: bool,
 }
 
-pub struct Reuse {
+pub(super) struct Reuse {
     entries: Vec<Entry>,
     /// Where each idle expert is in its list.
     positions: Vec<u32>,
@@ -62,7 +63,7 @@ pub struct Reuse {
 }
 
 impl Reuse {
-    pub fn new(keys: &Keys, slots: u32) -> Self {
+    pub(super) fn new(keys: &Keys, slots: u32) -> Self {
         let after = |age: usize, half_life: f32| (-(age as f32) / half_life).max(-60.0).exp2();
         Self {
             entries: (0..keys.count() as Key)
@@ -102,27 +103,36 @@ impl Reuse {
     /// Tokens until the expert is next expected.
     fn expected_wait(&self, key: Key) -> f32 {
         let entry = self.aged(key);
-        let (layer, layers, signals) = (entry.layer as usize, self.clocks.len(), self.signals(&entry));
+        let layer = entry.layer as usize;
+        let layers = self.clocks.len();
+        let signals = self.signals(&entry);
         let blend = |weights: Signals| weights.iter().zip(signals).map(|(weight, signal)| weight * signal).sum::<f32>();
-        let (turn, next) =
-            if layer > self.current_layer { (layer, NEXT_IF_AHEAD) } else { (layer + layers, NEXT_IF_PASSED) };
+        let is_ahead = layer > self.current_layer;
+        let turn = if is_ahead { layer } else { layer + layers };
+        let next = if is_ahead { NEXT_IF_AHEAD } else { NEXT_IF_PASSED };
         let distance = (turn - self.current_layer) as f32 / layers as f32;
         DISTANCE_WEIGHT * distance + (1.0 - blend(next)).max(0.0) / (blend(LATER) + LEAST_CHANCE)
     }
 
-    fn latest_of(&self, idle: &[Key], samples: usize) -> Option<(f32, Key)> {
+    fn latest_of(&self, idle: &[Key], samples: usize) -> Option<Candidate> {
         // Evenly spaced from a random start: every member when there are few, and never one twice.
         let samples = samples.min(idle.len());
         let step = idle.len().checked_div(samples)?;
         let start = (self.random >> 33) as usize % idle.len();
         let wrap = |at: usize| if at < idle.len() { at } else { at - idle.len() };
         let keys = (0..samples).map(|sample| idle[wrap(start + sample * step)]);
-        keys.map(|key| (self.expected_wait(key), key)).reduce(later)
+        keys.map(|key| Candidate { key, wait: self.expected_wait(key) }).reduce(later)
     }
 }
 
-fn later(a: (f32, Key), b: (f32, Key)) -> (f32, Key) {
-    if b.0 > a.0 { b } else { a }
+#[derive(Clone, Copy)]
+struct Candidate {
+    key: Key,
+    wait: f32,
+}
+
+fn later(a: Candidate, b: Candidate) -> Candidate {
+    if b.wait > a.wait { b } else { a }
 }
 
 impl Policy for Reuse {
@@ -154,7 +164,8 @@ impl Policy for Reuse {
     fn offer(&mut self, key: Key) {
         let is_cold = self.expected_wait(key) >= self.last_victim_wait;
         let idle = if is_cold { &mut self.cold } else { &mut self.warm };
-        (self.entries[key as usize].is_cold, self.positions[key as usize]) = (is_cold, idle.len() as u32);
+        self.entries[key as usize].is_cold = is_cold;
+        self.positions[key as usize] = idle.len() as u32;
         idle.push(key);
     }
 
@@ -174,9 +185,11 @@ impl Policy for Reuse {
     fn victim(&mut self) -> Option<Key> {
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         let warm = self.latest_of(&self.warm, SAMPLED_WARM);
-        if let Some((wait, _)) = warm {
-            self.last_victim_wait = wait;
+        if let Some(warm) = warm {
+            self.last_victim_wait = warm.wait;
         }
-        warm.into_iter().chain(self.latest_of(&self.cold, SAMPLED_COLD)).reduce(later).map(|(_, key)| key)
+        let cold = self.latest_of(&self.cold, SAMPLED_COLD);
+        let victim = warm.into_iter().chain(cold).reduce(later)?;
+        Some(victim.key)
     }
 }

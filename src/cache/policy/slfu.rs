@@ -1,8 +1,9 @@
 //! Least frequently used over the whole run: counts outlive evictions. Recency breaks ties.
 
-use super::Policy;
 use super::heap::Heap;
-use crate::cache::{Key, Keys, Uses};
+use super::interface::Policy;
+use crate::cache::keys::{Key, Keys};
+use crate::cache::routes::Uses;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
@@ -10,18 +11,18 @@ struct Rank {
     last_use: u64,
 }
 
-pub struct Slfu {
+pub(super) struct Slfu {
     clock: u64,
     ranks: Vec<Rank>,
     idle: Heap<Rank>,
 }
 
 impl Slfu {
-    pub fn new(keys: &Keys, slots: u32) -> Self {
+    pub(super) fn new(keys: &Keys, slots: u32) -> Self {
         Self { clock: 0, ranks: vec![Rank::default(); keys.count()], idle: Heap::new(keys, slots) }
     }
 
-    pub fn forget(&mut self, key: Key) {
+    pub(super) fn forget(&mut self, key: Key) {
         self.ranks[key as usize] = Rank::default();
     }
 }

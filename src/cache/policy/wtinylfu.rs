@@ -3,9 +3,10 @@
 //! An expert that leaves the window stays only if it is used more often than the main area's victim. There are few
 //! enough experts to count exactly, so there is no sketch.
 
-use super::Policy;
 use super::heap::Heap;
-use crate::cache::{Key, Keys, Uses};
+use super::interface::Policy;
+use crate::cache::keys::{Key, Keys};
+use crate::cache::routes::Uses;
 
 /// Counts halve after this many uses per slot.
 const SAMPLE_PER_SLOT: u64 = 10;
@@ -25,7 +26,7 @@ struct Entry {
     counted_in_period: u64,
 }
 
-pub struct WTinyLfu {
+pub(super) struct WTinyLfu {
     clock: u64,
     period: u64,
     entries: Vec<Entry>,
@@ -36,7 +37,7 @@ pub struct WTinyLfu {
 }
 
 impl WTinyLfu {
-    pub fn new(keys: &Keys, slots: u32) -> Self {
+    pub(super) fn new(keys: &Keys, slots: u32) -> Self {
         let window_slots = slots.div_ceil(10);
         Self {
             clock: 0,
@@ -61,10 +62,11 @@ impl WTinyLfu {
     fn move_to(&mut self, key: Key, to: Option<Segment>) {
         let entry = &mut self.entries[key as usize];
         let mut was_idle = false;
-        if let Some(from) = std::mem::replace(&mut entry.segment, to) {
+        if let Some(from) = entry.segment {
             self.members[from as usize] -= 1;
             was_idle = self.idle[from as usize].remove(key);
         }
+        entry.segment = to;
         if let Some(to) = to {
             self.members[to as usize] += 1;
             if was_idle {
@@ -89,7 +91,9 @@ impl Policy for WTinyLfu {
         self.clock += 1;
         let count = self.frequency(key) + uses.count;
         let entry = &mut self.entries[key as usize];
-        (entry.count, entry.counted_in_period, entry.last_use) = (count, self.clock / self.period, self.clock);
+        entry.count = count;
+        entry.counted_in_period = self.clock / self.period;
+        entry.last_use = self.clock;
         match entry.segment {
             Some(Segment::Probation) => {
                 self.move_to(key, Some(Segment::Protected));

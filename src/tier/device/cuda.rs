@@ -8,17 +8,17 @@ use std::ffi::c_void;
 
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent, CUresult, CUstream};
 
-use super::{Device, Event, Place, Span, Stream};
+use super::interface::{BankOffset, Device, Event, Span, Stream};
 use crate::error::{Code, Error, Result};
 
 /// What only the host can do or tell.
-pub trait CudaHost: Device {
+pub(crate) trait CudaHost: Device {
     fn bank_address(&self, bank: u32) -> u64;
     /// The `CUevent` behind one of the host's events.
     fn native_event(&self, event: Event) -> *mut c_void;
 }
 
-pub struct Cuda<H: CudaHost> {
+pub(crate) struct Cuda<H: CudaHost> {
     host: H,
     device: CUdevice,
     context: CUcontext,
@@ -37,25 +37,50 @@ fn check(call: &str, status: CUresult) -> Result<()> {
     }
 }
 
-/// Makes a driver call in our context, and leaves the thread's own context as it was.
-macro_rules! in_context {
+/// Makes a driver call in our context, and leaves the thread's own context as it was. It gives the call's status, and
+/// fails only if the context cannot be changed.
+macro_rules! status_in_context {
     ($cuda:expr, $call:ident($($argument:expr),*)) => {
         // SAFETY: the context is retained. Handles come from the driver or the host, device addresses lie in the
-        // host's banks, and the fences keep host memory valid until a copy has finished.
+        // host's banks, and the fences keep RAM valid until a copy has finished.
         unsafe {
             check("cuCtxPushCurrent", sys::cuCtxPushCurrent_v2($cuda.context)).and_then(|()| {
                 let status = sys::$call($($argument),*);
                 let popped = sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut());
-                check(stringify!($call), status).and(check("cuCtxPopCurrent", popped))
+                check("cuCtxPopCurrent", popped).map(|()| status)
             })
         }
     };
 }
 
+/// The same, failing if the call does.
+macro_rules! in_context {
+    ($cuda:expr, $call:ident($($argument:expr),*)) => {
+        status_in_context!($cuda, $call($($argument),*)).and_then(|status| check(stringify!($call), status))
+    };
+}
+
+/// Whose job it is to unpin some memory.
+#[derive(Debug, PartialEq, Eq)]
+enum PinnedBy {
+    ThisDevice,
+    /// Portable memory is pinned for every context, so a second device finds it done.
+    AnotherDevice,
+}
+
+fn pinned_by(status: CUresult) -> Result<PinnedBy> {
+    if status == CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED {
+        return Ok(PinnedBy::AnotherDevice);
+    }
+    check("cuMemHostRegister_v2", status).map(|()| PinnedBy::ThisDevice)
+}
+
 impl<H: CudaHost> Cuda<H> {
     /// Works on the device that holds `bank`.
-    pub fn new(host: H, bank: u32) -> Result<Self> {
-        let (mut ordinal, mut device, mut context) = (0_i32, 0, std::ptr::null_mut());
+    pub(crate) fn new(host: H, bank: u32) -> Result<Self> {
+        let mut ordinal = 0_i32;
+        let mut device = 0;
+        let mut context = std::ptr::null_mut();
         // SAFETY: each result goes to a local of the documented type. cudarc would panic without the driver.
         unsafe {
             if !sys::is_culib_present() {
@@ -75,17 +100,12 @@ impl<H: CudaHost> Cuda<H> {
         Ok(cuda)
     }
 
-    fn address(&self, place: Place) -> u64 {
+    fn address(&self, place: BankOffset) -> u64 {
         self.host.bank_address(place.bank) + place.offset as u64
     }
 
     fn event(&self, event: Event) -> CUevent {
         self.host.native_event(event).cast()
-    }
-
-    fn register(&self, memory: Span) -> Result<()> {
-        // Not write-combined, as cudarc's own pinned memory is: demotion reads these bytes on the CPU.
-        in_context!(self, cuMemHostRegister_v2(memory.start().cast(), memory.bytes, sys::CU_MEMHOSTREGISTER_PORTABLE))
     }
 }
 
@@ -95,34 +115,36 @@ impl<H: CudaHost> Device for Cuda<H> {
     }
 
     fn pin(&mut self, memory: Span) -> Result<()> {
-        match self.register(memory) {
-            Ok(()) => self.pinned.push(memory),
-            // Portable memory is pinned for every context, so a second device finds it done.
-            Err(error) if error.to_string().ends_with("ALREADY_REGISTERED") => {}
-            Err(error) => return Err(error),
+        // Not write-combined, as cudarc's own pinned memory is: demotion reads these bytes on the CPU.
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE;
+        let status = status_in_context!(self, cuMemHostRegister_v2(memory.start().cast(), memory.bytes, flags))?;
+        if pinned_by(status)? == PinnedBy::ThisDevice {
+            self.pinned.push(memory);
         }
         Ok(())
     }
 
-    fn upload(&mut self, from: Span, to: Place) -> Result<()> {
+    fn upload(&mut self, from: Span, to: BankOffset) -> Result<()> {
         in_context!(self, cuMemcpyHtoDAsync_v2(self.address(to), from.start().cast(), from.bytes, self.copies))
     }
 
-    fn download(&mut self, from: Place, to: Span) -> Result<()> {
+    fn download(&mut self, from: BankOffset, to: Span) -> Result<()> {
         in_context!(self, cuMemcpyDtoHAsync_v2(to.start().cast(), self.address(from), to.bytes, self.copies))
     }
 
     fn record(&mut self, stream: Stream, event: Event) -> Result<()> {
-        match (stream, self.event(event)) {
-            (Stream::Copy, native) => in_context!(self, cuEventRecord(native, self.copies)),
-            (Stream::Compute, _) => self.host.record(stream, event),
+        let native = self.event(event);
+        match stream {
+            Stream::Copy => in_context!(self, cuEventRecord(native, self.copies)),
+            Stream::Compute => self.host.record(stream, event),
         }
     }
 
     fn wait(&mut self, stream: Stream, event: Event) -> Result<()> {
-        match (stream, self.event(event)) {
-            (Stream::Copy, native) => in_context!(self, cuStreamWaitEvent(self.copies, native, 0)),
-            (Stream::Compute, _) => self.host.wait(stream, event),
+        let native = self.event(event);
+        match stream {
+            Stream::Copy => in_context!(self, cuStreamWaitEvent(self.copies, native, 0)),
+            Stream::Compute => self.host.wait(stream, event),
         }
     }
 
@@ -144,5 +166,17 @@ impl<H: CudaHost> Drop for Cuda<H> {
         }
         // SAFETY: `new` retained it.
         unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_is_pinned_already_is_told_by_its_status() {
+        assert_eq!(pinned_by(CUresult::CUDA_SUCCESS).unwrap(), PinnedBy::ThisDevice);
+        assert_eq!(pinned_by(CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED).unwrap(), PinnedBy::AnotherDevice);
+        assert_eq!(pinned_by(CUresult::CUDA_ERROR_OUT_OF_MEMORY).unwrap_err().code(), Code::Device);
     }
 }

@@ -1,13 +1,13 @@
 //! FRONT rolling: each layer's attention-input weights pass through one of two device banks, by the layer's parity.
 
-use super::fences::{self, Generation, Lane};
-use super::{Device, Place, Span};
-use crate::Arena;
+use super::fences::{FailurePlace, FencedDevice, Generation};
+use super::interface::{BankOffset, Device, Span};
+use crate::arena::Arena;
 use crate::error::{Error, Result};
 use crate::telemetry::FrontStats;
 
 #[derive(Clone, Copy, Debug)]
-pub struct RolledLayer {
+pub(crate) struct RolledLayer {
     pub block: u32,
     /// The layer's weights as they lie in a bank. The host keeps them unchanged for as long as the roller lives.
     pub image: Span,
@@ -19,60 +19,62 @@ struct Bank {
     last_reader: Generation,
 }
 
-pub struct Roller {
+pub(crate) struct Roller {
     arena: Arena,
-    lane: Lane,
+    device: FencedDevice,
     layers: Vec<RolledLayer>,
     banks: [Bank; 2],
 }
 
 impl Roller {
-    pub fn new(arena: &Arena, mut device: Box<dyn Device>, layers: Vec<RolledLayer>) -> Result<Self> {
-        layers.iter().try_for_each(|layer| device.pin(layer.image))?;
-        arena.shared().upper.lock().front.get_or_insert_default();
-        Ok(Self { arena: arena.clone(), lane: Lane::new(device), layers, banks: Default::default() })
+    pub(crate) fn new(arena: &Arena, mut device: Box<dyn Device>, layers: Vec<RolledLayer>) -> Result<Self> {
+        for layer in &layers {
+            device.pin(layer.image)?;
+        }
+        arena.device_report().front.lock().get_or_insert_default();
+        Ok(Self { arena: arena.clone(), device: FencedDevice::new(device), layers, banks: Default::default() })
     }
 
     /// The host has queued all earlier layers, and will now queue this one, which reads bank `index % 2`.
-    pub fn enter(&mut self, index: usize) -> Result<()> {
+    pub(crate) fn enter(&mut self, index: usize) -> Result<()> {
         let layer =
             self.layers.get(index).ok_or_else(|| Error::invalid(format!("rolled layer {index} is out of range")))?;
-        let (block, bank, waits) = (layer.block, index % 2, self.lane.fence_waits);
-        self.lane.fence_readers().map_err(fences::at("fence", block, bank as u32, self.lane.generation()))?;
+        let bank = index % 2;
+        let place = FailurePlace { block: layer.block, bank: bank as u32, generation: self.device.generation() };
+        let earlier_waits = self.device.fence_waits;
+        self.device.fence_readers().map_err(place.in_stage("fence"))?;
         self.fill(index)?;
-        self.lane.compute_after_copies().map_err(fences::at("fence", block, bank as u32, self.lane.generation()))?;
-        self.banks[bank].last_reader = self.lane.announce_reader();
+        self.device.compute_after_copies().map_err(place.in_stage("fence"))?;
+        self.banks[bank].last_reader = self.device.announce_reader();
         // The next layer goes up while this one computes.
         let next = (index + 1) % self.layers.len();
         if next % 2 != bank {
             self.fill(next)?;
         }
-        self.count(|front| front.fence_waits += self.lane.fence_waits - waits);
+        self.count(|front| front.fence_waits += self.device.fence_waits - earlier_waits);
         Ok(())
     }
 
     fn fill(&mut self, index: usize) -> Result<()> {
-        let (RolledLayer { block, image }, number) = (self.layers[index], index as u32 % 2);
+        let RolledLayer { block, image } = self.layers[index];
         let bank = &mut self.banks[index % 2];
         if bank.holds == Some(index) {
             return Ok(());
         }
         bank.holds = None;
-        self.lane.copy_after(bank.last_reader).map_err(fences::at("fence", block, number, bank.last_reader))?;
-        self.lane.device.upload(image, Place { bank: number, offset: 0 }).map_err(fences::at(
-            "upload",
-            block,
-            number,
-            bank.last_reader,
-        ))?;
+        let place = FailurePlace { block, bank: index as u32 % 2, generation: bank.last_reader };
+        self.device.copy_after(bank.last_reader).map_err(place.in_stage("fence"))?;
+        let start = BankOffset { bank: place.bank, offset: 0 };
+        self.device.inner.upload(image, start).map_err(place.in_stage("upload"))?;
         bank.holds = Some(index);
         self.count(|front| {
-            (front.uploads, front.bytes_uploaded) = (front.uploads + 1, front.bytes_uploaded + image.bytes as u64)
+            front.uploads += 1;
+            front.bytes_uploaded += image.bytes as u64;
         });
         Ok(())
     }
 
     fn count(&self, change: impl FnOnce(&mut FrontStats)) {
-        change(self.arena.shared().upper.lock().front.get_or_insert_default());
+        change(self.arena.device_report().front.lock().get_or_insert_default());
     }
 }

@@ -5,17 +5,20 @@
 
 use std::collections::VecDeque;
 
-use super::fences::{self, Generation, Lane};
+use super::fences::{FailurePlace, FencedDevice, Generation};
+use super::interface::{BankOffset, Device, Span};
 use super::ring::Ring;
-use super::{Device, Place, Plan, Schema, Span};
-use crate::arena::{ExpertLease, Shared};
-use crate::cache::{Cache, ExtentSet, Key, Lease, PoolShape};
+use crate::arena::{Arena, Session, Wave};
+use crate::cache::layout::{LayerLayout, Layout};
+use crate::cache::policy::PolicyKind;
+use crate::cache::{Cache, Key, Lease, PoolShape};
 use crate::error::{Error, Result};
+use crate::sizing::device::{DevicePlan, Schema};
 use crate::telemetry::{DeviceStats, TierStats};
-use crate::{Arena, PolicyKind, Session};
+use crate::tier::ram::{Leases, PolicySees};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Options {
+pub(crate) struct Options {
     pub policy: PolicyKind,
     /// Whether an expert's first use may bring it into K.
     pub admit_cold: bool,
@@ -25,135 +28,177 @@ pub struct Options {
     pub pin_l2: bool,
 }
 
-/// One schema's slots, which are numbered as in its banks.
+/// One layer's routes: `top_k` ids for each token.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch<'a> {
+    pub layer: u32,
+    pub ids: &'a [i32],
+    pub top_k: u32,
+}
+
+/// A slot's number in its schema's banks.
+type BankSlot = u32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    ToDevice,
+    FromDevice,
+}
+
+/// One schema's slots.
 struct Banks {
-    lane: usize,
+    device: usize,
     first_bank: u32,
-    spare: VecDeque<u32>,
+    spare: VecDeque<BankSlot>,
     last_reader: Vec<Generation>,
 }
 
+/// A miss, and the spare slot that it runs from.
+#[derive(Clone, Copy)]
+struct Staged {
+    key: Key,
+    slot: BankSlot,
+}
+
+/// A victim on its way down, and the ring buffer that it is arriving in.
+struct Demotion {
+    key: Key,
+    buffer: usize,
+}
+
 /// The layer whose compute the host has been told to queue.
-#[derive(Default)]
 struct Computing {
     layer: usize,
     hits: Vec<Lease>,
-    /// Misses and the spare slots that they were given.
-    staged: Vec<(Key, u32)>,
-    /// The L2 slots that their uploads may still be reading.
-    sources: Vec<ExpertLease>,
+    staged: Vec<Staged>,
+    /// The L2 slots that uploads may still be reading.
+    sources: Leases,
     /// Whether every upload was queued, with compute ordered after it.
-    is_whole: bool,
+    is_fully_uploaded: bool,
 }
 
-pub struct Tier {
+pub(crate) struct DeviceTier {
+    /// First, as they finish their copies and unpin when dropped, which needs the ring and the leases to be there.
+    devices: Vec<FencedDevice>,
+    ring: Ring,
+    computing: Computing,
+    arena: Arena,
     options: Options,
     cache: Cache,
     /// The bank slot behind each of the core's K slots.
-    bank_slot: Vec<u32>,
+    bank_slot: Vec<BankSlot>,
     schemas: Vec<Banks>,
     schema_of_layer: Vec<Option<usize>>,
-    lanes: Vec<Lane>,
-    ring: Ring,
-    arena: Arena,
-    computing: Computing,
-    /// Victims on their way down, and the ring buffers that they are arriving in.
-    demoting: VecDeque<(Key, usize)>,
+    demoting: VecDeque<Demotion>,
     uses: Vec<u8>,
     stats: DeviceStats,
 }
 
-impl Tier {
-    pub fn new(
+fn schema_of_each_layer(layout: &Layout, schemas: &[Schema], devices: usize) -> Result<Vec<Option<usize>>> {
+    let mut schema_of_layer = vec![None; layout.layers.len()];
+    for (index, schema) in schemas.iter().enumerate() {
+        for &layer in &schema.layers {
+            let shape = layout.layer(layer as u32)?;
+            let first = layout.layer(schema.layers[0] as u32)?;
+            let is_alike = shape.part_sizes().eq(first.part_sizes()) && shape.expert_bytes() == schema.expert_bytes;
+            if !is_alike || schema.device >= devices || schema_of_layer[layer].is_some() {
+                let message = format!("layer {layer} does not fit schema {index}, or its device, or is in two");
+                return Err(Error::invalid(message));
+            }
+            schema_of_layer[layer] = Some(index);
+        }
+    }
+    Ok(schema_of_layer)
+}
+
+impl DeviceTier {
+    pub(crate) fn new(
         arena: &Arena,
         options: Options,
-        plan: &Plan,
+        plan: &DevicePlan,
         schemas: &[Schema],
         devices: Vec<Box<dyn Device>>,
     ) -> Result<Self> {
-        let layout = &arena.shared().model.layout;
-        if options.demote && arena.shared().config.staging_only {
+        if options.demote && arena.config().staging_only {
             return Err(Error::invalid("demotion moves experts into L2, so it needs an L2"));
         }
-        let mut schema_of_layer = vec![None; layout.layers.len()];
-        for (index, schema) in schemas.iter().enumerate() {
-            let sizes = |layer: usize| Ok(layout.layer(layer as u32)?.part_sizes().collect::<Vec<_>>());
-            for &layer in &schema.layers {
-                let is_alike = sizes(layer)? == sizes(schema.layers[0])?
-                    && layout.layers[layer].expert_bytes() == schema.expert_bytes;
-                if !is_alike || schema.device >= devices.len() || schema_of_layer[layer].replace(index).is_some() {
-                    return Err(Error::invalid(format!(
-                        "layer {layer} does not fit schema {index}, or its device, or is in two"
-                    )));
-                }
-            }
+        let layout = &arena.model().layout;
+        let schema_of_layer = schema_of_each_layer(layout, schemas, devices.len())?;
+        let mut shapes = Vec::new();
+        let mut banks = Vec::new();
+        for (schema, &resident_slots) in schemas.iter().zip(&plan.resident_slots) {
+            let slots = resident_slots + plan.transient_slots;
+            shapes.push(PoolShape { layers: schema.layers.clone(), slots: resident_slots });
+            banks.push(Banks {
+                device: schema.device,
+                first_bank: schema.first_bank,
+                spare: (0..slots).collect(),
+                last_reader: vec![0; slots as usize],
+            });
         }
-        let shapes: Vec<_> = schemas
-            .iter()
-            .zip(&plan.k)
-            .map(|(schema, &slots)| PoolShape { layers: schema.layers.clone(), slots })
-            .collect();
         let cache = Cache::new(&layout.keys, &shapes, options.policy);
-        let banks = |(schema, k): (&Schema, &u32)| Banks {
-            lane: schema.device,
-            first_bank: schema.first_bank,
-            spare: (0..k + plan.r).collect(),
-            last_reader: vec![0; (k + plan.r) as usize],
-        };
-        let mut lanes: Vec<Lane> = devices.into_iter().map(Lane::new).collect();
-        for lane in lanes.iter_mut().filter(|lane| lane.uses_ring && options.pin_l2) {
-            let Shared { memory, model, .. } = &**arena.shared();
-            match lane.device.pin(Span::new(memory.start(), memory.bytes() as usize)) {
-                Ok(()) => lane.uses_ring = false,
-                Err(error) => model.log.warn(&format!("uploads will be slower, as L2 cannot be pinned: {error}")),
-            }
-        }
         let largest = schemas.iter().map(|schema| schema.expert_bytes as usize).max().unwrap_or(0);
-        let most_experts = layout.most_experts();
-        let tier = TierStats {
-            policy: options.policy,
-            budget_bytes: plan.budget_bytes,
-            allocated_bytes: plan.bytes,
-            slots: cache.slots().len() as u64,
-            ..TierStats::default()
+        let stats = DeviceStats {
+            tier: TierStats {
+                policy: options.policy,
+                budget_bytes: plan.budget_bytes,
+                allocated_bytes: plan.bytes,
+                slots: cache.capacity(),
+                ..TierStats::default()
+            },
+            transient_slots: plan.transient_slots,
+            ring_buffers: plan.ring_buffers,
+            ..DeviceStats::default()
         };
         let mut tier = Self {
+            devices: devices.into_iter().map(FencedDevice::new).collect(),
+            ring: Ring::new(plan.ring_buffers, largest)?,
+            computing: Computing {
+                layer: 0,
+                hits: Vec::with_capacity(layout.most_experts()),
+                staged: Vec::with_capacity(layout.most_experts()),
+                sources: arena.ram().leases(),
+                is_fully_uploaded: false,
+            },
             arena: arena.clone(),
             options,
             bank_slot: vec![0; cache.slots().len()],
-            schemas: schemas.iter().zip(&plan.k).map(banks).collect(),
-            schema_of_layer,
-            ring: Ring::new(plan.p, largest, &mut lanes)?,
-            lanes,
-            computing: Computing {
-                hits: Vec::with_capacity(most_experts),
-                staged: Vec::with_capacity(most_experts),
-                sources: Vec::with_capacity(most_experts),
-                ..Computing::default()
-            },
-            demoting: VecDeque::with_capacity(plan.p as usize),
-            uses: vec![0; layout.keys.count()],
-            stats: DeviceStats { tier, transient_slots: plan.r, ring_buffers: plan.p, ..DeviceStats::default() },
             cache,
+            schemas: banks,
+            schema_of_layer,
+            demoting: VecDeque::with_capacity(plan.ring_buffers as usize),
+            uses: vec![0; layout.keys.count()],
+            stats,
         };
+        tier.pin()?;
         tier.publish_stats();
-        arena.shared().in_l1.lock().reserve(tier.bank_slot.len());
-        arena.shared().model.log.info(&tier.stats.summary());
+        arena.model().log.info(&tier.stats.summary());
         Ok(tier)
+    }
+
+    fn pin(&mut self) -> Result<()> {
+        for device in &mut self.devices {
+            if device.uses_ring && self.options.pin_l2 {
+                let l2 = self.arena.ram().memory();
+                match device.inner.pin(Span::new(l2.cast(), l2.len())) {
+                    Ok(()) => device.uses_ring = false,
+                    Err(error) => {
+                        self.arena
+                            .model()
+                            .log
+                            .warn(&format!("uploads will be slower, as L2 cannot be pinned: {error}"));
+                    }
+                }
+            }
+            device.inner.pin(self.ring.memory())?;
+        }
+        Ok(())
     }
 
     /// Gives each routed expert a slot in its schema's banks, and orders the compute stream after any uploads.
     /// The host then queues the layer's compute, before its next call.
-    pub fn place(
-        &mut self,
-        session: &mut Session,
-        layer: u32,
-        ids: &[i32],
-        top_k: u32,
-        slots: &mut [i32],
-    ) -> Result<()> {
-        let outcome =
-            self.find_residents(session, layer, ids, top_k, slots).and_then(|()| self.upload_misses(session, slots));
+    pub(crate) fn place(&mut self, session: &mut Session, batch: Batch, slots: &mut [i32]) -> Result<()> {
+        let outcome = self.find_residents(session, batch, slots).and_then(|()| self.upload_misses(session, slots));
         self.stats.upload_seconds += session.take_busy_time().as_secs_f64();
         session.release();
         self.publish_stats();
@@ -162,83 +207,81 @@ impl Tier {
 
     /// For a batch that the host assembles itself: the slots of the routed experts that are in K, and -1 for the rest,
     /// which it takes from the session. K is only read.
-    pub fn lend(
-        &mut self,
-        session: &mut Session,
-        layer: u32,
-        ids: &[i32],
-        top_k: u32,
-        slots: &mut [i32],
-    ) -> Result<()> {
-        self.find_residents(session, layer, ids, top_k, slots)?;
-        let expert_bytes = self.arena.shared().model.layout.layers[layer as usize].expert_bytes();
-        self.stats.bytes_uploaded += session.wanted().experts().len() as u64 * expert_bytes;
+    pub(crate) fn lend(&mut self, session: &mut Session, batch: Batch, slots: &mut [i32]) -> Result<()> {
+        self.find_residents(session, batch, slots)?;
+        self.stats.bytes_uploaded += session.wanted().experts().len() as u64 * self.layer().expert_bytes();
         self.publish_stats();
         Ok(())
     }
 
     /// The host has queued the whole pass. Nothing is left in flight.
-    pub fn end_step(&mut self) -> Result<()> {
-        let outcome = self.after_compute().and_then(|()| self.finish_demotions(0)).and_then(|()| {
-            (0..self.ring.buffers())
-                .try_for_each(|buffer| self.ring.settled(buffer, &mut self.lanes).map(drop))
-                .map_err(self.at("fence"))
-        });
-        let mut held = self.arena.shared().in_l1.lock();
-        held.clear();
-        held.extend(self.cache.slots().iter().filter_map(|slot| slot.key));
-        drop(held);
+    pub(crate) fn end_step(&mut self) -> Result<()> {
+        let outcome = self.settle();
         self.publish_stats();
         outcome
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        self.after_compute()?;
+        self.finish_demotions()?;
+        let place = self.failure_place();
+        for buffer in 0..self.ring.buffers() {
+            self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("fence"))?;
+        }
+        Ok(())
+    }
+
+    /// The computing layer, and below, its banks and device.
+    fn layer(&self) -> &LayerLayout {
+        &self.arena.model().layout.layers[self.computing.layer]
     }
 
     fn banks(&mut self) -> &mut Banks {
         &mut self.schemas[self.schema_of_layer[self.computing.layer].unwrap_or(0)]
     }
 
-    fn at(&mut self, stage: &'static str) -> impl FnOnce(Error) -> Error + use<> {
-        let (lane, bank) = (self.banks().lane, self.banks().first_bank);
-        fences::at(
-            stage,
-            self.arena.shared().model.layout.layers[self.computing.layer].block,
-            bank,
-            self.lanes[lane].generation(),
-        )
+    fn device(&mut self) -> &mut FencedDevice {
+        let index = self.banks().device;
+        &mut self.devices[index]
     }
 
-    fn find_residents(
-        &mut self,
-        session: &mut Session,
-        layer: u32,
-        ids: &[i32],
-        top_k: u32,
-        slots: &mut [i32],
-    ) -> Result<()> {
-        let model = self.arena.shared().model.clone();
-        let experts = model.layout.layer(layer)?.experts as usize;
-        let layer = layer as usize;
-        if self.schema_of_layer[layer].is_none() || slots.len() != experts || !session.is_on(&self.arena) {
-            return Err(Error::invalid(format!(
-                "layer {layer} is not in the tier, or the slots or the session do not fit it"
-            )));
+    fn failure_place(&mut self) -> FailurePlace {
+        FailurePlace {
+            block: self.layer().block,
+            bank: self.banks().first_bank,
+            generation: self.device().generation(),
         }
-        self.finish_demotions(0)?;
+    }
+
+    fn key(&self, expert: u32) -> Key {
+        self.arena.model().layout.keys.key(self.computing.layer, expert)
+    }
+
+    fn find_residents(&mut self, session: &mut Session, batch: Batch, slots: &mut [i32]) -> Result<()> {
+        let experts = self.arena.model().layout.layer(batch.layer)?.experts as usize;
+        let layer = batch.layer as usize;
+        if self.schema_of_layer[layer].is_none() || slots.len() != experts || !session.is_on(&self.arena) {
+            let message = format!("layer {layer} is not in the tier, or the slots or the session do not fit it");
+            return Err(Error::invalid(message));
+        }
+        self.finish_demotions()?;
         self.after_compute()?;
-        let key_of = |expert| model.layout.keys.key(layer, expert);
         // With demotion L2 must know how hot K's experts are, for when they arrive. Without, it should forget them.
-        session.route_past(layer as u32, ids, top_k, self.options.demote, |expert| {
-            self.cache.slot_of(key_of(expert)).is_some()
-        })?;
+        let policy_sees = if self.options.demote { PolicySees::AllRoutes } else { PolicySees::WantedRoutes };
+        let keys = &self.arena.model().layout.keys;
+        let is_resident = |expert| self.cache.slot_of(keys.key(layer, expert)).is_some();
+        session.route_below(batch.layer, batch.ids, batch.top_k, policy_sees, is_resident)?;
         self.cache.record(session.routes());
-        (self.computing.layer, self.computing.is_whole) = (layer, false);
-        let lane = self.banks().lane;
-        let reader = self.lanes[lane].announce_reader();
+        self.computing.layer = layer;
+        self.computing.is_fully_uploaded = false;
+        let reader = self.device().announce_reader();
         for &expert in session.routes().experts() {
-            let key = key_of(expert);
+            let key = self.key(expert);
             self.uses[key as usize] = self.uses[key as usize].saturating_add(1);
             slots[expert as usize] = -1;
-            if let Some(lease) = self.cache.slot_of(key).and_then(|_| self.cache.lease(key)) {
-                let slot = self.bank_slot[lease.slot as usize];
+            if self.cache.slot_of(key).is_some() {
+                let lease = self.cache.lease(key).expect("a resident can be leased");
+                let slot = self.bank_slot[lease.slot() as usize];
                 self.banks().last_reader[slot as usize] = reader;
                 self.computing.hits.push(lease);
                 slots[expert as usize] = slot as i32;
@@ -249,128 +292,141 @@ impl Tier {
         Ok(())
     }
 
-    fn upload_misses(&mut self, session: &mut Session, slots: &mut [i32]) -> Result<()> {
-        let (model, layer) = (self.arena.shared().model.clone(), self.computing.layer);
-        let parts = model.layout.layers[layer].part_sizes().len() as u32;
-        let (mut remaining, lane) = (session.wanted().experts().len(), self.banks().lane);
-        while self.banks().spare.len() < remaining {
-            // More misses than R slots: K's coldest make way.
-            let freed = self
-                .cache
-                .evict(layer)
-                .ok_or_else(|| Error::invalid("the batch routes to more experts than K and R hold"))?;
+    /// With more misses than R slots, K's coldest experts give up theirs.
+    fn free_spares(&mut self, count: usize) -> Result<()> {
+        while self.banks().spare.len() < count {
+            let victim = self.cache.victim(self.computing.layer);
+            let victim = victim.ok_or_else(|| Error::invalid("the batch routes to more experts than K and R hold"))?;
+            let freed = self.cache.evict(victim);
+            self.arena.device_report().resident.remove(victim);
             let slot = self.bank_slot[freed as usize];
             self.banks().spare.push_back(slot);
         }
+        Ok(())
+    }
+
+    fn upload_misses(&mut self, session: &mut Session, slots: &mut [i32]) -> Result<()> {
+        let all_parts = (1 << self.layer().parts()) - 1;
+        let place = self.failure_place();
+        let reads_l2 = !self.device().uses_ring;
+        let has_copy_stream = self.device().inner.wants_pinned();
+        let mut remaining = session.wanted().experts().len();
+        self.free_spares(remaining)?;
         while remaining > 0 {
-            let wave = session.wave((1 << parts) - 1)?;
-            let queued = wave.leases().iter().enumerate().try_for_each(|(index, lease)| {
-                let slot = self.banks().spare.pop_front().expect("there is a spare slot for each miss");
-                self.computing.staged.push((model.layout.keys.key(layer, lease.expert()), slot));
-                slots[lease.expert() as usize] = slot as i32;
-                self.upload(slot, parts, |part| wave.wait(index, part))
-            });
+            let wave = session.wave(all_parts)?;
             remaining = wave.remaining();
-            let mut outcome = queued;
+            let mut outcome = self.upload_wave(&wave, slots);
             if outcome.is_ok() && remaining == 0 {
-                outcome = self.lanes[lane].compute_after_copies().map_err(self.at("fence"));
-                // The host can launch compute while the last copies run.
-                let has_copy_stream = self.lanes[lane].device.wants_pinned() && !self.lanes[lane].uses_ring;
-                if outcome.is_ok() && has_copy_stream && session.hand_over(&mut self.computing.sources) {
+                outcome = self.device().compute_after_copies().map_err(place.in_stage("fence"));
+                // With the leases kept, the host can launch compute while the last copies run.
+                if outcome.is_ok() && reads_l2 && has_copy_stream && session.can_spare_leases() {
+                    session.hand_over(&mut self.computing.sources);
                     break;
                 }
             }
             // The wave's leases end soon, even after a failure, and copies may be reading their slots.
-            if !self.lanes[lane].uses_ring {
-                self.lanes[lane].finish_copies().map_err(self.at("fence"))?;
+            if reads_l2 {
+                self.device().finish_copies().map_err(place.in_stage("fence"))?;
             }
             outcome?;
         }
-        self.computing.is_whole = true;
+        self.computing.is_fully_uploaded = true;
         Ok(())
     }
 
-    /// After a failure the slots stay leased, for the next call to try again.
-    fn release_sources(&mut self) -> Result<()> {
-        if !self.computing.sources.is_empty() {
-            let lane = self.banks().lane;
-            self.lanes[lane].finish_fenced_copies().map_err(self.at("fence"))?;
-            self.arena.shared().release(&mut self.computing.sources);
+    fn upload_wave(&mut self, wave: &Wave, slots: &mut [i32]) -> Result<()> {
+        let place = self.failure_place();
+        for (index, lease) in wave.leases().iter().enumerate() {
+            let slot = self.banks().spare.pop_front().expect("there is a spare slot for each miss");
+            self.computing.staged.push(Staged { key: self.key(lease.expert()), slot });
+            slots[lease.expert() as usize] = slot as i32;
+            let last_reader = self.banks().last_reader[slot as usize];
+            self.banks().last_reader[slot as usize] = place.generation;
+            self.device().copy_after(last_reader).map_err(place.in_stage("fence"))?;
+            if self.device().uses_ring {
+                self.upload_through_ring(wave, index, slot)?;
+            } else {
+                self.upload_from_l2(wave, index, slot)?;
+            }
         }
         Ok(())
     }
 
-    fn upload<'a>(&mut self, slot: u32, parts: u32, bytes_of: impl Fn(u32) -> Result<&'a [u8]>) -> Result<()> {
-        let (lane, first_bank) = (self.banks().lane, self.banks().first_bank);
-        let reader = self.lanes[lane].generation();
-        let last_reader = std::mem::replace(&mut self.banks().last_reader[slot as usize], reader);
-        self.lanes[lane].copy_after(last_reader).map_err(self.at("fence"))?;
-        if !self.lanes[lane].uses_ring {
-            return (0..parts).try_for_each(|part| {
-                let bytes = bytes_of(part)?;
-                self.stats.bytes_uploaded += bytes.len() as u64;
-                let to = Place { bank: first_bank + part, offset: slot as usize * bytes.len() };
-                self.lanes[lane].device.upload(Span::new(bytes.as_ptr(), bytes.len()), to).map_err(self.at("upload"))
-            });
+    fn upload_from_l2(&mut self, wave: &Wave, index: usize, slot: BankSlot) -> Result<()> {
+        let place = self.failure_place();
+        for part in 0..self.layer().parts() {
+            let bytes = wave.wait(index, part)?;
+            self.stats.bytes_uploaded += bytes.len() as u64;
+            let to = BankOffset { bank: self.banks().first_bank + part, offset: slot as usize * bytes.len() };
+            self.device().inner.upload(Span::new(bytes.as_ptr(), bytes.len()), to).map_err(place.in_stage("upload"))?;
         }
-        let (buffer, failed) = (self.next_buffer()?, self.at("fence"));
-        let room = self.ring.settled(buffer, &mut self.lanes).map_err(failed)?;
+        Ok(())
+    }
+
+    fn upload_through_ring(&mut self, wave: &Wave, index: usize, slot: BankSlot) -> Result<()> {
+        let place = self.failure_place();
+        let parts = self.layer().parts();
+        let buffer = self.next_buffer()?;
+        let memory = self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("fence"))?;
         let mut offset = 0;
         for part in 0..parts {
-            let bytes = bytes_of(part)?;
-            room[offset..][..bytes.len()].copy_from_slice(bytes);
+            let bytes = wave.wait(index, part)?;
+            memory[offset..][..bytes.len()].copy_from_slice(bytes);
             offset += bytes.len();
         }
         self.stats.bytes_uploaded += offset as u64;
-        self.copy(buffer, Place { bank: first_bank, offset: slot as usize }, true).map_err(self.at("upload"))
+        self.copy(buffer, slot, Direction::ToDevice).map_err(place.in_stage("upload"))
     }
 
-    /// Queues the copies between a ring buffer and slot number `at.offset` of the banks from `at.bank` on.
-    fn copy(&mut self, buffer: usize, at: Place, upwards: bool) -> Result<()> {
-        let (lane, mut offset) = (self.banks().lane, 0);
-        for (bank, bytes) in (at.bank..).zip(self.arena.shared().model.layout.layers[self.computing.layer].part_sizes())
-        {
-            let (span, place) =
-                (self.ring.lend(buffer, lane, offset, bytes), Place { bank, offset: at.offset * bytes });
-            let device = &mut self.lanes[lane].device;
-            if upwards { device.upload(span, place) } else { device.download(place, span) }?;
+    /// Queues the copies between a ring buffer and a slot of the computing layer's banks.
+    fn copy(&mut self, buffer: usize, slot: BankSlot, direction: Direction) -> Result<()> {
+        let Banks { device, first_bank, .. } = *self.banks();
+        let layer = &self.arena.model().layout.layers[self.computing.layer];
+        let mut offset = 0;
+        for (bank, bytes) in (first_bank..).zip(layer.part_sizes()) {
+            let in_ring = self.ring.lend(buffer, device, offset, bytes);
+            let in_bank = BankOffset { bank, offset: slot as usize * bytes };
+            match direction {
+                Direction::ToDevice => self.devices[device].inner.upload(in_ring, in_bank)?,
+                Direction::FromDevice => self.devices[device].inner.download(in_bank, in_ring)?,
+            }
             offset += bytes;
         }
-        self.ring.fence(buffer, &mut self.lanes)
+        self.ring.fence(buffer, &mut self.devices)
     }
 
     /// Demotions were given their buffers in turn, so only the oldest can be in the way.
     fn next_buffer(&mut self) -> Result<usize> {
         let buffer = self.ring.advance();
-        if self.demoting.front().is_some_and(|&(_, oldest)| oldest == buffer) {
-            self.finish_demotions(self.demoting.len() - 1)?;
+        if self.demoting.front().is_some_and(|oldest| oldest.buffer == buffer) {
+            self.finish_oldest_demotion()?;
         }
         Ok(buffer)
+    }
+
+    /// After a failure the slots stay leased, for the next call to try again.
+    fn release_sources(&mut self) -> Result<()> {
+        if !self.computing.sources.list().is_empty() {
+            let place = self.failure_place();
+            self.device().finish_fenced_copies().map_err(place.in_stage("fence"))?;
+            self.computing.sources.release();
+        }
+        Ok(())
     }
 
     /// The last layer's compute has been queued: fence it, and decide which of its misses stay.
     fn after_compute(&mut self) -> Result<()> {
         self.release_sources()?;
-        let mut outcome = self.lanes.iter_mut().try_for_each(Lane::fence_readers).map_err(self.at("fence"));
+        let place = self.failure_place();
+        let mut outcome =
+            self.devices.iter_mut().try_for_each(FencedDevice::fence_readers).map_err(place.in_stage("fence"));
         for index in 0..self.computing.staged.len() {
-            let (key, slot) = self.computing.staged[index];
-            let may_enter =
-                outcome.is_ok() && self.computing.is_whole && (self.options.admit_cold || self.uses[key as usize] > 1);
-            let Some((lease, victim)) = may_enter.then(|| self.cache.admit(key)).flatten() else {
-                self.banks().spare.push_back(slot);
-                continue;
-            };
-            self.cache.begin_reads(lease, ExtentSet::only(0)).expect("the lease was just taken");
-            self.cache.finish_read(lease.slot, 0, true);
-            self.computing.hits.push(lease);
-            self.stats.promotions += 1;
-            let vacated = std::mem::replace(&mut self.bank_slot[lease.slot as usize], slot);
-            if self.options.demote {
-                self.arena.shared().discard(key);
-            }
-            if let Some(victim) = victim {
-                self.banks().spare.push_back(vacated);
-                outcome = if self.options.demote { self.begin_demotion(victim, vacated) } else { Ok(()) };
+            let staged = self.computing.staged[index];
+            let is_warm = self.options.admit_cold || self.uses[staged.key as usize] > 1;
+            if outcome.is_ok() && self.computing.is_fully_uploaded && is_warm {
+                outcome = self.offer_to_k(staged);
+            } else {
+                self.banks().spare.push_back(staged.slot);
             }
         }
         self.computing.staged.clear();
@@ -380,54 +436,73 @@ impl Tier {
         outcome
     }
 
-    /// The copy stream runs in order, so a later upload into the slot cannot pass this download.
-    fn begin_demotion(&mut self, victim: Key, slot: u32) -> Result<()> {
-        self.stats.demotions += 1;
-        if self.arena.shared().holds(victim) {
+    fn offer_to_k(&mut self, staged: Staged) -> Result<()> {
+        let Some(admission) = self.cache.admit(staged.key) else {
+            self.banks().spare.push_back(staged.slot);
+            return Ok(());
+        };
+        self.cache.fill(admission.lease);
+        self.computing.hits.push(admission.lease);
+        self.stats.promotions += 1;
+        self.arena.device_report().resident.insert(staged.key);
+        let vacated = std::mem::replace(&mut self.bank_slot[admission.lease.slot() as usize], staged.slot);
+        if let Some(victim) = admission.victim {
+            self.banks().spare.push_back(vacated);
+            self.arena.device_report().resident.remove(victim);
+        }
+        if !self.options.demote {
             return Ok(());
         }
-        let (buffer, bank) = (self.next_buffer()?, self.banks().first_bank);
-        self.ring
-            .settled(buffer, &mut self.lanes)
-            .map(drop)
-            .and_then(|()| self.copy(buffer, Place { bank, offset: slot as usize }, false))
-            .map_err(self.at("demotion"))?;
-        self.demoting.push_back((victim, buffer));
+        self.arena.ram().discard(staged.key)?;
+        admission.victim.map_or(Ok(()), |victim| self.begin_demotion(victim, vacated))
+    }
+
+    /// The copy stream runs in order, so a later upload into the slot cannot pass this download.
+    fn begin_demotion(&mut self, victim: Key, slot: BankSlot) -> Result<()> {
+        self.stats.demotions += 1;
+        if self.arena.ram().is_complete(victim) {
+            return Ok(());
+        }
+        let place = self.failure_place();
+        let buffer = self.next_buffer()?;
+        self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("demotion"))?;
+        self.copy(buffer, slot, Direction::FromDevice).map_err(place.in_stage("demotion"))?;
+        self.demoting.push_back(Demotion { key: victim, buffer });
         Ok(())
     }
 
-    fn finish_demotions(&mut self, leave: usize) -> Result<()> {
-        while self.demoting.len() > leave {
-            let ((victim, buffer), failed) = (self.demoting.pop_front().expect("it is not empty"), self.at("demotion"));
-            let arrived = self.ring.settled(buffer, &mut self.lanes).map_err(failed)?;
-            let layout = &self.arena.shared().model.layout;
-            self.stats.bytes_downloaded += layout.layers[layout.keys.layer(victim)].expert_bytes();
-            // It can have been promoted again on its way down.
-            if self.cache.slot_of(victim).is_none() {
-                self.arena.shared().install(victim, arrived);
-            }
+    fn finish_demotions(&mut self) -> Result<()> {
+        while !self.demoting.is_empty() {
+            self.finish_oldest_demotion()?;
         }
         Ok(())
+    }
+
+    fn finish_oldest_demotion(&mut self) -> Result<()> {
+        let place = self.failure_place();
+        let Demotion { key, buffer } = self.demoting.pop_front().expect("a demotion is under way");
+        let arrived = self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("demotion"))?;
+        self.stats.bytes_downloaded += self.arena.model().layout.layer_of(key).expert_bytes();
+        // It can have been promoted again on its way down.
+        if self.cache.slot_of(key).is_some() {
+            return Ok(());
+        }
+        self.arena.ram().install(key, arrived)
     }
 
     fn publish_stats(&mut self) {
         self.stats.tier.evictions = self.cache.evictions();
         self.stats.tier.resident = self.cache.residents();
         self.stats.tier.leases = self.computing.hits.len() as u64;
-        self.stats.fence_waits = self.lanes.iter().map(|lane| lane.fence_waits).sum();
-        self.arena.shared().upper.lock().l1 = Some(self.stats);
-    }
-
-    #[cfg(all(test, not(feature = "loom")))]
-    pub(super) fn holds(&self, key: Key) -> bool {
-        self.cache.slot_of(key).is_some()
+        self.stats.fence_waits = self.devices.iter().map(|device| device.fence_waits).sum();
+        *self.arena.device_report().l1.lock() = Some(self.stats);
     }
 }
 
-impl Drop for Tier {
+impl Drop for DeviceTier {
     fn drop(&mut self) {
-        // The devices finish their copies as they go.
-        self.lanes.clear();
-        self.arena.shared().release(&mut self.computing.sources);
+        for key in self.cache.resident_keys() {
+            self.arena.device_report().resident.remove(key);
+        }
     }
 }

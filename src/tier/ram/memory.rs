@@ -1,76 +1,81 @@
-//! The arena's bytes, and the only places that turn a slot into a slice.
-//!
-//! The cache core makes that sound. An extent is written only by the reader that holds its job, and a job exists only
-//! while the extent is not ready. It is read only when ready and under a lease, and stays ready until every lease is back.
+//! The arena's bytes. Addresses are reserved for every slot, and memory is put behind the slots that are in service.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use memmap2::{MmapOptions, MmapRaw};
-
-use crate::arena::write_back::Intact;
+use crate::MIB;
 use crate::cache::SlotId;
-use crate::cache::layout::SECTOR;
 use crate::error::{Code, Error, Result};
-use crate::sizing::ram::Pool;
-use crate::tier::ram::schedule::Job;
-use crate::tier::ram::tier::Ready;
-use crate::{MIB, os};
+use crate::os::{self, Reservation, SECTOR};
+use crate::sizing::pools::Pool;
 
-pub struct Memory {
-    map: MmapRaw,
+pub(super) struct Memory {
+    reservation: Reservation,
     /// Where each slot starts, then the end.
     bounds: Vec<usize>,
-    locked: bool,
+    is_locked: AtomicBool,
+}
+
+fn refusal(bytes: usize, error: std::io::Error) -> Error {
+    Error::new(Code::OutOfMemory, format!("cannot allocate an arena of {} MiB: {error}", bytes as u64 / MIB))
 }
 
 impl Memory {
-    /// Takes all the memory now, so that a shortage shows at start.
-    pub fn take(pools: &[Pool]) -> Result<Self> {
+    pub(super) fn reserve(pools: &[Pool]) -> Result<Self> {
         let mut bounds = vec![0];
         let mut bytes = 0;
-        for size in pools.iter().flat_map(|pool| std::iter::repeat_n(pool.slot_bytes, pool.shape.slots as usize)) {
-            bytes += size;
-            bounds.push(bytes);
+        for pool in pools {
+            for _ in 0..pool.shape.slots {
+                bytes += pool.slot_bytes;
+                bounds.push(bytes);
+            }
         }
-        let refused = |error| {
-            Error::new(Code::OutOfMemory, format!("cannot allocate an arena of {} MiB: {error}", bytes as u64 / MIB))
-        };
-        let mut map = MmapOptions::new().len(bytes).map_anon().map_err(refused)?;
-        let locked = os::keep_resident(map.as_ptr().addr(), bytes);
-        map.iter_mut().step_by(SECTOR).for_each(|byte| *byte = 1);
-        Ok(Self { map: map.into(), bounds, locked })
+        let reservation = Reservation::new(bytes).map_err(|error| refusal(bytes, error))?;
+        Ok(Self { reservation, bounds, is_locked: AtomicBool::new(true) })
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.map.len() as u64
+    /// Takes the memory of slots that are not in service yet, so that a shortage shows now and not during a read.
+    pub(super) fn commit(&self, slots: Range<SlotId>) -> Result<()> {
+        let bytes = self.bytes_of(slots);
+        self.reservation.commit(bytes.clone()).map_err(|error| refusal(bytes.end, error))?;
+        let start = self.start().wrapping_add(bytes.start);
+        // Locking brings the pages in.
+        let is_locked = os::keep_resident(start.addr(), bytes.len());
+        if !is_locked {
+            self.is_locked.store(false, Relaxed);
+            for offset in (0..bytes.len()).step_by(SECTOR) {
+                // SAFETY: the range has just been committed, and no one uses a slot that is not in service.
+                unsafe { start.add(offset).write_volatile(0) };
+            }
+        }
+        Ok(())
     }
 
-    pub fn start(&self) -> *const u8 {
-        self.map.as_ptr()
+    pub(super) fn start(&self) -> *mut u8 {
+        self.reservation.start()
     }
 
-    pub fn is_locked(&self) -> bool {
-        self.locked
+    pub(super) fn reserved_bytes(&self) -> usize {
+        self.bounds[self.bounds.len() - 1]
     }
 
-    pub fn address(&self, slot: SlotId, within: &Range<usize>) -> *mut u8 {
-        let (start, end) = (self.bounds[slot as usize], self.bounds[slot as usize + 1]);
-        assert!(within.start <= within.end && within.end <= end - start, "a range lies outside its slot");
-        self.map.as_mut_ptr().wrapping_add(start + within.start)
+    pub(super) fn is_locked(&self) -> bool {
+        self.is_locked.load(Relaxed)
     }
 
-    pub fn room<'a>(&'a self, job: &'a mut Job) -> &'a mut [u8] {
-        // SAFETY: `address` checks the bounds. A job is not `Clone` and is this range's only one; see the module's note.
-        unsafe { std::slice::from_raw_parts_mut(self.address(job.slot, &job.room), job.room.len()) }
+    pub(super) fn slot_addresses(&self) -> Vec<usize> {
+        let start = self.start().expose_provenance();
+        self.bounds[..self.bounds.len() - 1].iter().map(|offset| start + offset).collect()
     }
 
-    pub fn intact<'a>(&'a self, held: &'a Intact, bytes: usize) -> &'a [u8] {
-        // SAFETY: `address` checks the bounds. No job exists for a slot that is set aside, or whole and leased.
-        unsafe { std::slice::from_raw_parts(self.address(held.place().1, &(0..bytes)), bytes) }
+    /// A range of a slot. Following the pointer takes one of the proofs that the tier's note lists.
+    pub(super) fn span(&self, slot: SlotId, within: Range<usize>) -> *mut [u8] {
+        let whole = self.bytes_of(slot..slot + 1);
+        assert!(within.start <= within.end && within.end <= whole.len(), "a range lies outside its slot");
+        std::ptr::slice_from_raw_parts_mut(self.start().wrapping_add(whole.start + within.start), within.len())
     }
 
-    pub fn part<'a>(&'a self, ready: Ready<'a>) -> &'a [u8] {
-        // SAFETY: `address` checks the bounds. `Ready` borrows the lease that keeps the range unwritten.
-        unsafe { std::slice::from_raw_parts(self.address(ready.lease.slot, &ready.bytes), ready.bytes.len()) }
+    fn bytes_of(&self, slots: Range<SlotId>) -> Range<usize> {
+        self.bounds[slots.start as usize]..self.bounds[slots.end as usize]
     }
 }

@@ -1,312 +1,361 @@
-//! What to read next and into which slot: demand first, then forecasts, then the warm profile.
+//! What to read next and into which slot: demand first, then prefetch hints, then the warm profile.
 //!
-//! Plain data with no locks of its own. Every queue has its full capacity from the start.
+//! Plain data, with no locks or clock. Every queue has its full capacity from the start.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 
-use crate::arena::write_back::Outbox;
+use super::write_back_queue::WriteBackQueue;
 use crate::cache::layout::{LayerLayout, Layout};
 use crate::cache::{Cache, ExtentSet, Key, Lease, Routes, SlotId};
 use crate::error::Error;
 use crate::telemetry::{LayerStats, PrefetchStats};
 
-/// Reads in flight beyond which a guess must wait, so that it never delays a demand read by much.
-const GUESS_DEPTH: u32 = 6;
-/// Forecasts may hold one slot in this many.
+/// Reads in flight beyond which a prefetch must wait, so that it never delays a demand read by much.
+const PREFETCH_DEPTH: u32 = 6;
+/// Hints may hold one slot in this many.
 const HELD_SHARE: u32 = 3;
 
-/// One routed expert, lent out until its session moves on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct ExpertLease {
-    pub(crate) layer: u32,
-    pub(crate) expert: u32,
-    pub(crate) slot: SlotId,
-    pub(crate) generation: u32,
-}
-
-impl ExpertLease {
-    pub fn expert(&self) -> u32 {
-        self.expert
-    }
-
-    pub(crate) fn on_slot(&self) -> Lease {
-        Lease { slot: self.slot, generation: self.generation }
-    }
-}
-
-/// One read, and the sole right to write its room in the slot.
+/// One read, and the sole right to write its extent of the slot. Only `Schedule::begin_read` makes one.
 #[derive(Debug)]
-pub struct Job {
-    pub slot: SlotId,
-    pub layer: usize,
-    pub expert: u32,
-    pub extent: usize,
-    pub room: Range<usize>,
+pub(super) struct ReadJob {
+    slot: SlotId,
+    key: Key,
+    extent: usize,
+}
+
+impl ReadJob {
+    pub(super) fn slot(&self) -> SlotId {
+        self.slot
+    }
+
+    pub(super) fn key(&self) -> Key {
+        self.key
+    }
+
+    pub(super) fn extent(&self) -> usize {
+        self.extent
+    }
 }
 
 /// An expert that is expected soon. One that is not worth a read is still worth keeping.
 #[derive(Clone, Copy, Debug)]
-pub struct Wish {
+pub(crate) struct PrefetchHint {
     pub key: Key,
-    pub read: bool,
+    pub is_worth_reading: bool,
+    /// Set by the tier: whether the expert would have been a hit anyway.
+    pub was_hit: bool,
+}
+
+/// A lease that keeps a hinted expert until its layer is routed.
+struct Hold {
+    layer: usize,
+    lease: Lease,
+}
+
+/// Why some of an expert's extents are not there.
+#[derive(Clone)]
+struct Fault {
+    key: Key,
+    extents: ExtentSet,
+    error: Error,
 }
 
 #[derive(Clone, Default)]
 struct SlotNotes {
-    held: bool,
-    prefetched: bool,
-    fault: Option<Error>,
+    hold: Option<Lease>,
+    is_prefetched: bool,
+    /// Demand reads that no reader has taken yet.
+    queued: ExtentSet,
+    fault: Option<Fault>,
 }
 
-pub struct Schedule {
+pub(super) struct Schedule {
     pub cache: Cache,
-    pub layers: Vec<LayerStats>,
-    pub prefetch: PrefetchStats,
-    /// Uses of each expert, for the warm profile.
-    pub heat: Vec<f32>,
-    pub in_flight: u32,
-    pub outbox: Option<Outbox>,
+    pub write_backs: Option<WriteBackQueue>,
+    pub layer_stats: Vec<LayerStats>,
+    pub prefetch_stats: PrefetchStats,
     layout: Arc<Layout>,
     notes: Vec<SlotNotes>,
-    demand: VecDeque<Job>,
-    wishes: VecDeque<Key>,
-    /// Leases that keep forecast experts until their layer is routed.
-    holds: Vec<(usize, Lease)>,
+    in_flight: u32,
+    demanded: VecDeque<ReadJob>,
+    hinted: VecDeque<Key>,
+    holds: Vec<Hold>,
     /// Hottest last.
-    warm: Vec<Key>,
+    to_warm: Vec<Key>,
 }
 
 impl Schedule {
-    pub fn new(layout: Arc<Layout>, cache: Cache) -> Self {
+    pub(super) fn new(layout: Arc<Layout>, cache: Cache, write_backs: Option<WriteBackQueue>) -> Self {
         let slots = cache.slots().len();
-        let most_extents = layout.layers.iter().map(|layer| layer.extents.len()).max().unwrap_or(0);
         let counters =
             |layer: &LayerLayout| LayerStats { layer: layer.block, experts: layer.experts, ..LayerStats::default() };
         Self {
             cache,
-            layers: layout.layers.iter().map(counters).collect(),
-            prefetch: PrefetchStats::default(),
-            heat: vec![0.0; layout.keys.count()],
-            in_flight: 0,
-            outbox: None,
+            write_backs,
+            layer_stats: layout.layers.iter().map(counters).collect(),
+            prefetch_stats: PrefetchStats::default(),
             notes: vec![SlotNotes::default(); slots],
-            demand: VecDeque::with_capacity(slots * most_extents),
-            wishes: VecDeque::with_capacity(slots),
+            in_flight: 0,
+            demanded: VecDeque::with_capacity(slots * layout.most_extents()),
+            hinted: VecDeque::with_capacity(slots),
             holds: Vec::with_capacity(slots),
-            warm: Vec::new(),
+            to_warm: Vec::new(),
             layout,
         }
     }
 
-    /// Whether the expert is whole without a read having been made for this use of it.
-    pub fn is_hit(&self, key: Key) -> bool {
-        let whole = self.layout.layers[self.layout.keys.layer(key)].all_extents();
-        self.cache.has(key, whole) && self.cache.slot_of(key).is_some_and(|slot| !self.notes[slot as usize].prefetched)
+    pub(super) fn is_complete(&self, key: Key) -> bool {
+        self.cache.has(key, self.layout.layer_of(key).all_extents())
     }
 
-    /// Counts a layer's real routes, which end the forecasts for it. Those not `wanted` are served by the tier above.
-    pub fn route(&mut self, routes: &Routes, wanted: &Routes) {
+    fn is_prefetched(&self, key: Key) -> bool {
+        self.cache.slot_of(key).is_some_and(|slot| self.notes[slot as usize].is_prefetched)
+    }
+
+    /// Whether the expert is complete without a read having been made for this use of it.
+    fn is_hit(&self, key: Key) -> bool {
+        self.is_complete(key) && !self.is_prefetched(key)
+    }
+
+    /// Counts a layer's real routes, which end the hints for it. Those not `wanted` are served by the tier above.
+    pub(super) fn route(&mut self, routes: &Routes, wanted: &Routes) {
         let layer = routes.layer();
-        for &expert in routes.experts() {
-            self.heat[self.layout.keys.key(layer, expert) as usize] += routes.uses(expert).weight() as f32;
-        }
-        self.layers[layer].l1_hits += (routes.experts().len() - wanted.experts().len()) as u64;
+        self.layer_stats[layer].l1_hits += (routes.experts().len() - wanted.experts().len()) as u64;
         for &expert in wanted.experts() {
             let key = self.layout.keys.key(layer, expert);
             if self.is_hit(key) {
-                self.layers[layer].hits += 1;
+                self.layer_stats[layer].hits += 1;
             } else {
-                self.layers[layer].misses += 1;
-                self.prefetch.used +=
-                    u64::from(self.cache.slot_of(key).is_some_and(|slot| self.notes[slot as usize].prefetched));
+                self.layer_stats[layer].misses += 1;
+                self.prefetch_stats.used += u64::from(self.is_prefetched(key));
             }
         }
-        self.drop_forecasts(layer);
+        self.drop_hints_through(layer);
     }
 
-    /// Forgets every wish, and lets go of what was held for layers up to `through`.
-    pub fn drop_forecasts(&mut self, through: usize) {
-        self.wishes.clear();
-        for (_, lease) in self.holds.extract_if(.., |(layer, _)| *layer <= through) {
-            let notes = &mut self.notes[lease.slot as usize];
-            (notes.held, notes.prefetched) = (false, false);
-            self.cache.release(lease).expect("a hold is released once");
+    pub(super) fn drop_hints(&mut self) {
+        self.drop_hints_through(usize::MAX);
+    }
+
+    /// Forgets every hint, and lets go of what was held for layers up to `last_layer`.
+    fn drop_hints_through(&mut self, last_layer: usize) {
+        self.hinted.clear();
+        for hold in self.holds.extract_if(.., |hold| hold.layer <= last_layer) {
+            let notes = &mut self.notes[hold.lease.slot() as usize];
+            notes.hold = None;
+            notes.is_prefetched = false;
+            self.cache.release(hold.lease).expect("a hold is released once");
         }
     }
 
-    /// Moves experts from `pending` to `leases` until the slots run out: whole ones first, then those on their way.
-    pub fn lease(&mut self, layer: usize, pending: &mut Vec<u32>, leases: &mut Vec<ExpertLease>) {
-        let whole = self.layout.layers[layer].all_extents();
-        self.lease_where(layer, pending, leases, |cache, key| cache.has(key, whole));
-        self.lease_where(layer, pending, leases, |cache, key| cache.slot_of(key).is_some());
+    /// Moves experts from `pending` to `leases` until the slots run out: complete ones first, then those on their way.
+    pub(super) fn lease_wave(&mut self, layer: usize, pending: &mut Vec<u32>, leases: &mut Vec<Lease>) {
+        self.lease_where(layer, pending, leases, Self::is_complete);
+        self.lease_where(layer, pending, leases, |schedule, key| schedule.cache.slot_of(key).is_some());
         self.lease_where(layer, pending, leases, |_, _| true);
         if !pending.is_empty() && !self.holds.is_empty() {
-            self.drop_forecasts(usize::MAX);
+            self.drop_hints();
             self.lease_where(layer, pending, leases, |_, _| true);
         }
-    }
-
-    /// As the cache's own `lease`, but an expert that is evicted may go to the SSD tier.
-    pub fn lease_slot(&mut self, key: Key) -> Option<Lease> {
-        self.outbox.iter().for_each(|outbox| outbox.make_way(&mut self.cache, &self.layout, key));
-        self.cache.lease(key)
     }
 
     fn lease_where(
         &mut self,
         layer: usize,
         pending: &mut Vec<u32>,
-        leases: &mut Vec<ExpertLease>,
-        chosen: impl Fn(&Cache, Key) -> bool,
+        leases: &mut Vec<Lease>,
+        is_chosen: impl Fn(&Self, Key) -> bool,
     ) {
-        pending.retain(|&expert| {
-            let key = self.layout.keys.key(layer, expert);
-            let lease = chosen(&self.cache, key).then(|| self.lease_slot(key)).flatten();
-            leases.extend(lease.map(|Lease { slot, generation }| ExpertLease {
-                layer: layer as u32,
-                expert,
-                slot,
-                generation,
-            }));
-            lease.is_none()
-        });
-    }
-
-    /// Queues the reads that `leases` lack for `extents`, and returns how many there are.
-    pub fn demand(&mut self, leases: &[ExpertLease], extents: ExtentSet) -> usize {
-        let before = self.demand.len();
-        for lease in leases {
-            let missing = self.cache.begin_reads(lease.on_slot(), extents).expect("a session's leases are live");
-            for extent in missing.iter() {
-                self.notes[lease.slot as usize].fault = None;
-                self.demand.push_back(self.job(lease.slot, extent));
+        let mut left = 0;
+        for index in 0..pending.len() {
+            let key = self.layout.keys.key(layer, pending[index]);
+            let lease = if is_chosen(self, key) { self.lease(key) } else { None };
+            if let Some(lease) = lease {
+                leases.push(lease);
+            } else {
+                pending[left] = pending[index];
+                left += 1;
             }
         }
-        self.demand.len() - before
+        pending.truncate(left);
     }
 
-    /// Replaces the wishes, likeliest first. Returns whether any needs a read.
-    pub fn wish(&mut self, wishes: &[Wish]) -> bool {
-        self.wishes.clear();
-        for &Wish { key, read } in wishes {
-            if self.cache.slot_of(key).is_some() {
-                self.hold(key);
-            }
-            let whole = self.layout.layers[self.layout.keys.layer(key)].all_extents();
-            if read && !self.cache.has(key, whole) && self.wishes.len() < self.notes.len() {
-                self.wishes.push_back(key);
+    /// As the cache's own `lease`, but an expert that is evicted may be written back.
+    pub(super) fn lease(&mut self, key: Key) -> Option<Lease> {
+        if let Some(write_backs) = &mut self.write_backs {
+            write_backs.evict_for(key, &mut self.cache, &self.layout);
+        }
+        self.cache.lease(key)
+    }
+
+    pub(super) fn key_of(&self, lease: Lease) -> Key {
+        self.cache.slot(lease.slot()).key.expect("a leased slot has an expert")
+    }
+
+    /// `None` if the extent is there, or on its way.
+    pub(super) fn begin_read(&mut self, lease: Lease, extent: usize) -> Option<ReadJob> {
+        let missing = self.cache.begin_reads(lease, ExtentSet::only(extent)).expect("the lease is live");
+        if missing.is_empty() {
+            return None;
+        }
+        Some(ReadJob { slot: lease.slot(), key: self.key_of(lease), extent })
+    }
+
+    /// Queues the reads that `leases` lack for `extents`.
+    pub(super) fn demand(&mut self, leases: &[Lease], extents: ExtentSet) {
+        for &lease in leases {
+            for extent in extents.iter() {
+                let Some(job) = self.begin_read(lease, extent) else { continue };
+                let notes = &mut self.notes[job.slot as usize];
+                notes.queued = notes.queued | ExtentSet::only(extent);
+                self.demanded.push_back(job);
             }
         }
-        !self.wishes.is_empty()
     }
 
-    pub fn warm(&mut self, hottest_last: Vec<Key>) {
-        self.warm = hottest_last;
+    /// Replaces the hints, likeliest first.
+    pub(super) fn hint(&mut self, hints: &mut [PrefetchHint]) {
+        self.hinted.clear();
+        for hint in hints {
+            hint.was_hit = self.is_hit(hint.key);
+            if self.cache.slot_of(hint.key).is_some() {
+                self.hold(hint.key);
+            }
+            if hint.is_worth_reading && !self.is_complete(hint.key) && self.hinted.len() < self.notes.len() {
+                self.hinted.push_back(hint.key);
+            }
+        }
     }
 
-    pub fn next_job(&mut self) -> Option<Job> {
-        let job = self.demand.pop_front().or_else(|| self.next_wished()).or_else(|| self.next_warm())?;
+    pub(super) fn warm(&mut self, hottest_last: Vec<Key>) {
+        self.to_warm = hottest_last;
+    }
+
+    /// Whether `start_read` may give one.
+    pub(super) fn has_reads(&self) -> bool {
+        let can_prefetch = !self.hinted.is_empty() && self.in_flight < PREFETCH_DEPTH;
+        let can_warm = !self.to_warm.is_empty() && self.in_flight == 0;
+        !self.demanded.is_empty() || can_prefetch || can_warm
+    }
+
+    pub(super) fn has_write_backs(&self) -> bool {
+        self.write_backs.as_ref().is_some_and(|queue| !queue.is_empty())
+    }
+
+    pub(super) fn start_read(&mut self) -> Option<ReadJob> {
+        let job = self.next_demanded().or_else(|| self.next_hinted()).or_else(|| self.next_to_warm())?;
         self.in_flight += 1;
         Some(job)
     }
 
-    pub fn has_more_jobs(&self) -> bool {
-        !self.demand.is_empty() || (!self.wishes.is_empty() && self.in_flight < GUESS_DEPTH)
-    }
-
-    pub fn finish(&mut self, job: Job, fault: Option<Error>) {
+    /// For a job that `start_read` gave.
+    pub(super) fn end_read(&mut self, job: ReadJob, outcome: Result<(), Error>) {
         self.in_flight -= 1;
-        self.cache.finish_read(job.slot, job.extent, fault.is_none());
-        let key = self.layout.keys.key(job.layer, job.expert);
-        if let Some(outbox) = &self.outbox
-            && self.cache.has(key, self.layout.layers[job.layer].all_extents())
-        {
-            outbox.arrived(key);
+        if let Err(error) = outcome {
+            self.note_fault(&job, error);
+            self.cache.abandon_read(job.slot, job.extent);
+            // Reading ahead stops, or it would ask a broken source for the same bytes without end.
+            self.hinted.clear();
+            self.to_warm.clear();
+            return;
         }
-        if fault.is_some() {
-            // Guessing stops, or it would ask a broken source for the same bytes without end.
-            self.wishes.clear();
-            self.warm.clear();
-            self.notes[job.slot as usize].fault = fault;
+        self.cache.finish_read(job.slot, job.extent);
+        let is_complete = self.is_complete(job.key);
+        if is_complete {
+            self.notes[job.slot as usize].fault = None;
+        }
+        if is_complete && let Some(write_backs) = &mut self.write_backs {
+            write_backs.arrived(job.key);
         }
     }
 
-    pub fn fault(&self, slot: SlotId) -> Option<&Error> {
-        self.notes[slot as usize].fault.as_ref()
+    /// For a job that its caller has filled from elsewhere.
+    pub(super) fn end_install(&mut self, job: ReadJob) {
+        self.cache.finish_read(job.slot, job.extent);
     }
 
-    pub fn is_queued(&self, slot: SlotId, extent: usize) -> bool {
-        self.demand.iter().any(|job| (job.slot, job.extent) == (slot, extent))
+    fn note_fault(&mut self, job: &ReadJob, error: Error) {
+        let noted = &mut self.notes[job.slot as usize].fault;
+        let earlier =
+            noted.as_ref().filter(|fault| fault.key == job.key).map_or(ExtentSet::NONE, |fault| fault.extents);
+        *noted = Some(Fault { key: job.key, extents: earlier | ExtentSet::only(job.extent), error });
     }
 
-    pub fn job(&self, slot: SlotId, extent: usize) -> Job {
-        let key = self.cache.slot(slot).key.expect("a slot being read has an expert");
-        let layer = self.layout.keys.layer(key);
-        let place = &self.layout.layers[layer].extents[extent];
-        Job {
-            slot,
-            layer,
-            expert: self.layout.keys.expert(key),
-            extent,
-            room: place.slot_offset..place.slot_offset + place.room,
-        }
+    /// Why an extent that is neither ready nor being read is missing, if a read of it has failed.
+    pub(super) fn fault(&self, slot: SlotId, extent: usize) -> Option<&Error> {
+        let fault = self.notes[slot as usize].fault.as_ref()?;
+        let applies = self.cache.slot(slot).key == Some(fault.key) && fault.extents.contains(ExtentSet::only(extent));
+        applies.then_some(&fault.error)
+    }
+
+    pub(super) fn is_queued(&self, slot: SlotId, extent: usize) -> bool {
+        self.notes[slot as usize].queued.contains(ExtentSet::only(extent))
     }
 
     fn hold(&mut self, key: Key) -> Option<Lease> {
-        if let Some(slot) = self.cache.slot_of(key).filter(|&slot| self.notes[slot as usize].held) {
-            return Some(Lease { slot, generation: self.cache.slot(slot).generation });
+        let held = self.cache.slot_of(key).and_then(|slot| self.notes[slot as usize].hold);
+        if held.is_some() {
+            return held;
         }
         let layer = self.layout.keys.layer(key);
-        if self.holds.len() as u32 >= self.cache.slots_for(layer) / HELD_SHARE {
+        if self.holds.len() as u32 >= self.cache.capacity_for(layer) / HELD_SHARE {
             return None;
         }
-        let lease = self.lease_slot(key)?;
-        self.notes[lease.slot as usize].held = true;
-        self.holds.push((layer, lease));
+        let lease = self.lease(key)?;
+        self.notes[lease.slot() as usize].hold = Some(lease);
+        self.holds.push(Hold { layer, lease });
         Some(lease)
     }
 
-    /// Begins the first read that the expert still lacks.
-    fn begin_one(&mut self, key: Key, lease: Lease) -> Option<Job> {
-        let mut extents = self.layout.layers[self.layout.keys.layer(key)].all_extents().iter();
-        let extent = extents.find(|&extent| {
-            self.cache.begin_reads(lease, ExtentSet::only(extent)).is_ok_and(|began| !began.is_empty())
-        })?;
-        Some(self.job(lease.slot, extent))
+    fn begin_first_missing_read(&mut self, lease: Lease) -> Option<ReadJob> {
+        let slot = self.cache.slot(lease.slot());
+        let missing = self.layout.layer_of(self.key_of(lease)).all_extents() - slot.ready - slot.reading;
+        let extent = missing.iter().next()?;
+        self.begin_read(lease, extent)
     }
 
-    /// A wish takes its slot only now, so that one that is dropped in time evicts nothing.
-    fn next_wished(&mut self) -> Option<Job> {
-        while self.in_flight < GUESS_DEPTH {
-            let key = *self.wishes.front()?;
-            if let Some(job) = self.hold(key).and_then(|lease| self.begin_one(key, lease)) {
-                self.prefetch.issued +=
-                    u64::from(!std::mem::replace(&mut self.notes[job.slot as usize].prefetched, true));
-                return Some(job);
+    fn next_demanded(&mut self) -> Option<ReadJob> {
+        let job = self.demanded.pop_front()?;
+        let notes = &mut self.notes[job.slot as usize];
+        notes.queued = notes.queued - ExtentSet::only(job.extent);
+        Some(job)
+    }
+
+    /// A hint takes its slot only now, so that one that is dropped in time evicts nothing.
+    fn next_hinted(&mut self) -> Option<ReadJob> {
+        while self.in_flight < PREFETCH_DEPTH {
+            let key = *self.hinted.front()?;
+            let job = self.hold(key).and_then(|lease| self.begin_first_missing_read(lease));
+            let Some(job) = job else {
+                self.hinted.pop_front();
+                continue;
+            };
+            let notes = &mut self.notes[job.slot as usize];
+            if !notes.is_prefetched {
+                notes.is_prefetched = true;
+                self.prefetch_stats.issued += 1;
             }
-            self.wishes.pop_front();
+            return Some(job);
         }
         None
     }
 
     /// Warming fills free slots only, and only while the source is otherwise idle.
-    fn next_warm(&mut self) -> Option<Job> {
+    fn next_to_warm(&mut self) -> Option<ReadJob> {
         while self.in_flight == 0 {
-            let key = *self.warm.last()?;
+            let key = *self.to_warm.last()?;
             let is_new = self.cache.slot_of(key).is_none();
             if !is_new || self.cache.has_free_slot(self.layout.keys.layer(key)) {
-                let lease = self.cache.lease(key)?;
-                let job = self.begin_one(key, lease);
+                let lease = self.cache.lease(key).expect("the expert has a slot, or there is a free one");
+                let job = self.begin_first_missing_read(lease);
                 self.cache.release(lease).expect("the lease was just taken");
-                self.prefetch.warmed += u64::from(is_new);
+                self.prefetch_stats.warmed += u64::from(is_new);
                 if job.is_some() {
                     return job;
                 }
             }
-            self.warm.pop();
+            self.to_warm.pop();
         }
         None
     }

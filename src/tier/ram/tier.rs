@@ -1,270 +1,229 @@
-//! The hand-off between threads that want experts and threads that read them.
+//! The tier's operations. Each takes the lock once, or for a copy, once on either side of it.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crossbeam::utils::CachePadded;
+use super::hit_index::HitIndex;
+use super::lease::ExpertLease;
+use super::monitor::Monitor;
+use super::reader::{self, Reader};
+use super::schedule::{PrefetchHint, Schedule};
+use super::wave::{self, Leases};
+use super::write_back::WriteBacks;
+use super::write_back_queue::{WriteBackConfig, WriteBackQueue};
+use crate::cache::layout::Layout;
+use crate::cache::policy::PolicyKind;
+use crate::cache::{Cache, Key, Routes};
+use crate::error::Result;
+use crate::sizing::pools::Pool;
+use crate::telemetry::{KeySet, LayerStats, PrefetchStats, TierStats};
 
-use super::sync::{AtomicU64, Condvar, Mutex, MutexGuard};
-use crate::cache::layout::{Layout, MAX_EXPERTS};
-use crate::cache::{Cache, ExtentSet, Key, Lease, SlotId};
-use crate::error::{Code, Error, Result};
-use crate::tier::ram::schedule::{ExpertLease, Job, Schedule};
-
-const READS_AVERAGED: u64 = 128;
-
-/// Proof that these bytes of a leased slot have been read.
-pub struct Ready<'a> {
-    pub lease: &'a ExpertLease,
-    pub bytes: Range<usize>,
+pub(crate) struct RamConfig {
+    pub pools: Vec<Pool>,
+    pub policy: PolicyKind,
+    pub stall_timeout: Duration,
+    pub write_back: Option<WriteBackConfig>,
 }
 
-/// Wall time in which at least one of some activity was under way.
-#[derive(Default)]
-pub struct Stopwatch {
-    active: u32,
-    since: Option<Instant>,
-    total: Duration,
+/// Which of a batch's routes the eviction policy learns from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PolicySees {
+    AllRoutes,
+    /// Not those that the tier above serves, so that their copies here grow cold.
+    WantedRoutes,
 }
 
-impl Stopwatch {
-    fn enter(&mut self) {
-        self.active += 1;
-        self.since.get_or_insert_with(Instant::now);
-    }
-
-    fn leave(&mut self) {
-        self.active -= 1;
-        if self.active == 0 {
-            (self.total, self.since) = (self.elapsed(), None);
-        }
-    }
-
-    pub fn elapsed(&self) -> Duration {
-        self.total + self.since.map_or(Duration::ZERO, |since| since.elapsed())
-    }
+pub(crate) struct RamCounters {
+    /// Without its policy and budget.
+    pub tier: TierStats,
+    pub layers: Vec<LayerStats>,
+    pub prefetch: PrefetchStats,
+    pub stalled: Duration,
+    pub skipped_write_backs: u64,
+    /// By pool, with the spares.
+    pub slots_in_service: Vec<u32>,
 }
 
-pub struct State {
-    pub schedule: Schedule,
-    pub stalled: Stopwatch,
-    pub reading: Stopwatch,
-    /// Time that hosts spent in expert products, less stalls.
-    pub computing: Duration,
-    pub reads: u64,
-    pub failed_reads: u64,
+/// How the reads are going, for deciding what is worth prefetching.
+pub(crate) struct ReadTimes {
+    /// Wall time in which some thread has waited for a read, so far.
+    pub stalled: Duration,
     pub seconds_per_read: f32,
-    busy_at_last_read: Duration,
-    closed: bool,
 }
 
-pub struct Exchange {
-    layout: Arc<Layout>,
-    state: CachePadded<Mutex<State>>,
-    work: Condvar,
-    progress: Condvar,
-    /// Each leased slot's generation, expert and ready extents, so that a hit takes no lock.
-    published: Vec<AtomicU64>,
-    stall_timeout: Duration,
-}
+/// Clones share the tier. Its memory goes with the last of them, and of the handles that they have given.
+#[derive(Clone)]
+pub(crate) struct RamTier(Arc<Monitor>);
 
-fn tag(generation: u32, key: Key) -> u64 {
-    u64::from(generation) * MAX_EXPERTS as u64 + u64::from(key)
-}
-
-impl Exchange {
-    pub fn new(layout: Arc<Layout>, cache: Cache, stall_timeout: Duration) -> Self {
-        let published = cache.slots().iter().map(|_| AtomicU64::new(0)).collect();
-        let schedule = Schedule::new(layout.clone(), cache);
-        let state = State {
-            schedule,
-            stalled: Stopwatch::default(),
-            reading: Stopwatch::default(),
-            computing: Duration::ZERO,
-            reads: 0,
-            failed_reads: 0,
-            seconds_per_read: 0.0,
-            busy_at_last_read: Duration::ZERO,
-            closed: false,
-        };
-        Self {
-            layout,
-            state: Mutex::new(state).into(),
-            work: Condvar::new(),
-            progress: Condvar::new(),
-            published,
-            stall_timeout,
-        }
+impl RamTier {
+    pub(crate) fn new(layout: Arc<Layout>, config: RamConfig) -> Result<Self> {
+        let shapes: Vec<_> = config.pools.iter().map(|pool| pool.shape.clone()).collect();
+        let mut cache = Cache::new(&layout.keys, &shapes, config.policy);
+        let slots = cache.slots().len() as u32;
+        let write_backs = config.write_back.map(|config| WriteBackQueue::new(config, &mut cache));
+        let schedule = Schedule::new(layout.clone(), cache, write_backs);
+        let monitor = Monitor::new(layout, config.pools, schedule, config.stall_timeout)?;
+        monitor.memory.commit(0..slots)?;
+        Ok(Self(Arc::new(monitor)))
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
+    pub(crate) fn leases(&self) -> Leases {
+        Leases::new(self.0.clone())
     }
 
-    /// Wakes one reader, which wakes the next if there is more to do.
-    pub fn announce_work(&self) {
-        self.work.notify_one();
+    pub(crate) fn reader(&self) -> Reader {
+        Reader(self.0.clone())
     }
 
-    /// Leases at least one of `pending`, waiting for a slot if others hold them all.
-    pub fn lease(
-        &self,
-        state: &mut MutexGuard<State>,
-        layer: usize,
-        pending: &mut Vec<u32>,
-        leases: &mut Vec<ExpertLease>,
-    ) -> Result<()> {
-        let mut waiting_since = None;
-        loop {
-            state.schedule.lease(layer, pending, leases);
-            let Some(&expert) = pending.first().filter(|_| leases.is_empty()) else { break };
-            let Some(patience) =
-                self.stall_timeout.checked_sub(waiting_since.get_or_insert_with(Instant::now).elapsed())
-            else {
-                let cause = format!("stalled: no slot came free in {:?}", self.stall_timeout);
-                return Err(Error::new(Code::Stalled, cause).at(
-                    "lease",
-                    self.layout.layers[layer].block,
-                    expert,
-                    None,
-                ));
-            };
-            self.progress.wait_for(state, patience);
-        }
-        leases.iter().for_each(|lease| self.publish(state, lease.slot));
+    pub(crate) fn write_backs(&self) -> WriteBacks {
+        WriteBacks(self.0.clone())
+    }
+
+    pub(crate) fn hit_index(&self) -> &Arc<HitIndex> {
+        &self.0.hits
+    }
+
+    /// Counts a layer's routes, and ends the hints for it. Those not `wanted` are served by the tier above.
+    pub(crate) fn route(&self, routes: &Routes, wanted: &Routes, policy_sees: PolicySees) -> Result<()> {
+        let mut state = self.0.lock()?;
+        state.schedule.cache.record(match policy_sees {
+            PolicySees::AllRoutes => routes,
+            PolicySees::WantedRoutes => wanted,
+        });
+        state.schedule.route(routes, wanted);
         Ok(())
     }
 
-    pub fn release(&self, state: &mut State, leases: &mut Vec<ExpertLease>) {
-        for lease in leases.drain(..) {
-            state.schedule.cache.release(lease.on_slot()).expect("a session releases a lease once");
-            self.publish(state, lease.slot);
+    /// As `Leases::wait`, for a caller that has only a copy of a lease, and so answers for how long it uses the bytes.
+    pub(crate) fn wait_for_address(&self, lease: &ExpertLease, part: u32) -> Result<*const u8> {
+        Ok(wave::wait_for_part(&self.0, lease, part)?.cast::<u8>().cast_const())
+    }
+
+    /// Replaces the hints, likeliest first.
+    pub(crate) fn hint(&self, hints: &mut [PrefetchHint]) -> Result<()> {
+        self.0.lock()?.schedule.hint(hints);
+        Ok(())
+    }
+
+    pub(crate) fn drop_hints(&self) {
+        if let Ok(mut state) = self.0.lock() {
+            state.schedule.drop_hints();
         }
-        self.progress.notify_all();
     }
 
-    pub fn release_one(&self, lease: Lease) {
-        let mut state = self.lock();
-        state.schedule.cache.release(lease).expect("a lease is released once");
-        self.publish(&state, lease.slot);
-        self.progress.notify_all();
-    }
-
-    /// The right to fill an extent from somewhere other than the source, unless it is there or on its way.
-    pub fn begin_install(&self, lease: Lease, extent: usize) -> Option<Job> {
-        let mut state = self.lock();
-        state.schedule.cache.begin_reads(lease, ExtentSet::only(extent)).ok().filter(|began| !began.is_empty())?;
-        self.publish(&state, lease.slot);
-        Some(state.schedule.job(lease.slot, extent))
-    }
-
-    pub fn finish_install(&self, job: Job) {
-        let mut state = self.lock();
-        state.schedule.cache.finish_read(job.slot, job.extent, true);
-        self.publish(&state, job.slot);
-        self.progress.notify_all();
-    }
-
-    fn publish(&self, state: &State, id: SlotId) {
-        let slot = state.schedule.cache.slot(id);
-        let ready = if slot.leases > 0 { slot.ready } else { ExtentSet::NONE };
-        self.published[id as usize]
-            .store(tag(slot.generation, slot.key.unwrap_or(0)) << 8 | u64::from(ready.0), Ordering::Release);
-    }
-
-    fn key_of(&self, lease: &ExpertLease) -> Key {
-        self.layout.keys.key(lease.layer as usize, lease.expert)
-    }
-
-    fn is_published(&self, lease: &ExpertLease, extent: usize) -> bool {
-        let word = self.published.get(lease.slot as usize).map_or(0, |word| word.load(Ordering::Acquire));
-        word >> 8 == tag(lease.generation, self.key_of(lease))
-            && ExtentSet(word as u8).contains(ExtentSet::only(extent))
-    }
-
-    /// Blocks until a part of a leased expert has been read.
-    pub fn wait<'a>(&self, lease: &'a ExpertLease, part: u32) -> Result<Ready<'a>> {
-        let layer = self.layout.layer(lease.layer)?;
-        let (extent, bytes) = layer.locate(lease.expert, part)?;
-        self.wait_for_extent(lease, extent)?;
-        Ok(Ready { lease, bytes })
-    }
-
-    pub fn wait_for_extent(&self, lease: &ExpertLease, extent: usize) -> Result<()> {
-        if self.is_published(lease, extent) {
-            return Ok(());
+    /// Teaches the policy an earlier run's routes, and loads experts into free slots while the source is idle.
+    pub(crate) fn warm(&self, earlier: &[Routes], hottest_last: Vec<Key>) -> Result<()> {
+        let mut state = self.0.lock()?;
+        for routes in earlier {
+            state.schedule.cache.record(routes);
         }
-        // Polling would take the core from the reader, and in a virtual machine from the disk itself.
-        let mut state = self.lock();
-        state.stalled.enter();
-        let outcome = self.sleep_until_read(&mut state, lease, extent);
-        state.stalled.leave();
-        outcome.map_err(|error| {
-            error.at("read", self.layout.layers[lease.layer as usize].block, lease.expert, Some(lease.slot))
+        state.schedule.warm(hottest_last);
+        Ok(())
+    }
+
+    /// Fills whatever the tier lacks of an expert from `parts`, which holds them end to end.
+    pub(crate) fn install(&self, key: Key, parts: &[u8]) -> Result<()> {
+        reader::install(&self.0, key, parts)
+    }
+
+    /// Frees the expert's slot, unless someone is using it.
+    pub(crate) fn discard(&self, key: Key) -> Result<()> {
+        self.0.lock()?.schedule.cache.discard(key);
+        Ok(())
+    }
+
+    /// Ends the readers' and the writer's loops.
+    pub(crate) fn close(&self) {
+        if let Ok(mut state) = self.0.lock() {
+            state.is_closed = true;
+        }
+    }
+
+    pub(crate) fn is_complete(&self, key: Key) -> bool {
+        self.0.inspect(|state| state.schedule.is_complete(key))
+    }
+
+    pub(crate) fn has_all_of(&self, layer: usize) -> bool {
+        self.0.inspect(|state| state.schedule.cache.resident_in(layer)) == self.0.layout.layers[layer].experts
+    }
+
+    /// The slots that this layer can use.
+    pub(crate) fn capacity_for(&self, layer: usize) -> u32 {
+        self.0.inspect(|state| state.schedule.cache.capacity_for(layer))
+    }
+
+    pub(crate) fn read_times(&self) -> ReadTimes {
+        self.0.inspect(|state| ReadTimes {
+            stalled: state.stalled.elapsed(),
+            seconds_per_read: state.read_pace.seconds(),
         })
     }
 
-    fn sleep_until_read(&self, state: &mut MutexGuard<State>, lease: &ExpertLease, extent: usize) -> Result<()> {
-        let (mut since, mut reads) = (Instant::now(), state.reads);
-        loop {
-            let slot =
-                state.schedule.cache.check(lease.on_slot()).ok().filter(|slot| slot.key == Some(self.key_of(lease)));
-            let slot = slot.ok_or_else(|| Error::new(Code::Stale, "the lease is stale"))?;
-            if slot.ready.contains(ExtentSet::only(extent)) {
-                return Ok(());
-            }
-            if !slot.reading.contains(ExtentSet::only(extent)) {
-                return Err(state
-                    .schedule
-                    .fault(lease.slot)
-                    .cloned()
-                    .unwrap_or_else(|| Error::invalid("this part was not asked for")));
-            }
-            // A long queue on a slow source is no stall, so long as it moves.
-            if std::mem::replace(&mut reads, state.reads) != state.reads && state.schedule.is_queued(lease.slot, extent)
-            {
-                since = Instant::now();
-            }
-            let stalled =
-                || Error::new(Code::Stalled, format!("stalled: the read gave nothing in {:?}", self.stall_timeout));
-            self.progress.wait_for(state, self.stall_timeout.checked_sub(since.elapsed()).ok_or_else(stalled)?);
-        }
+    /// The experts that have slots.
+    pub(crate) fn resident(&self) -> &KeySet {
+        &self.0.resident
     }
 
-    /// Reports the job just done, if any, and blocks for the next. `None` once the exchange is closed.
-    pub fn next_job(&self, done: Option<(Job, Result<()>)>) -> Option<Job> {
-        let mut state = self.lock();
-        if let Some((job, outcome)) = done {
-            let slot = job.slot;
-            state.reading.leave();
-            state.reads += 1;
-            let busy = state.reading.elapsed();
-            let took = busy - std::mem::replace(&mut state.busy_at_last_read, busy);
-            state.seconds_per_read +=
-                (took.as_secs_f32() - state.seconds_per_read) / state.reads.min(READS_AVERAGED) as f32;
-            state.failed_reads += u64::from(outcome.is_err());
-            state.schedule.finish(job, outcome.err());
-            self.publish(&state, slot);
-            self.progress.notify_all();
-        }
-        while !state.closed {
-            if let Some(job) = state.schedule.next_job() {
-                self.publish(&state, job.slot);
-                state.reading.enter();
-                if state.schedule.has_more_jobs() {
-                    self.announce_work();
-                }
-                return Some(job);
-            }
-            self.work.wait(&mut state);
-        }
-        None
+    pub(crate) fn pools(&self) -> &[Pool] {
+        &self.0.pools
     }
 
-    pub fn close(&self) {
-        self.lock().closed = true;
-        self.work.notify_all();
+    pub(crate) fn is_locked(&self) -> bool {
+        self.0.memory.is_locked()
+    }
+
+    /// Every slot's bytes, for a device to pin.
+    pub(crate) fn memory(&self) -> *const [u8] {
+        std::ptr::slice_from_raw_parts(self.0.memory.start(), self.0.memory.reserved_bytes())
+    }
+
+    pub(crate) fn counters(&self) -> RamCounters {
+        self.0.inspect(|state| {
+            let schedule = &state.schedule;
+            let cache = &schedule.cache;
+            let mut layers = schedule.layer_stats.clone();
+            for (index, layer) in layers.iter_mut().enumerate() {
+                layer.resident = cache.resident_in(index);
+            }
+            let in_service = |(index, pool): (usize, &Pool)| pool.shape.slots - cache.retired(index).len() as u32;
+            let slots_in_service: Vec<u32> = self.0.pools.iter().enumerate().map(in_service).collect();
+            let tier = TierStats {
+                allocated_bytes: self
+                    .0
+                    .pools
+                    .iter()
+                    .zip(&slots_in_service)
+                    .map(|(pool, &slots)| pool.bytes(slots))
+                    .sum(),
+                slots: cache.capacity(),
+                resident: cache.residents(),
+                leases: cache.slots().iter().map(|slot| u64::from(slot.leases)).sum(),
+                hits: layers.iter().map(|layer| layer.hits).sum(),
+                misses: layers.iter().map(|layer| layer.misses).sum(),
+                evictions: cache.evictions(),
+                ..TierStats::default()
+            };
+            RamCounters {
+                tier,
+                layers,
+                prefetch: schedule.prefetch_stats,
+                stalled: state.stalled.elapsed(),
+                skipped_write_backs: schedule.write_backs.as_ref().map_or(0, WriteBackQueue::skipped),
+                slots_in_service,
+            }
+        })
+    }
+}
+
+#[cfg(all(test, not(feature = "loom")))]
+impl RamTier {
+    /// For tests of what must not need the lock, and of a panic under it.
+    pub(crate) fn while_locked<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _state = self.0.lock().unwrap();
+        work()
+    }
+
+    pub(crate) fn is_reading(&self) -> bool {
+        self.0.inspect(|state| state.schedule.cache.slots().iter().any(|slot| !slot.reading.is_empty()))
     }
 }

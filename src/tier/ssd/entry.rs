@@ -2,20 +2,21 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::cache::layout::{MAX_PARTS, SECTOR};
+use crate::cache::layout::MAX_PARTS;
+use crate::os::SECTOR;
 
-pub const HEADER_BYTES: usize = SECTOR;
+pub(super) const HEADER_BYTES: usize = SECTOR;
 const MAGIC: &[u8; 8] = b"EXPARENA";
 const VERSION: u32 = 1;
 const PIECE_BYTES: usize = 64;
 
 /// Stands for one exact source.
-pub type Identity = [u8; 16];
-pub type Sum = [u8; 32];
+pub(super) type Identity = [u8; 16];
+pub(super) type Sum = [u8; 32];
 
 /// A run of the source's bytes, and where the entry has them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Piece {
+pub(super) struct Piece {
     pub file: u64,
     pub offset: u64,
     pub bytes: u64,
@@ -25,25 +26,25 @@ pub struct Piece {
 
 impl Piece {
     /// The sum also covers where the bytes came from, so an entry under the wrong name fails it.
-    pub fn hasher(&self, identity: &Identity) -> Sha256 {
+    pub(super) fn hasher(&self, identity: &Identity) -> Sha256 {
         Sha256::new_with_prefix(identity)
             .chain_update([self.file, self.offset, self.bytes].map(u64::to_le_bytes).as_flattened())
     }
 
-    pub fn sum_of(&self, identity: &Identity, bytes: &[u8]) -> Sum {
+    pub(super) fn sum_of(&self, identity: &Identity, bytes: &[u8]) -> Sum {
         self.hasher(identity).chain_update(bytes).finalize().into()
     }
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Header {
+pub(super) struct Header {
     pub identity: Identity,
     count: usize,
     pieces: [Piece; MAX_PARTS],
 }
 
 impl Header {
-    pub fn new(identity: Identity, pieces: impl IntoIterator<Item = Piece>) -> Self {
+    pub(super) fn new(identity: Identity, pieces: impl IntoIterator<Item = Piece>) -> Self {
         let mut header = Self { identity, count: 0, pieces: Default::default() };
         for piece in pieces {
             header.pieces[header.count] = piece;
@@ -52,11 +53,11 @@ impl Header {
         header
     }
 
-    pub fn pieces(&self) -> &[Piece] {
+    pub(super) fn pieces(&self) -> &[Piece] {
         &self.pieces[..self.count]
     }
 
-    pub fn write(&self, mut sector: &mut [u8]) {
+    pub(super) fn write(&self, mut sector: &mut [u8]) {
         sector.fill(0);
         let mut put = |bytes: &[u8]| sector.split_off_mut(..bytes.len()).expect("a header fits").copy_from_slice(bytes);
         put(MAGIC);
@@ -69,7 +70,7 @@ impl Header {
     }
 
     /// `None` unless it is a whole header of this version, whose pieces lie within `file_bytes`.
-    pub fn parse(sector: &[u8], file_bytes: u64) -> Option<Self> {
+    pub(super) fn parse(sector: &[u8], file_bytes: u64) -> Option<Self> {
         let rest = sector.strip_prefix(MAGIC)?.strip_prefix(&VERSION.to_le_bytes())?;
         let (count, rest) = rest.split_first_chunk()?;
         let (identity, rest) = rest.split_first_chunk()?;

@@ -5,47 +5,51 @@ use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::cache::layout::SECTOR;
+use crate::os::SECTOR;
 
 const ROOT: &str = "expert-arena-v1";
 const LEDGER: &str = "ledger";
 const INCOMING: &str = "incoming";
-pub const LABEL: &str = "source.json";
-pub const ENTRY_SUFFIX: &str = ".expert";
+pub(super) const LABEL: &str = "source.json";
+pub(super) const ENTRY_SUFFIX: &str = ".expert";
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
-pub struct Stored {
+pub(super) struct StoredEntry {
     pub path: PathBuf,
     pub charge: u64,
     pub written: SystemTime,
 }
 
 /// One source's entries.
-pub struct Shelf {
+pub(super) struct ModelDirectory {
     pub path: PathBuf,
     /// Oldest first.
-    pub entries: Vec<Stored>,
+    pub entries: Vec<StoredEntry>,
     overhead: u64,
 }
 
-impl Shelf {
-    pub fn charge(&self) -> u64 {
+impl ModelDirectory {
+    pub(super) fn charge(&self) -> u64 {
         self.overhead + self.entries.iter().map(|entry| entry.charge).sum::<u64>()
     }
 
     /// A server holds a shared lock on its label.
-    pub fn is_in_use(&self) -> bool {
+    pub(super) fn is_in_use(&self) -> bool {
         File::open(self.path.join(LABEL)).is_ok_and(|label| matches!(label.try_lock(), Err(TryLockError::WouldBlock)))
     }
 
-    /// Removes a shelf that has no entries left. The folder stays if it holds anything of the user's.
-    pub fn take_down(&self) -> bool {
-        !self.is_in_use() && remove(&self.path.join(LABEL)).is_ok() && fs::remove_dir(&self.path).is_ok()
+    /// For one that has no entries left. It stays if it holds anything of the user's. Returns whether it has gone.
+    pub(super) fn remove_if_unused(&self) -> bool {
+        if self.is_in_use() {
+            return false;
+        }
+        let removed = remove(&self.path.join(LABEL)).and_then(|_| fs::remove_dir(&self.path));
+        removed.is_ok()
     }
 }
 
 /// Whether the file was there.
-pub fn remove(path: &Path) -> io::Result<bool> {
+pub(super) fn remove(path: &Path) -> io::Result<bool> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         outcome => outcome.map(|()| true),
@@ -56,51 +60,61 @@ fn is_hex(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The block, expert and layout tag in `BLOCK-EXPERT-TAG.expert`.
-pub fn parse_name(path: &Path) -> Option<(u32, u32, u32)> {
-    let (block, rest) = path.file_name()?.to_str()?.strip_suffix(ENTRY_SUFFIX)?.split_once('-')?;
-    let (expert, tag) = rest.split_once('-').filter(|(_, tag)| is_hex(tag, 8))?;
-    Some((block.parse().ok()?, expert.parse().ok()?, u32::from_str_radix(tag, 16).ok()?))
+/// `BLOCK-EXPERT-TAG.expert`
+pub(super) struct EntryName {
+    pub block: u32,
+    pub expert: u32,
+    pub tag: u32,
 }
 
-pub struct Folder {
+pub(super) fn parse_name(path: &Path) -> Option<EntryName> {
+    let (block, rest) = path.file_name()?.to_str()?.strip_suffix(ENTRY_SUFFIX)?.split_once('-')?;
+    let (expert, tag) = rest.split_once('-').filter(|(_, tag)| is_hex(tag, 8))?;
+    Some(EntryName {
+        block: block.parse().ok()?,
+        expert: expert.parse().ok()?,
+        tag: u32::from_str_radix(tag, 16).ok()?,
+    })
+}
+
+pub(super) struct Folder {
     pub root: PathBuf,
     /// The file system's unit of allocation.
     grain: u64,
 }
 
 impl Folder {
-    pub fn within(directory: &Path) -> Self {
+    pub(super) fn within(directory: &Path) -> Self {
         let grain = fs4::allocation_granularity(directory).unwrap_or(0).max(SECTOR as u64);
         Self { root: directory.join(ROOT), grain }
     }
 
     /// What a file counts for: whole blocks, and one more for the file system's record of it.
-    pub fn charge(&self, bytes: u64) -> u64 {
+    pub(super) fn charge(&self, bytes: u64) -> u64 {
         bytes.next_multiple_of(self.grain) + self.grain
     }
 
-    /// For the folder itself, and for a shelf before its first entry.
-    pub fn overhead(&self) -> u64 {
+    /// For the folder itself, and for a model's directory before its first entry.
+    pub(super) fn overhead(&self) -> u64 {
         4 * self.grain
     }
 
-    pub fn total(&self, shelves: &[Shelf]) -> u64 {
-        self.overhead() + shelves.iter().map(Shelf::charge).sum::<u64>()
+    pub(super) fn total(&self, directories: &[ModelDirectory]) -> u64 {
+        self.overhead() + directories.iter().map(ModelDirectory::charge).sum::<u64>()
     }
 
     /// Where an entry is written, under the lock, before it gets its name.
-    pub fn incoming(&self) -> PathBuf {
+    pub(super) fn incoming(&self) -> PathBuf {
         self.root.join(INCOMING)
     }
 
     /// Links are not followed, and files that vanish meanwhile are left out.
-    pub fn shelves(&self) -> io::Result<Vec<Shelf>> {
+    pub(super) fn directories(&self) -> io::Result<Vec<ModelDirectory>> {
         let listed = |folder: &Path| {
             let items = fs::read_dir(folder)?.flatten();
             io::Result::Ok(items.filter_map(|item| Some((item.path(), item.metadata().ok()?))))
         };
-        let mut shelves = Vec::new();
+        let mut directories = Vec::new();
         for (path, folder) in listed(&self.root)? {
             if !folder.is_dir() || !path.file_name().and_then(|name| name.to_str()).is_some_and(|name| is_hex(name, 32))
             {
@@ -108,16 +122,20 @@ impl Folder {
             }
             let mut entries = Vec::new();
             for (path, file) in listed(&path)?.filter(|(path, file)| file.is_file() && parse_name(path).is_some()) {
-                entries.push(Stored { path, charge: self.charge(file.len()), written: file.modified()? });
+                entries.push(StoredEntry { path, charge: self.charge(file.len()), written: file.modified()? });
             }
             entries.sort_by_key(|entry| entry.written);
-            shelves.push(Shelf { path, entries, overhead: self.overhead().max(folder.len() + 2 * self.grain) });
+            directories.push(ModelDirectory {
+                path,
+                entries,
+                overhead: self.overhead().max(folder.len() + 2 * self.grain),
+            });
         }
-        Ok(shelves)
+        Ok(directories)
     }
 
     /// Every change to the folder is made under this lock, which the OS lets go of if its holder dies.
-    pub fn lock(&self) -> io::Result<Ledger> {
+    pub(super) fn lock(&self) -> io::Result<Ledger> {
         let mut file =
             File::options().read(true).write(true).create(true).truncate(false).open(self.root.join(LEDGER))?;
         let started = Instant::now();
@@ -135,24 +153,25 @@ impl Folder {
 
 /// The folder's lock, and its running total. The total goes up before a write and down after a removal, so a crash can
 /// only leave it too high.
-pub struct Ledger {
+pub(super) struct Ledger {
     file: File,
     /// `None` until someone has counted.
     pub used: Option<u64>,
 }
 
 impl Ledger {
-    pub fn set(&mut self, used: u64) -> io::Result<()> {
+    pub(super) fn set(&mut self, used: u64) -> io::Result<()> {
         self.used = Some(used);
         self.file.rewind()?;
         self.file.write_all(&used.to_le_bytes())
     }
 
-    pub fn used(&self) -> u64 {
+    pub(super) fn used(&self) -> u64 {
         self.used.unwrap_or(u64::MAX)
     }
 
-    pub fn remove(&mut self, path: &Path, charge: u64) -> io::Result<()> {
-        if remove(path)? { self.set(self.used().saturating_sub(charge)) } else { Ok(()) }
+    pub(super) fn remove(&mut self, path: &Path, charge: u64) -> io::Result<()> {
+        let was_there = remove(path)?;
+        if was_there { self.set(self.used().saturating_sub(charge)) } else { Ok(()) }
     }
 }

@@ -1,5 +1,6 @@
+mod fencing;
+#[cfg(target_os = "linux")]
+mod pinning;
 mod rolling;
 mod simulated;
 mod tiering;
-
-pub use simulated::Simulated;

@@ -1,7 +1,7 @@
 use super::simulated::{Fence, Simulated};
 use crate::Config;
 use crate::arena::tests::fixture::Fixture;
-use crate::tier::device::{Place, RolledLayer, Roller, Span};
+use crate::tier::device::{BankOffset, RolledLayer, Roller, Span};
 
 /// Returns how often a layer found another's weights in its bank, and how many passes failed.
 fn roll(seed: u64, removed: Option<Fence>, failure_chance: f32) -> (usize, usize) {
@@ -15,7 +15,7 @@ fn roll(seed: u64, removed: Option<Fence>, failure_chance: f32) -> (usize, usize
     let mut roller = Roller::new(&arena, Box::new(device.clone()), layers.collect()).unwrap();
     let mut pass = || {
         images.iter().enumerate().try_for_each(|(index, image)| {
-            roller.enter(index).map(|()| device.compute(Place { bank: index as u32 % 2, offset: 0 }, image))
+            roller.enter(index).map(|()| device.compute(BankOffset { bank: index as u32 % 2, offset: 0 }, image))
         })
     };
     let errors: Vec<String> = (0..50).filter_map(|_| pass().err()).map(|error| error.to_string()).collect();

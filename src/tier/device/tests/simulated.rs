@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 
 use crate::error::{Code, Error, Result};
 use crate::tier::device::fences::FIRST_FREE_EVENT;
-use crate::tier::device::{Device, Event, Place, Span, Stream};
+use crate::tier::device::{BankOffset, Device, Event, Span, Stream};
 
 /// The device ignores the one that is removed, just as if the call were not in the code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fence {
+pub(super) enum Fence {
     ComputeAfterUpload,
     OverwriteAfterCompute,
     BufferAfterUpload,
@@ -23,9 +23,9 @@ pub enum Fence {
 type Point = (Stream, usize);
 
 enum Work {
-    Upload(Span, Place),
-    Download(Place, Span),
-    Expect(Place, Vec<u8>),
+    Upload(Span, BankOffset),
+    Download(BankOffset, Span),
+    Expect(BankOffset, Vec<u8>),
     Wait(Point),
 }
 
@@ -92,10 +92,10 @@ impl State {
 }
 
 #[derive(Clone)]
-pub struct Simulated(Arc<Mutex<State>>);
+pub(super) struct Simulated(Arc<Mutex<State>>);
 
 impl Simulated {
-    pub fn new(seed: u64, bank_bytes: &[usize]) -> Self {
+    pub(super) fn new(seed: u64, bank_bytes: &[usize]) -> Self {
         Self(Arc::new(Mutex::new(State {
             random: fastrand::Rng::with_seed(seed),
             banks: bank_bytes.iter().map(|&bytes| vec![0; bytes]).collect(),
@@ -110,21 +110,21 @@ impl Simulated {
         })))
     }
 
-    pub fn remove(&self, fence: Option<Fence>) {
+    pub(super) fn remove(&self, fence: Option<Fence>) {
         self.0.lock().removed = fence;
     }
 
-    pub fn fail_with_chance(&self, chance: f32) {
+    pub(super) fn fail_with_chance(&self, chance: f32) {
         self.0.lock().failure_chance = chance;
     }
 
     /// Queues the host's compute, which notes whether it found the bytes that it should.
-    pub fn compute(&self, at: Place, expected: &[u8]) {
+    pub(super) fn compute(&self, at: BankOffset, expected: &[u8]) {
         self.0.lock().queue(Stream::Compute, Work::Expect(at, expected.to_vec()));
     }
 
     /// Runs everything, and returns how often compute has read wrong bytes.
-    pub fn wrong_reads(&self) -> usize {
+    pub(super) fn wrong_reads(&self) -> usize {
         let mut state = self.0.lock();
         for stream in [Stream::Copy, Stream::Compute] {
             let end = state.end_of(stream);
@@ -143,7 +143,7 @@ impl Device for Simulated {
         Ok(())
     }
 
-    fn upload(&mut self, from: Span, to: Place) -> Result<()> {
+    fn upload(&mut self, from: Span, to: BankOffset) -> Result<()> {
         let mut state = self.0.lock();
         state.maybe_fail()?;
         state.last_was_download = false;
@@ -151,7 +151,7 @@ impl Device for Simulated {
         Ok(())
     }
 
-    fn download(&mut self, from: Place, to: Span) -> Result<()> {
+    fn download(&mut self, from: BankOffset, to: Span) -> Result<()> {
         let mut state = self.0.lock();
         state.maybe_fail()?;
         state.last_was_download = true;

@@ -1,16 +1,17 @@
 use super::simulated::{Fence, Simulated};
 use crate::arena::tests::fixture::{EXPERTS, Fixture, LAYERS, TOP_K};
-use crate::tier::device::{Device, Options, Place, Plan, Request, Schema, Tier};
-use crate::{Arena, Code, Config, PolicyKind, Result, Session};
+use crate::sizing::device::{DevicePlan, DeviceRequest, Schema};
+use crate::tier::device::{BankOffset, Batch, Device, DeviceTier, Options};
+use crate::{Arena, Config, PolicyKind, Result, Session};
 
-const OPTIONS: Options = Options { policy: PolicyKind::Slfu, admit_cold: true, demote: false, pin_l2: true };
+pub(super) const OPTIONS: Options = Options { policy: PolicyKind::Slfu, admit_cold: true, demote: false, pin_l2: true };
 
 /// Two schemas of two layers each, on one device or two.
 struct Rig {
     fixture: Fixture,
     arena: Arena,
     session: Session,
-    tier: Tier,
+    tier: DeviceTier,
     devices: Vec<Simulated>,
 }
 
@@ -27,30 +28,32 @@ impl Rig {
             layers: vec![2 * index, 2 * index + 1],
         };
         let schemas = [schema(0), schema(1)];
-        let plan = Plan::new(Request { k: Some(k), ..Request::default() }, &schemas).unwrap();
+        let plan =
+            DevicePlan::new(DeviceRequest { resident_slots: Some(k), ..DeviceRequest::default() }, &schemas).unwrap();
         let banks = (0..2).flat_map(|index| sizes(2 * index).map(move |bytes| (index, bytes)));
-        let banks: Vec<usize> =
-            banks.map(|(index, bytes)| bytes as usize * (plan.k[index] + plan.r) as usize).collect();
+        let banks: Vec<usize> = banks
+            .map(|(index, bytes)| bytes as usize * (plan.resident_slots[index] + plan.transient_slots) as usize)
+            .collect();
         let devices: Vec<_> = (0..=seed % 2).map(|index| Simulated::new(seed + index, &banks)).collect();
         let arena = fixture.arena(
             (fixture.model.full_budget() * l2_share / 100).max(fixture.model.smallest_budget()),
             Config::default(),
         );
         let boxed = devices.iter().map(|device| Box::new(device.clone()) as Box<dyn Device>).collect();
-        let tier = Tier::new(&arena, options, &plan, &schemas, boxed).unwrap();
+        let tier = DeviceTier::new(&arena, options, &plan, &schemas, boxed).unwrap();
         Self { session: Session::new(&arena), fixture, arena, tier, devices }
     }
 
     fn layer(&mut self, layer: u32, ids: &[i32], only_lend: bool) -> Result<()> {
         let mut slots = [i32::MIN; EXPERTS as usize];
-        let call = if only_lend { Tier::lend } else { Tier::place };
-        call(&mut self.tier, &mut self.session, layer, ids, TOP_K, &mut slots)?;
+        let call = if only_lend { DeviceTier::lend } else { DeviceTier::place };
+        call(&mut self.tier, &mut self.session, Batch { layer, ids, top_k: TOP_K }, &mut slots)?;
         let device = &self.devices[layer as usize / 2 % self.devices.len()];
         for &expert in ids.iter().filter(|&&expert| !only_lend || slots[expert as usize] >= 0) {
             for part in 0..3 {
                 let truth = self.fixture.truth(layer, expert as u32, part);
                 device.compute(
-                    Place { bank: layer / 2 * 3 + part, offset: slots[expert as usize] as usize * truth.len() },
+                    BankOffset { bank: layer / 2 * 3 + part, offset: slots[expert as usize] as usize * truth.len() },
                     truth,
                 );
             }
@@ -150,7 +153,7 @@ fn slfu_admits_only_a_candidate_that_strictly_beats_the_coldest() {
     let mut rig = Rig::new(0, 12, 100, OPTIONS);
     let mut holds_after = |ids: [i32; 3]| {
         rig.step(|| ids.to_vec(), false).unwrap();
-        (0..6).filter(|&key| rig.tier.holds(key)).collect::<Vec<_>>()
+        (0..6).filter(|&key| rig.arena.device_report().resident.contains(key)).collect::<Vec<_>>()
     };
     assert_eq!(holds_after([0, 1, 2]), [0, 1, 2]);
     assert_eq!(holds_after([0, 1, 3]), [0, 1, 2], "a tie is rejected");
@@ -180,31 +183,12 @@ fn demotion_keeps_the_tiers_apart_and_saves_reads() {
     let bytes_read = |demote| {
         let mut rig = Rig::new(2, 16, 40, Options { policy: PolicyKind::Lru, demote, ..OPTIONS });
         assert!(rig.run(2, 200).is_empty() && rig.wrong_reads() == 0);
-        let in_both = (0..LAYERS * EXPERTS).filter(|&key| rig.tier.holds(key) && rig.arena.shared().holds(key)).count();
+        let in_both = (0..LAYERS * EXPERTS)
+            .filter(|&key| rig.arena.device_report().resident.contains(key) && rig.arena.ram().is_complete(key))
+            .count();
         let stats = rig.arena.stats();
         assert_eq!((in_both == 0, stats.l1.unwrap().bytes_downloaded > 0), (demote, demote));
         stats.source.bytes_read
     };
     assert!(bytes_read(true) < bytes_read(false));
-}
-
-#[test]
-fn plans_keep_the_rules_and_the_budget() {
-    let schema =
-        |experts, expert_bytes| Schema { device: 0, first_bank: 0, top_k: 6, experts, expert_bytes, layers: vec![] };
-    let schemas = [schema(3000, 1 << 20), schema(1000, 2 << 20)];
-    let plan = |k, budget_mib: Option<u64>, r, p| {
-        Plan::new(Request { k, budget_bytes: budget_mib.map(|mib| mib << 20), r, p }, &schemas)
-    };
-    assert_eq!(plan(Some(216), None, Some(12), Some(12)).unwrap().k, [162, 54]);
-    let refusal = |outcome: Result<Plan>| outcome.unwrap_err().to_string();
-    assert!(refusal(plan(Some(5), None, None, None)).contains("at least top-k"));
-    assert!(refusal(plan(Some(6), None, Some(11), None)).contains("R is 11, and must be at least 2 x top-k"));
-    assert!(refusal(plan(Some(6), None, None, Some(11))).contains("P is 11"));
-    assert!(refusal(plan(Some(6), Some(100), None, None)).contains("one or the other"));
-    assert!(refusal(plan(None, Some(1), None, None)).ends_with("47 MiB"));
-    assert_eq!(plan(None, Some(46), None, None).unwrap_err().code(), Code::BudgetTooSmall);
-    for mib in [47, 100, 1001] {
-        assert!(((mib - 1) << 20..=mib << 20).contains(&plan(None, Some(mib), None, None).unwrap().bytes));
-    }
 }

@@ -1,0 +1,65 @@
+//! What a host chooses for an arena.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::cache::policy::PolicyKind;
+use crate::sizing::{ArenaLimits, Budget, HostMemory, RamRequest};
+use crate::tier::ssd::SsdConfig;
+
+/// An arena's settings. Start from the default, and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The most memory that slots may take. `None` sizes the arena from the memory available.
+    pub budget_bytes: Option<u64>,
+    /// Memory that the host will need later and has not touched yet, besides `host_memory`.
+    pub reserved_bytes: u64,
+    /// The same by purpose, for a host that will keep its own caches to `Arena::host_limits`.
+    pub host_memory: HostMemory,
+    /// What chooses the expert to evict.
+    pub policy: PolicyKind,
+    /// No L2: the arena is only as large as reads on their way to a device need, and the budget is ignored.
+    pub staging_only: bool,
+    /// Whether reads overlap compute. Without it, a wave returns only when it has been read, and nothing is prefetched.
+    pub deferred_wait: bool,
+    /// Whether `Session::forecast` reads ahead.
+    pub prefetch: bool,
+    /// How long a read may bring nothing before those waiting for it fail.
+    pub stall_timeout: Duration,
+    /// Where warm profiles are kept, if anywhere.
+    pub profile_directory: Option<PathBuf>,
+    /// The file that generated tokens' routes are appended to, if any.
+    pub trace: Option<PathBuf>,
+    /// The SSD tier, if there is to be one.
+    pub ssd: Option<SsdConfig>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            budget_bytes: None,
+            reserved_bytes: 0,
+            host_memory: HostMemory::default(),
+            policy: PolicyKind::default(),
+            staging_only: false,
+            deferred_wait: true,
+            prefetch: true,
+            stall_timeout: Duration::from_secs(30),
+            profile_directory: None,
+            trace: None,
+            ssd: None,
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn ram_request(&self, limits: ArenaLimits) -> RamRequest {
+        let budget = match self.budget_bytes {
+            _ if self.staging_only => Budget::Fixed(limits.smallest),
+            Some(bytes) => Budget::Fixed(bytes),
+            None => Budget::Automatic,
+        };
+        RamRequest { limits, budget, host: self.host_memory, reserved_bytes: self.reserved_bytes }
+    }
+}

@@ -1,0 +1,86 @@
+//! Putting the source, the SSD tier and the RAM tier together.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::config::Config;
+use super::model::Model;
+use crate::cache::Key;
+use crate::error::{Error, Result};
+use crate::sizing::pools::Pool;
+use crate::source::{Source, SourceMeter};
+use crate::telemetry::{Log, Usage};
+use crate::tier::ram::{RamConfig, RamTier, WriteBackConfig, WriteBackMode};
+use crate::tier::ssd::{EntryBuffers, SsdConfig, SsdTier, SsdWriter};
+
+/// All that the arena's threads use. A thread that is stuck in I/O keeps it after the arena has gone.
+pub(super) struct Tiers {
+    pub source: Arc<Source>,
+    pub source_meter: SourceMeter,
+    pub ssd: Option<Arc<SsdTier>>,
+    pub ram: RamTier,
+    pub usage: Usage,
+    pub log: Log,
+}
+
+/// An exclusive tier needs a spare slot in every pool that evicts.
+fn write_back_mode(config: &SsdConfig, pools: &[Pool], log: &Log) -> WriteBackMode {
+    if config.inclusive {
+        return WriteBackMode::OnArrival;
+    }
+    if pools.iter().any(|pool| !pool.is_complete() && pool.spares() == 0) {
+        log.warn("the SSD tier is inclusive, as RAM has no slot to spare for experts on their way out");
+        return WriteBackMode::OnArrival;
+    }
+    WriteBackMode::OnEviction { spares: pools.iter().map(Pool::spares).collect() }
+}
+
+impl Tiers {
+    /// With the SSD tier's writer, if there is a tier and it can be written to.
+    pub(super) fn open(model: &Model, config: &Config, pools: Vec<Pool>) -> Result<(Self, Option<SsdWriter>)> {
+        let mut ssd = None;
+        let mut writer = None;
+        let mut write_back = None;
+        if let Some(asked) = &config.ssd {
+            let mode = write_back_mode(asked, &pools, &model.log);
+            let chosen = SsdConfig { inclusive: mode == WriteBackMode::OnArrival, ..asked.clone() };
+            let tier = SsdTier::open(&chosen, &model.source, &model.log)?;
+            writer = SsdWriter::open(&tier);
+            if writer.is_some() {
+                write_back = Some(WriteBackConfig { mode, below: tier.resident().clone() });
+            }
+            ssd = Some(tier);
+        }
+        let ram = RamConfig { pools, policy: config.policy, stall_timeout: config.stall_timeout, write_back };
+        let tiers = Self {
+            source: model.source.clone(),
+            source_meter: SourceMeter::default(),
+            ssd,
+            ram: RamTier::new(model.layout.clone(), ram)?,
+            usage: Usage::new(&model.layout.keys),
+            log: model.log.clone(),
+        };
+        Ok((tiers, writer))
+    }
+
+    /// Fills RAM's slots until it is closed.
+    pub(super) fn serve_reads(&self) {
+        let mut buffers = EntryBuffers::default();
+        let read = |key, extent, buffer: &mut [u8]| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.read(key, extent, buffer, &mut buffers)));
+            outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+        };
+        // It fails only once the tier has stopped, which every request then reports.
+        let _ = self.ram.reader().run(read);
+    }
+
+    fn read(&self, key: Key, extent: usize, buffer: &mut [u8], buffers: &mut EntryBuffers) -> Result<()> {
+        if let Some(ssd) = &self.ssd {
+            let was_found = ssd.read(key, extent, buffer, buffers);
+            if was_found {
+                return Ok(());
+            }
+        }
+        self.source_meter.read(&self.source, key, extent, buffer)
+    }
+}

@@ -1,0 +1,53 @@
+//! The calls that need no handle.
+
+use std::ffi::{c_char, c_void};
+
+use super::boundary::{self, guarded};
+use super::pointers::Out;
+use crate::error::{Code, Error};
+use crate::os;
+
+/// The newest version of the C ABI that this library offers. It offers every earlier one too.
+pub const ABI_VERSION: u32 = 3;
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_abi_version() -> u32 {
+    ABI_VERSION
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_check_abi(header_version: u32) -> i32 {
+    guarded(|| match header_version {
+        1..=ABI_VERSION => Ok(()),
+        _ => Err(Error::new(
+            Code::AbiMismatch,
+            format!("the host needs ABI version {header_version}, and libexpert_arena has {ABI_VERSION}"),
+        )),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_build_id() -> *const c_char {
+    concat!(env!("EXPERT_ARENA_BUILD_ID"), "\0").as_ptr().cast()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_last_error() -> *const c_char {
+    boundary::last_error()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_available_memory(bytes: Out<u64>) -> i32 {
+    guarded(|| {
+        bytes.check("bytes")?.set(os::available_memory());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_keep_resident(address: *const c_void, bytes: usize) -> u32 {
+    if address.is_null() {
+        return 0;
+    }
+    os::keep_resident(address.addr(), bytes).into()
+}

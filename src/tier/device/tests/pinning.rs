@@ -1,0 +1,74 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::tiering::OPTIONS;
+use crate::arena::tests::fixture::{EXPERTS, Fixture, TOP_K};
+use crate::sizing::device::{DevicePlan, DeviceRequest, Schema};
+use crate::tier::device::{BankOffset, Device, DeviceTier, Event, Options, Span, Stream};
+use crate::{Code, Config, Error, Result};
+
+/// Pins once or refuses to, and notes whether what it pinned is still mapped when it lets go.
+struct Pinning {
+    is_willing: bool,
+    pinned: Option<Span>,
+    was_unmapped: Arc<AtomicBool>,
+}
+
+impl Device for Pinning {
+    fn wants_pinned(&self) -> bool {
+        true
+    }
+
+    fn pin(&mut self, memory: Span) -> Result<()> {
+        if !self.is_willing {
+            return Err(Error::new(Code::Device, "no pinned memory is left"));
+        }
+        self.pinned = Some(memory);
+        Ok(())
+    }
+
+    fn upload(&mut self, _: Span, _: BankOffset) -> Result<()> {
+        unreachable!()
+    }
+
+    fn download(&mut self, _: BankOffset, _: Span) -> Result<()> {
+        unreachable!()
+    }
+
+    fn record(&mut self, _: Stream, _: Event) -> Result<()> {
+        unreachable!()
+    }
+
+    fn wait(&mut self, _: Stream, _: Event) -> Result<()> {
+        unreachable!()
+    }
+
+    fn synchronize(&mut self, _: Event) -> Result<()> {
+        unreachable!()
+    }
+}
+
+impl Drop for Pinning {
+    fn drop(&mut self) {
+        if let Some(memory) = self.pinned {
+            // SAFETY: an asynchronous msync only checks that the range is mapped.
+            let status = unsafe { libc::msync(memory.start().cast(), memory.bytes, libc::MS_ASYNC) };
+            self.was_unmapped.store(status != 0, Ordering::Relaxed);
+        }
+    }
+}
+
+#[test]
+fn the_ring_outlives_its_pins_when_a_later_device_refuses() {
+    let fixture = Fixture::paired(1);
+    let arena = fixture.arena(fixture.model.full_budget(), Config::default());
+    let expert_bytes = fixture.layers[0].parts.iter().map(|part| part.bytes).sum();
+    let schemas = [Schema { device: 0, first_bank: 0, top_k: TOP_K, experts: EXPERTS, expert_bytes, layers: vec![0] }];
+    let plan =
+        DevicePlan::new(DeviceRequest { resident_slots: Some(TOP_K), ..DeviceRequest::default() }, &schemas).unwrap();
+    let was_unmapped = Arc::new(AtomicBool::new(false));
+    let device = |is_willing| Box::new(Pinning { is_willing, pinned: None, was_unmapped: was_unmapped.clone() });
+    let options = Options { pin_l2: false, ..OPTIONS };
+    assert!(DeviceTier::new(&arena, options, &plan, &schemas, vec![device(true), device(false)]).is_err());
+    assert!(!was_unmapped.load(Ordering::Relaxed));
+}

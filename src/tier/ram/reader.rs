@@ -1,0 +1,67 @@
+//! Filling slots: from the tiers below as the schedule asks, or with an expert that comes down from above.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::memory::Memory;
+use super::monitor::{Locked, Monitor};
+use super::schedule::ReadJob;
+use crate::cache::Key;
+use crate::cache::layout::Layout;
+use crate::error::Result;
+
+fn buffer_of<'a>(job: &'a mut ReadJob, memory: &'a Memory, layout: &Layout) -> &'a mut [u8] {
+    let extent = &layout.layer_of(job.key()).extents[job.extent()];
+    // SAFETY: the job is the only one for this extent, which no one reads until the job has been handed back.
+    unsafe { &mut *memory.span(job.slot(), extent.range_in_slot()) }
+}
+
+/// One thread's end of the read queue.
+pub(crate) struct Reader(pub(super) Arc<Monitor>);
+
+impl Reader {
+    /// Serves reads until the tier is closed. `read` fills a buffer with one extent of an expert, as `Source::read` does.
+    pub(crate) fn run(&self, mut read: impl FnMut(Key, usize, &mut [u8]) -> Result<()>) -> Result<()> {
+        let monitor = &*self.0;
+        let mut state = monitor.lock()?;
+        while let Some(mut job) = wait_for_job(&mut state)? {
+            drop(state);
+            let outcome = read(job.key(), job.extent(), buffer_of(&mut job, &monitor.memory, &monitor.layout));
+            state = monitor.lock()?;
+            state.read_pace.end();
+            state.last_read_ended = Instant::now();
+            state.schedule.end_read(job, outcome);
+        }
+        Ok(())
+    }
+}
+
+/// `None` once the tier is closed.
+fn wait_for_job(state: &mut Locked) -> Result<Option<ReadJob>> {
+    while !state.is_closed {
+        if let Some(job) = state.schedule.start_read() {
+            state.read_pace.begin();
+            state.slots[job.slot() as usize].read_started = Instant::now();
+            return Ok(Some(job));
+        }
+        state.wait_for_queued_read()?;
+    }
+    Ok(None)
+}
+
+/// It takes the place of a read, so the expert still gets only one slot.
+pub(super) fn install(monitor: &Monitor, key: Key, mut parts: &[u8]) -> Result<()> {
+    let layout = &monitor.layout;
+    let expert = layout.keys.expert(key);
+    let lease = monitor.lock()?.schedule.lease(key);
+    let Some(lease) = lease else { return Ok(()) };
+    for (index, extent) in layout.layer_of(key).extents.iter().enumerate() {
+        let bytes = parts.split_off(..extent.source.bytes as usize).expect("the parts are all there");
+        let job = monitor.lock()?.schedule.begin_read(lease, index);
+        let Some(mut job) = job else { continue };
+        buffer_of(&mut job, &monitor.memory, layout)[extent.head(expert)..][..bytes.len()].copy_from_slice(bytes);
+        monitor.lock()?.schedule.end_install(job);
+    }
+    monitor.lock()?.schedule.cache.release(lease).expect("the lease was taken above");
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Which experts are waiting to be written to the tier below. If the writer is behind, an expert is skipped.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::cache::layout::Layout;
+use crate::cache::{Cache, Key, PendingWriteBack};
+use crate::telemetry::KeySet;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum WriteBackMode {
+    /// As it is evicted. Its slot is kept out of use until then, and one of so many spares in each pool stands in.
+    OnEviction { spares: Vec<u32> },
+    /// As soon as it is complete in RAM.
+    OnArrival,
+}
+
+pub(crate) struct WriteBackConfig {
+    pub mode: WriteBackMode,
+    /// What the tier below holds already.
+    pub below: Arc<KeySet>,
+}
+
+pub(super) enum Queued {
+    Evicted(PendingWriteBack),
+    Arrived(Key),
+}
+
+pub(super) struct WriteBackQueue {
+    config: WriteBackConfig,
+    /// It has room for every slot, and so for every spare.
+    queue: VecDeque<Queued>,
+    skipped: u64,
+}
+
+impl WriteBackQueue {
+    pub(super) fn new(config: WriteBackConfig, cache: &mut Cache) -> Self {
+        if let WriteBackMode::OnEviction { spares } = &config.mode {
+            for (pool, &count) in spares.iter().enumerate() {
+                cache.keep_spares(pool, count);
+            }
+        }
+        Self { config, queue: VecDeque::with_capacity(cache.slots().len()), skipped: 0 }
+    }
+
+    /// Makes the eviction that leasing `key` would, if any, and queues the victim.
+    pub(super) fn evict_for(&mut self, key: Key, cache: &mut Cache, layout: &Layout) {
+        let layer = layout.keys.layer(key);
+        if self.config.mode == WriteBackMode::OnArrival || cache.slot_of(key).is_some() || cache.has_free_slot(layer) {
+            return;
+        }
+        let Some(victim) = cache.victim(layer) else { return };
+        let is_complete = cache.has(victim, layout.layer_of(victim).all_extents());
+        if !is_complete || self.config.below.contains(victim) {
+            cache.evict(victim);
+            return;
+        }
+        match cache.evict_for_write_back(victim) {
+            Some(pending) => self.queue.push_back(Queued::Evicted(pending)),
+            None => self.skipped += 1,
+        }
+    }
+
+    /// The expert has just become complete in RAM.
+    pub(super) fn arrived(&mut self, key: Key) {
+        if self.config.mode != WriteBackMode::OnArrival || self.config.below.contains(key) {
+            return;
+        }
+        if self.queue.len() < self.queue.capacity() {
+            self.queue.push_back(Queued::Arrived(key));
+        } else {
+            self.skipped += 1;
+        }
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Queued> {
+        self.queue.pop_front()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    pub(super) fn skipped(&self) -> u64 {
+        self.skipped
+    }
+}
