@@ -14,19 +14,29 @@ def version() -> str:
     return output("rustc", "--version").strip()
 
 
-def toolchain(triple: str) -> tuple[list[str], dict[str, str]]:
-    """The cargo command and its variables for a target. If rustup has no standard library for it, one is built from source."""
-    sysroot = Path(output("rustc", "--print", "sysroot").strip())
-    if (sysroot / "lib/rustlib" / triple).is_dir():
-        return ["cargo"], {}
+def sysroot() -> Path:
+    return Path(output("rustc", "--print", "sysroot").strip())
+
+
+def toolchain_that_builds_std() -> tuple[list[str], dict[str, str]]:
+    """The cargo command, and its variables, that build the standard library from source."""
+    if (sysroot() / "lib/rustlib/src").is_dir():
+        return ["cargo", "-Zbuild-std"], {"RUSTC_BOOTSTRAP": "1"}
     number = version().split()[1]
     copy = cache() / "tools" / f"rust-{number}"
     # The sources must lie in the toolchain, and the user's own is left alone.
     if not (copy / "lib/rustlib/src").exists():
         sources = conda.environment(f"rust-src-{number}", "--no-deps", f"rust-src={number}")
-        shutil.copytree(sysroot, copy, ignore=shutil.ignore_patterns("share", "src"), dirs_exist_ok=True)
+        shutil.copytree(sysroot(), copy, ignore=shutil.ignore_patterns("share", "src"), dirs_exist_ok=True)
         (copy / "lib/rustlib/src").symlink_to(sources / "lib/rustlib/src")
     return [str(copy / "bin/cargo"), "-Zbuild-std"], {"RUSTC_BOOTSTRAP": "1", "RUSTC": str(copy / "bin/rustc")}
+
+
+def toolchain(triple: str) -> tuple[list[str], dict[str, str]]:
+    """The cargo command and its variables for a target, whether or not rustup has a standard library for it."""
+    if (sysroot() / "lib/rustlib" / triple).is_dir():
+        return ["cargo"], {}
+    return toolchain_that_builds_std()
 
 
 def cargo(triple: str, verb: str, *arguments: str) -> Path:
@@ -35,7 +45,8 @@ def cargo(triple: str, verb: str, *arguments: str) -> Path:
     home = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
     # These replace the builder's own flags, which could raise the instruction set.
     options = [f"--remap-path-prefix={home / 'registry/src'}=crates", f"--remap-path-prefix={cache()}=cache"]
-    options += ["-Clink-arg=-Wl,--disable-new-dtags,-rpath,$ORIGIN"] if "linux" in triple else []
+    if "linux" in triple:
+        options.append("-Clink-arg=-Wl,--disable-new-dtags,-rpath,$ORIGIN")
     env |= {"CARGO_ENCODED_RUSTFLAGS": "\x1f".join(options), "CARGO_PROFILE_RELEASE_DEBUG": "false"}
     if triple.endswith("windows-gnu"):
         env["CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER"] = "x86_64-w64-mingw32-gcc-posix"
