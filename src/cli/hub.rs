@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use anyhow::{Result, ensure};
 
-use crate::host::pin::Pin;
+use crate::llama_build::pin::Pin;
 use crate::process::lock;
 use crate::python::Python;
 

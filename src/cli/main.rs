@@ -1,33 +1,27 @@
 //! The `expert-arena` command.
 
-mod bench;
-mod cache;
-mod demo;
-mod doctor;
+mod commands;
 mod gguf;
-mod host;
 mod hub;
+mod llama_build;
 mod machine;
-mod plan;
+mod maintainers;
+mod planning;
 mod process;
-mod profile;
 mod programs;
 mod python;
-mod refresh_patches;
 mod release;
-mod repack;
-mod replay;
 mod report;
-mod serve;
 mod server;
-mod setup;
-mod write_source;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+
+use commands::{bench, cache, demo, doctor, plan, profile, repack, replay, serve, setup, verify};
+use maintainers::{refresh_patches, seal, write_source};
 
 /// Run mixture-of-experts models that are larger than memory, exactly and fast.
 #[derive(Parser)]
@@ -43,16 +37,16 @@ enum Command {
     Replay(replay::Args),
     Cache(cache::Args),
     Repack(repack::Args),
-    Verify(release::verify::Args),
+    Verify(verify::Args),
     RefreshPatches(refresh_patches::Args),
     #[command(hide = true)]
     HoldMemory(bench::ballast::Args),
     #[command(hide = true)]
-    Seal(release::seal::Args),
+    Seal(seal::Args),
     #[command(hide = true)]
     WriteSource(write_source::Args),
     #[command(hide = true)]
-    RunCmake(host::cmake::Args),
+    RunCmake(llama_build::cmake::Args),
 }
 
 fn version() -> String {
@@ -79,10 +73,10 @@ fn main() -> ExitCode {
         Command::Repack(args) => repack::run(&args),
         Command::HoldMemory(args) => bench::ballast::run(&args),
         Command::RefreshPatches(args) => refresh_patches::run(&args),
-        Command::Verify(args) => release::verify::run(&args),
-        Command::Seal(args) => release::seal::run(&args),
+        Command::Verify(args) => verify::run(&args),
+        Command::Seal(args) => seal::run(&args),
         Command::WriteSource(args) => write_source::run(&args),
-        Command::RunCmake(args) => host::cmake::run(&args),
+        Command::RunCmake(args) => llama_build::cmake::run(&args),
     };
     outcome.map_or_else(
         |error| {

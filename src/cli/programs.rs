@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::host::library;
+use crate::llama_build::library;
 
 #[derive(clap::Args, Default)]
 pub struct Programs {
@@ -40,7 +40,9 @@ impl Programs {
 
     /// Builds one if there is none. One that exists is never replaced, as it may have been built for a GPU.
     pub fn obtain(&self) -> Result<PathBuf> {
-        let Some(server) = self.find()? else { return server_in(&crate::setup::install(&Default::default())?) };
+        let Some(server) = self.find()? else {
+            return server_in(&crate::commands::setup::install(&Default::default())?);
+        };
         if self.folder.is_none() && !is_current(&server) {
             eprintln!("warning: {} is from another version; run `expert-arena setup` to update it", server.display());
         }

@@ -1,9 +1,4 @@
 //! Release archives and their receipts. See docs/releases.md.
 
-mod listing;
-mod pack;
+pub mod listing;
 pub mod receipts;
-pub mod seal;
-#[cfg(test)]
-mod tests;
-pub mod verify;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::host;
+use crate::llama_build;
 
 pub const STATEMENT: &str = "provenance/statement.intoto.json";
 /// The statement cannot hold its own hash.
@@ -103,7 +103,7 @@ impl Facts {
     }
 
     pub fn statement(&self, hashes: BTreeMap<String, String>) -> serde_json::Result<Statement> {
-        let pin: Value = serde_json::from_str(host::pin::TEXT)?;
+        let pin: Value = serde_json::from_str(llama_build::pin::TEXT)?;
         let mut dependencies = vec![
             json!({"name": "expert-arena", "digest": {"gitCommit": self.commit}, "annotations": {"clean": self.clean}}),
             json!({
@@ -114,7 +114,7 @@ impl Facts {
             }),
         ];
         let patch = |(name, bytes)| json!({"name": format!("patches/{name}"), "digest": {"sha256": sha256(bytes)}});
-        dependencies.extend(host::sources_under("patches/").map(patch));
+        dependencies.extend(llama_build::sources_under("patches/").map(patch));
         let subject = |(name, hash)| Subject { name, digest: [("sha256".to_owned(), hash)].into() };
         Ok(Statement {
             kind: STATEMENT_TYPE.to_owned(),

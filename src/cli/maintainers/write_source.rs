@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::host::pin::Pin;
-use crate::host::{series, tree};
+use crate::llama_build::pin::Pin;
+use crate::llama_build::{series, tree};
 
 #[derive(clap::Args)]
 pub struct Args {

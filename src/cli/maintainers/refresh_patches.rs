@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::host::pin::Pin;
-use crate::host::series::{self, PatchFile, read_text};
-use crate::host::tree::{self, Overlay};
+use crate::llama_build::pin::Pin;
+use crate::llama_build::series::{self, PatchFile, read_text};
+use crate::llama_build::tree::{self, Overlay};
 
 /// Rewrite patches/ from vendor/llama.cpp, unpacking and patching that first if it is absent (for developers)
 #[derive(clap::Args)]

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::receipts::{GATES, Outcome, STATEMENT, sha256};
 use super::seal;
-use super::verify::Report;
+use crate::commands::verify::Report;
+use crate::release::receipts::{GATES, Outcome, STATEMENT, sha256};
 
 fn sealed(scratch: &Path, archive: &str, gates: Value) -> (PathBuf, PathBuf) {
     let args = seal::Args { folder: scratch.join("top"), facts: scratch.join("facts"), archive: scratch.join(archive) };
@@ -130,7 +130,8 @@ fn no_damage_to_an_archive_passes_off_other_contents() {
     let mut random = fastrand::Rng::with_seed(1);
     for name in ["release.tar.gz", "release.zip"] {
         let (_, archive) = sealed(scratch.path(), name, json!({}));
-        let (whole, truth) = (fs::read(&archive).unwrap(), super::listing::Listing::of(&archive).unwrap().hashes);
+        let (whole, truth) =
+            (fs::read(&archive).unwrap(), crate::release::listing::Listing::of(&archive).unwrap().hashes);
         for round in 0..300 {
             let (mut bytes, at) = (whole.clone(), random.usize(..whole.len()));
             if round % 4 == 0 {
@@ -140,7 +141,7 @@ fn no_damage_to_an_archive_passes_off_other_contents() {
             }
             fs::write(&archive, bytes).unwrap();
             if Report::of(&archive).is_ok_and(|report| report.is_sound()) {
-                assert_eq!(super::listing::Listing::of(&archive).unwrap().hashes, truth);
+                assert_eq!(crate::release::listing::Listing::of(&archive).unwrap().hashes, truth);
             }
         }
     }

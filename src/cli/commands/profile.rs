@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::bench::trial::{PROMPTS, request};
+use crate::commands::bench::trial::{PROMPTS, request};
 use crate::gguf::Gguf;
 use crate::machine::{Disk, Machine};
-use crate::plan::sizes::Sizes;
+use crate::planning::sizes::Sizes;
 use crate::programs::Programs;
 use crate::report::{Output, or_unknown, percent, rate, size, table};
 use crate::server::Server;

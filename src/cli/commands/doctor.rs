@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::commands::plan::{Budgets, default_context};
 use crate::gguf::Gguf;
 use crate::machine::{Disk, Machine};
-use crate::plan::sizes::Sizes;
-use crate::plan::{Budgets, default_context};
+use crate::planning::sizes::Sizes;
 use crate::programs::{self, Programs, ask};
 use crate::report::{MIB, Output, or_unknown, rate, size};
 

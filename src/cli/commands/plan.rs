@@ -1,8 +1,5 @@
 //! `expert-arena plan`
 
-pub mod sizes;
-mod speed;
-
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -11,10 +8,10 @@ use serde::Serialize;
 
 use crate::gguf::Gguf;
 use crate::machine::{Disk, Machine};
+use crate::planning::sizes::Sizes;
+use crate::planning::speed::{self, Speed};
 use crate::programs::{self, Programs};
 use crate::report::{MIB, Output, command_line, or_unknown, percent, rate, size};
-use sizes::Sizes;
-use speed::Speed;
 
 const DEFAULT_CONTEXT: u64 = 8192;
 /// The server itself, its compute buffers and its prompt cache, roughly.
@@ -76,7 +73,7 @@ pub struct Budgets {
 
 impl Budgets {
     pub fn choose(model: &Gguf, sizes: &Sizes, context: u64, available: u64, l2_bytes: Option<u64>) -> Self {
-        let kv_cache_bytes = sizes::kv_cache_bytes(model, context);
+        let kv_cache_bytes = crate::planning::sizes::kv_cache_bytes(model, context);
         let fixed = (sizes.dense_bytes + HOST_BYTES).saturating_add(kv_cache_bytes.unwrap_or(0));
         let room = expert_arena::comfortable_budget(available.saturating_sub(fixed));
         let l2_bytes = l2_bytes.unwrap_or(room).min(sizes.expert_bytes);
@@ -118,7 +115,7 @@ struct Plan {
 }
 
 fn miss_rate_in(trace: &Path, share: f64) -> Result<f64> {
-    let trace = crate::replay::read(trace)?;
+    let trace = crate::commands::replay::read(trace)?;
     let all = trace.experts() * trace.layers() as u32;
     // What a full cache misses is only the cold start, which a long run does not repeat.
     let cold = trace.miss_rate(all, PolicyKind::default())? * share;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-use crate::host::pin::Pin;
-use crate::host::{cmake, library, series, tree};
+use crate::llama_build::pin::Pin;
+use crate::llama_build::{cmake, library, series, tree};
 use crate::process::lock;
 
 /// Fetch, check, patch and build llama.cpp with the expert cache

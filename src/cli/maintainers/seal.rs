@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::listing::Listing;
 use super::pack;
-use super::receipts::{DISPATCH, Facts, GATE_NAMES, GATES, SBOM, STATEMENT, STATEMENT_HASH, sha256};
-use crate::host::tree::write_if_changed;
+use crate::llama_build::tree::write_if_changed;
+use crate::release::listing::Listing;
+use crate::release::receipts::{DISPATCH, Facts, GATE_NAMES, GATES, SBOM, STATEMENT, STATEMENT_HASH, sha256};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::listing::Listing;
-use super::receipts::{self, GATES, Gate, Outcome, STATEMENT, STATEMENT_HASH, Statement};
+use crate::release::listing::Listing;
+use crate::release::receipts::{self, GATES, Gate, Outcome, STATEMENT, STATEMENT_HASH, Statement};
 
 const CAVEAT: &str = "This receipt is unsigned. It shows integrity, not authorship: whoever changes the files can \
                       also change the receipt.";

@@ -5,10 +5,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::commands::plan;
 use crate::gguf::Gguf;
+use crate::hub;
 use crate::programs::{self, Programs};
 use crate::report::command_line;
-use crate::{hub, plan};
 
 const DEFAULT_PORT: &str = "9931";
 
