@@ -9,6 +9,7 @@ mod cache;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
+mod ggml_type;
 #[allow(unsafe_code)]
 mod kernels;
 mod os;
@@ -41,6 +42,7 @@ pub use {
         available_memory, cache_directory, drop_from_page_cache, keep_resident, memory_headroom,
         settled_available_memory,
     },
+    ggml_type::GgmlType,
     sizing::comfortable_budget,
     source::{find_hole, measure_reads},
     telemetry::Trace,

@@ -16,7 +16,7 @@ macro_rules! intrinsics {
 }
 
 /// Registers of one or two 256-bit halves. Integer lanes have 32 bits unless a name says otherwise.
-pub trait Registers {
+pub(crate) trait Registers {
     type Int: Copy;
     type Float: Copy;
     type Signs: Copy;
@@ -50,8 +50,8 @@ pub trait Registers {
     unsafe fn fnmadd(a: Self::Float, b: Self::Float, c: Self::Float) -> Self::Float;
 }
 
-pub struct Ymm;
-pub struct Zmm;
+pub(crate) struct Ymm;
+pub(crate) struct Zmm;
 
 impl Registers for Ymm {
     type Int = __m256i;
@@ -119,11 +119,11 @@ impl Registers for Zmm {
     }
 }
 
-pub type Int<I> = <<I as Isa>::R as Registers>::Int;
-pub type Float<I> = <<I as Isa>::R as Registers>::Float;
+pub(crate) type Int<I> = <<I as Isa>::R as Registers>::Int;
+pub(crate) type Float<I> = <<I as Isa>::R as Registers>::Float;
 
 /// Registers, and a way to multiply bytes in them.
-pub trait Isa: Sized {
+pub(crate) trait Isa: Sized {
     type R: Registers;
     /// With VNNI a run of products is summed in 32 bits. Without, it is summed in two halves of 16, and can overflow.
     const VNNI: bool = false;
@@ -151,12 +151,12 @@ pub trait Isa: Sized {
     }
 }
 
-pub trait Narrow: Isa<R = Ymm> {}
+pub(crate) trait Narrow: Isa<R = Ymm> {}
 
 impl<I: Isa<R = Ymm>> Narrow for I {}
 
-pub struct Avx2;
-pub struct Avx512;
+pub(crate) struct Avx2;
+pub(crate) struct Avx512;
 
 impl Isa for Avx2 {
     type R = Ymm;
@@ -168,7 +168,7 @@ impl Isa for Avx512 {
 
 macro_rules! with_vnni {
     ($name:ident, $registers:ty, $instruction:expr) => {
-        pub struct $name;
+        pub(crate) struct $name;
 
         impl Isa for $name {
             type R = $registers;
@@ -196,7 +196,7 @@ unsafe fn imitate_vnni(run: __m256i, unsigned: __m256i, signed: __m256i) -> __m2
 
 /// Sums four lanes as the host does: halves, then neighbours.
 #[inline(always)]
-pub unsafe fn sum_four(four: __m128) -> f32 {
+pub(crate) unsafe fn sum_four(four: __m128) -> f32 {
     // SAFETY: see the module's note.
     unsafe {
         let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
@@ -205,21 +205,21 @@ pub unsafe fn sum_four(four: __m128) -> f32 {
 }
 
 #[inline(always)]
-pub unsafe fn sum_lanes(lanes: __m256) -> f32 {
+pub(crate) unsafe fn sum_lanes(lanes: __m256) -> f32 {
     // SAFETY: see the module's note.
     unsafe { sum_four(_mm_add_ps(_mm256_extractf128_ps::<1>(lanes), _mm256_castps256_ps128(lanes))) }
 }
 
 /// The half-precision number at `at`, in every lane.
 #[inline(always)]
-pub unsafe fn splat_half(at: *const u8) -> __m256 {
+pub(crate) unsafe fn splat_half(at: *const u8) -> __m256 {
     // SAFETY: see the module's note.
     unsafe { _mm256_cvtph_ps(_mm_set1_epi16(at.cast::<i16>().read_unaligned())) }
 }
 
 /// Asks for the `bytes` that lie a fixed distance past `at`. Prefetches cannot fault.
 #[inline(always)]
-pub unsafe fn fetch_ahead(at: *const u8, bytes: usize) {
+pub(crate) unsafe fn fetch_ahead(at: *const u8, bytes: usize) {
     const DISTANCE: usize = 4096;
     for line in 0..bytes.div_ceil(64) {
         // SAFETY: see the module's note.
@@ -229,7 +229,7 @@ pub unsafe fn fetch_ahead(at: *const u8, bytes: usize) {
 
 /// Sixteen bytes' low nibbles, then their high ones.
 #[inline(always)]
-pub unsafe fn nibbles(at: *const u8) -> __m256i {
+pub(crate) unsafe fn nibbles(at: *const u8) -> __m256i {
     // SAFETY: see the module's note.
     unsafe {
         let twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(at.cast()));
@@ -238,7 +238,7 @@ pub unsafe fn nibbles(at: *const u8) -> __m256i {
 }
 
 #[inline(always)]
-pub unsafe fn look_up(table: &[i8; 16], indices: __m256i) -> __m256i {
+pub(crate) unsafe fn look_up(table: &[i8; 16], indices: __m256i) -> __m256i {
     // SAFETY: see the module's note.
     unsafe { _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), indices) }
 }

@@ -5,9 +5,13 @@
 
 #[cfg(target_arch = "x86_64")]
 mod blocks32;
-pub mod codebook;
+mod choice;
+pub(crate) mod codebook;
+#[cfg(target_arch = "x86_64")]
+mod format;
 #[cfg(target_arch = "x86_64")]
 mod isa;
+mod product;
 mod router;
 #[cfg(target_arch = "x86_64")]
 mod superblocks;
@@ -15,64 +19,7 @@ mod timing;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub use router::dot_i8_i16;
+pub(crate) use choice::find;
+pub(crate) use product::{Kernel, Mode, Product};
+pub(crate) use router::dot_i8_i16;
 pub use timing::SampleWeights;
-
-use crate::error::{Error, Result};
-
-/// Rows are at most this many values long, since a tile of inputs is copied to the stack.
-const MAX_WIDTH: usize = 1 << 14;
-/// Where the host changes to its tiled kernels, which round differently.
-const MANY_TOKENS: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Hoisted,
-    Vnni,
-}
-
-/// `outputs[token][row]` becomes the dot product of weight row `row` and `inputs[token]`.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub struct Product<'a> {
-    pub weights: *const u8,
-    pub rows: usize,
-    pub row_stride: usize,
-    pub width: usize,
-    pub inputs: &'a [*const u8],
-    pub outputs: &'a [*mut f32],
-}
-
-#[derive(Clone, Copy)]
-pub struct Kernel {
-    few: unsafe fn(&Product),
-    many: unsafe fn(&Product) -> usize,
-}
-
-impl Kernel {
-    /// # Safety
-    /// Every pointer covers the product's shape, in the format and width that the kernel was found for.
-    pub unsafe fn run(self, product: &Product) {
-        let tokens = product.inputs.len();
-        // SAFETY: the caller vouches for the product, and so for its last tokens.
-        unsafe {
-            let done = if tokens < MANY_TOKENS { 0 } else { tokens - (self.many)(product) };
-            (self.few)(&Product { inputs: &product.inputs[done..], outputs: &product.outputs[done..], ..*product });
-        }
-    }
-}
-
-/// `format` is a GGUF type number.
-pub fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel> {
-    let kernel = for_this_cpu(mode, format, width)?;
-    if codebook::is_lacking(format) { Err(Error::invalid("the type's codebook has not been set")) } else { Ok(kernel) }
-}
-
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn for_this_cpu(mode: Mode, format: u32, width: usize) -> Result<Kernel> {
-    #[cfg(target_arch = "x86_64")]
-    let found = x86::find(mode, format, width);
-    #[cfg(not(target_arch = "x86_64"))]
-    let found = Err("this CPU has no kernels");
-    let found = if (1..=MAX_WIDTH).contains(&width) { found } else { Err("the rows are too long") };
-    found.map_err(Error::invalid)
-}

@@ -11,7 +11,7 @@ fn with_avx2(weights: &[i8], input: &[i16]) -> i32 {
     portable(weights, input)
 }
 
-pub fn dot_i8_i16(weights: &[i8], input: &[i16]) -> i32 {
+pub(crate) fn dot_i8_i16(weights: &[i8], input: &[i16]) -> i32 {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has AVX2.

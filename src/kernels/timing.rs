@@ -3,7 +3,9 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use super::{Mode, Product, codebook, for_this_cpu};
+use super::choice::for_this_cpu;
+use super::codebook;
+use super::product::{Mode, Product};
 use crate::error::Result;
 
 /// Rows that a host's thread claims at a time.
@@ -15,6 +17,7 @@ const ORDINARY: u8 = 0x3c;
 pub struct SampleWeights(Vec<u8>);
 
 impl SampleWeights {
+    /// Takes this many bytes of RAM.
     pub fn new(bytes: usize) -> Self {
         Self(vec![ORDINARY; bytes])
     }
@@ -26,10 +29,13 @@ impl SampleWeights {
         let input = vec![ORDINARY; 2 * width];
         let row_stride = row_bytes.clamp(1, input.len());
         let chunks = self.0.len().saturating_sub(input.len()) / (CHUNK_ROWS * row_stride);
-        let (mut sums, _unchanging, started) = ([0.0; CHUNK_ROWS], codebook::freeze(), Instant::now());
+        let mut sums = [0.0; CHUNK_ROWS];
+        let _frozen = codebook::freeze();
+        let started = Instant::now();
         for chunk in 0..chunks {
             let weights = self.0[chunk * CHUNK_ROWS * row_stride..].as_ptr();
-            let (inputs, outputs) = (&[input.as_ptr()], &[sums.as_mut_ptr()]);
+            let inputs = &[input.as_ptr()];
+            let outputs = &[sums.as_mut_ptr()];
             // SAFETY: the input, and the room after the last row, are longer than a row of any type.
             unsafe { kernel.run(&Product { weights, rows: CHUNK_ROWS, row_stride, width, inputs, outputs }) };
             black_box(&sums);
@@ -41,9 +47,7 @@ impl SampleWeights {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const F16: u32 = 1;
-    const IQ2_XXS: u32 = 16;
+    use crate::ggml_type::GgmlType;
 
     #[test]
     fn any_type_with_a_kernel_is_timed_without_setting_its_codebook() {
@@ -54,7 +58,8 @@ mod tests {
                 assert_eq!(rate.is_ok_and(|rate| rate > 0.0), for_this_cpu(Mode::Hoisted, format, 256).is_ok());
             }
         }
-        assert!(weights.measure(F16, 256, 512).is_err() && weights.measure(IQ2_XXS, usize::MAX, 66).is_err());
-        assert!(codebook::is_lacking(IQ2_XXS));
+        assert!(weights.measure(GgmlType::F16.number(), 256, 512).is_err());
+        assert!(weights.measure(GgmlType::IQ2_XXS.number(), usize::MAX, 66).is_err());
+        assert!(codebook::is_lacking(GgmlType::IQ2_XXS.number()));
     }
 }

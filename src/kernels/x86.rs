@@ -1,19 +1,11 @@
 //! Chooses a kernel by CPU.
 
 use super::blocks32::{self, Iq4Nl, Mxfp4, Q4_0, Q5_0, Q8_0};
-use super::isa::{Avx2, Avx512, Avx512Vl, Avx512Vnni, AvxVnni, Isa, Narrow};
+use super::format::Format;
+use super::isa::{Avx2, Avx512, Avx512Vl, Avx512Vnni, AvxVnni};
+use super::product::{Kernel, Mode, Product};
 use super::superblocks::{self, Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs, Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
-use super::{Kernel, Mode, Product};
-
-/// One weight format's products, written once for every instruction set. They need that set, and a valid product.
-pub trait Format {
-    /// A row's width is a multiple of this.
-    const GRAIN: usize;
-    /// For fewer than `MANY_TOKENS`, where reading the weights is most of the work.
-    unsafe fn few<I: Narrow>(product: &Product);
-    /// For more. Returns how many of the last tokens it has left to `few`.
-    unsafe fn many<I: Isa>(product: &Product) -> usize;
-}
+use crate::ggml_type::GgmlType;
 
 /// Compiles one of a format's products for one instruction set.
 macro_rules! entry {
@@ -34,14 +26,16 @@ entry!(many_avx_vnni, many -> usize, AvxVnni, "avx2,fma,f16c,avxvnni");
 entry!(many_avx512, many -> usize, Avx512, "avx2,fma,f16c,avx512bw");
 entry!(many_avx512_vnni, many -> usize, Avx512Vnni, "avx2,fma,f16c,avx512bw,avx512vnni");
 
-pub fn has_avx2() -> bool {
+fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
 }
 
 fn kernel<F: Format>(mode: Mode, width: usize) -> Result<Kernel, &'static str> {
+    if !has_avx2() {
+        return Err("this CPU lacks AVX2");
+    }
     let has_avx512 = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
     let kernel = match mode {
-        _ if !has_avx2() => return Err("this CPU lacks AVX2"),
         Mode::Hoisted if has_avx512 => Kernel { few: few_avx2::<F>, many: many_avx512::<F> },
         Mode::Hoisted => Kernel { few: few_avx2::<F>, many: many_avx2::<F> },
         Mode::Vnni if has_avx512 && is_x86_feature_detected!("avx512vnni") => {
@@ -55,26 +49,26 @@ fn kernel<F: Format>(mode: Mode, width: usize) -> Result<Kernel, &'static str> {
     if width.is_multiple_of(F::GRAIN) { Ok(kernel) } else { Err("the width does not suit the type") }
 }
 
-pub fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel, &'static str> {
-    match format {
-        2 => kernel::<blocks32::Of<Q4_0>>(mode, width),
-        6 => kernel::<blocks32::Of<Q5_0>>(mode, width),
-        8 => kernel::<blocks32::Of<Q8_0>>(mode, width),
-        10 => kernel::<superblocks::Of<Q2K>>(mode, width),
-        11 => kernel::<superblocks::Of<Q3K>>(mode, width),
-        12 => kernel::<superblocks::Of<Q4K>>(mode, width),
-        13 => kernel::<superblocks::Of<Q5K>>(mode, width),
-        14 => kernel::<superblocks::Of<Q6K>>(mode, width),
-        16 => kernel::<superblocks::Of<Iq2Xxs>>(mode, width),
-        17 => kernel::<superblocks::Of<Iq2Xs>>(mode, width),
-        18 => kernel::<superblocks::Of<Iq3Xxs>>(mode, width),
-        19 => kernel::<superblocks::Of<Iq1S>>(mode, width),
-        20 => kernel::<blocks32::Of<Iq4Nl>>(mode, width),
-        21 => kernel::<superblocks::Of<Iq3S>>(mode, width),
-        22 => kernel::<superblocks::Of<Iq2S>>(mode, width),
-        23 => kernel::<superblocks::Of<Iq4Xs>>(mode, width),
-        29 => kernel::<superblocks::Of<Iq1M>>(mode, width),
-        39 => kernel::<blocks32::Of<Mxfp4>>(mode, width),
+pub(crate) fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel, &'static str> {
+    match GgmlType::from_number(format) {
+        Some(GgmlType::Q4_0) => kernel::<blocks32::Of<Q4_0>>(mode, width),
+        Some(GgmlType::Q5_0) => kernel::<blocks32::Of<Q5_0>>(mode, width),
+        Some(GgmlType::Q8_0) => kernel::<blocks32::Of<Q8_0>>(mode, width),
+        Some(GgmlType::Q2_K) => kernel::<superblocks::Of<Q2K>>(mode, width),
+        Some(GgmlType::Q3_K) => kernel::<superblocks::Of<Q3K>>(mode, width),
+        Some(GgmlType::Q4_K) => kernel::<superblocks::Of<Q4K>>(mode, width),
+        Some(GgmlType::Q5_K) => kernel::<superblocks::Of<Q5K>>(mode, width),
+        Some(GgmlType::Q6_K) => kernel::<superblocks::Of<Q6K>>(mode, width),
+        Some(GgmlType::IQ2_XXS) => kernel::<superblocks::Of<Iq2Xxs>>(mode, width),
+        Some(GgmlType::IQ2_XS) => kernel::<superblocks::Of<Iq2Xs>>(mode, width),
+        Some(GgmlType::IQ3_XXS) => kernel::<superblocks::Of<Iq3Xxs>>(mode, width),
+        Some(GgmlType::IQ1_S) => kernel::<superblocks::Of<Iq1S>>(mode, width),
+        Some(GgmlType::IQ4_NL) => kernel::<blocks32::Of<Iq4Nl>>(mode, width),
+        Some(GgmlType::IQ3_S) => kernel::<superblocks::Of<Iq3S>>(mode, width),
+        Some(GgmlType::IQ2_S) => kernel::<superblocks::Of<Iq2S>>(mode, width),
+        Some(GgmlType::IQ4_XS) => kernel::<superblocks::Of<Iq4Xs>>(mode, width),
+        Some(GgmlType::IQ1_M) => kernel::<superblocks::Of<Iq1M>>(mode, width),
+        Some(GgmlType::MXFP4) => kernel::<blocks32::Of<Mxfp4>>(mode, width),
         _ => Err("the type is not covered"),
     }
 }
@@ -88,8 +82,18 @@ mod tests {
     entry!(few_imitated, few, ImitatedVnni, "avx2,fma,f16c");
     entry!(many_imitated, many -> usize, ImitatedVnni, "avx2,fma,f16c");
 
-    fn agree<F: Format>(values: usize, block_bytes: usize) {
-        let mut random = fastrand::Rng::with_seed(block_bytes as u64);
+    /// Makes each Q8_K block's sums agree with its codes, as kernels may use either.
+    fn fill_in_sums(input: &mut [u8]) {
+        for block in input.chunks_exact_mut(GgmlType::Q8_K.block_bytes() as usize) {
+            let (codes, sums) = block[4..].split_at_mut(256);
+            for (codes, sum) in codes.chunks(16).zip(sums.as_chunks_mut().0) {
+                *sum = codes.iter().map(|&code| i16::from(code as i8)).sum::<i16>().to_le_bytes();
+            }
+        }
+    }
+
+    fn agree<F: Format>(kind: GgmlType) {
+        let mut random = fastrand::Rng::with_seed(kind.block_bytes());
         let Ok(chosen) = kernel::<F>(Mode::Hoisted, 256) else { return };
         let mut others = vec![
             Kernel { few: few_avx2::<F>, many: many_avx2::<F> },
@@ -100,16 +104,16 @@ mod tests {
             others.push(Kernel { few: few_avx_vnni::<F>, many: many_avx_vnni::<F> });
         }
         for tokens in 1..40 {
-            let (rows, width) = (random.usize(1..40), 256 * random.usize(1..3));
-            let row_stride = width / values * block_bytes;
+            let rows = random.usize(1..40);
+            let width = 256 * random.usize(1..3);
+            let row_stride = width / kind.block_values() as usize * kind.block_bytes() as usize;
             // No byte has its sixth bit, so that scales of any kind stay finite, and none is -128, as no input is.
             let mut bytes = |count: usize| (0..count).map(|_| random.u8(..) & !0x40 | 1).collect::<Vec<u8>>();
-            let (weights, mut input) = (bytes(rows * row_stride), bytes(tokens * 2 * width));
-            for block in input.chunks_mut(2 * width).flat_map(|row| row.chunks_exact_mut(292)).filter(|_| values == 256)
-            {
-                let (codes, sums) = block[4..].split_at_mut(256);
-                for (codes, sum) in codes.chunks(16).zip(sums.as_chunks_mut().0) {
-                    *sum = codes.iter().map(|&code| i16::from(code as i8)).sum::<i16>().to_le_bytes();
+            let weights = bytes(rows * row_stride);
+            let mut input = bytes(tokens * 2 * width);
+            if kind.block_values() == 256 {
+                for token in input.chunks_mut(2 * width) {
+                    fill_in_sums(token);
                 }
             }
             let run = |kernel: Kernel| {
@@ -124,23 +128,23 @@ mod tests {
                 sums.into_iter().map(f32::to_bits).collect::<Vec<_>>()
             };
             for &other in &others {
-                assert_eq!(run(other), run(chosen), "{block_bytes}-byte blocks, {tokens} tokens, {rows} rows");
+                assert_eq!(run(other), run(chosen), "{kind:?}, {tokens} tokens, {rows} rows");
             }
         }
     }
 
     #[test]
     fn every_instruction_set_gives_the_same_bits() {
-        agree::<blocks32::Of<Q8_0>>(32, 34);
-        agree::<blocks32::Of<Q4_0>>(32, 18);
-        agree::<blocks32::Of<Q5_0>>(32, 22);
-        agree::<blocks32::Of<Mxfp4>>(32, 17);
-        agree::<blocks32::Of<Iq4Nl>>(32, 18);
-        agree::<superblocks::Of<Q2K>>(256, 84);
-        agree::<superblocks::Of<Q5K>>(256, 176);
-        agree::<superblocks::Of<Q3K>>(256, 110);
-        agree::<superblocks::Of<Q4K>>(256, 144);
-        agree::<superblocks::Of<Q6K>>(256, 210);
-        agree::<superblocks::Of<Iq4Xs>>(256, 136);
+        agree::<blocks32::Of<Q8_0>>(GgmlType::Q8_0);
+        agree::<blocks32::Of<Q4_0>>(GgmlType::Q4_0);
+        agree::<blocks32::Of<Q5_0>>(GgmlType::Q5_0);
+        agree::<blocks32::Of<Mxfp4>>(GgmlType::MXFP4);
+        agree::<blocks32::Of<Iq4Nl>>(GgmlType::IQ4_NL);
+        agree::<superblocks::Of<Q2K>>(GgmlType::Q2_K);
+        agree::<superblocks::Of<Q5K>>(GgmlType::Q5_K);
+        agree::<superblocks::Of<Q3K>>(GgmlType::Q3_K);
+        agree::<superblocks::Of<Q4K>>(GgmlType::Q4_K);
+        agree::<superblocks::Of<Q6K>>(GgmlType::Q6_K);
+        agree::<superblocks::Of<Iq4Xs>>(GgmlType::IQ4_XS);
     }
 }

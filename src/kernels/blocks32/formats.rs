@@ -4,10 +4,10 @@ use std::arch::x86_64::*;
 
 use crate::kernels::isa::{look_up, nibbles, splat_half};
 
-pub const IQ4_VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+pub(crate) const IQ4_VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 /// Its functions need AVX2, F16C and a readable block.
-pub trait Block {
+pub(crate) trait Block {
     const BYTES: usize;
     /// The host keeps this many running sums, and gives blocks to them in turn.
     const SUMS: usize;
@@ -19,11 +19,11 @@ pub trait Block {
     }
 }
 
-pub struct Q8_0;
-pub struct Q4_0;
-pub struct Q5_0;
-pub struct Iq4Nl;
-pub struct Mxfp4;
+pub(crate) struct Q8_0;
+pub(crate) struct Q4_0;
+pub(crate) struct Q5_0;
+pub(crate) struct Iq4Nl;
+pub(crate) struct Mxfp4;
 
 impl Block for Q8_0 {
     const BYTES: usize = 34;

@@ -10,11 +10,11 @@ use std::arch::x86_64::*;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-pub use formats::{IQ4_VALUES, Iq4Nl, Mxfp4, Q4_0, Q5_0, Q8_0};
+pub(crate) use formats::{IQ4_VALUES, Iq4Nl, Mxfp4, Q4_0, Q5_0, Q8_0};
 
+use super::format::Format;
 use super::isa::{Float, Isa, Narrow, Registers, fetch_ahead, splat_half, sum_lanes};
-use super::x86::Format;
-use super::{MAX_WIDTH, Product};
+use super::product::{MAX_WIDTH, Product};
 use formats::Block;
 
 const VALUES: usize = 32;
@@ -26,7 +26,7 @@ struct Inputs<const T: usize> {
     scales: [f32; T],
 }
 
-pub struct Of<B>(PhantomData<B>);
+pub(crate) struct Of<B>(PhantomData<B>);
 
 impl<B: Block> Format for Of<B> {
     // The host finishes an odd block in scalar code, whose rounding depends on its compiler.

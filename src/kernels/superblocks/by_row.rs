@@ -3,9 +3,9 @@
 use std::arch::x86_64::*;
 
 use super::formats::{Indices, Offsets, Superblock};
-use super::{CODES_AT, INPUT_BYTES, SUMS_AT, VALUES};
+use super::input::{CODES_AT, INPUT_BYTES, SUMS_AT, VALUES};
 use crate::kernels::isa::{fetch_ahead, splat_half, sum_four, sum_lanes};
-use crate::kernels::{MAX_WIDTH, Product};
+use crate::kernels::product::{MAX_WIDTH, Product};
 
 /// The compiler leaves a long body in a loop, and then works out its constants each time round.
 macro_rules! unrolled {
@@ -14,7 +14,7 @@ macro_rules! unrolled {
 
 /// Every row times `T` tokens from `first` on. Returns `T`.
 #[inline(always)]
-pub unsafe fn sweep<S: Superblock, const T: usize>(product: &Product, first: usize) -> usize {
+pub(crate) unsafe fn sweep<S: Superblock, const T: usize>(product: &Product, first: usize) -> usize {
     let inputs: [*const u8; T] = std::array::from_fn(|token| product.inputs[first + token]);
     // SAFETY: the caller vouches for the CPU and the product.
     unsafe {

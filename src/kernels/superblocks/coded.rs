@@ -126,7 +126,7 @@ macro_rules! coded {
         codes $codes:block signs $signs:block scales $scales:block
         $($more:item)*
     ) => {
-        pub struct $name;
+        pub(crate) struct $name;
 
         impl Superblock for $name {
             const BYTES: usize = $bytes;

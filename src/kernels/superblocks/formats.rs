@@ -7,7 +7,7 @@ use crate::kernels::isa::{look_up, nibbles, splat_half};
 
 /// Where the host's row-by-row kernel puts a format's minimums or its bias. Each rounds differently.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Offsets {
+pub(crate) enum Offsets {
     /// Codes are signed, and there are none.
     None,
     /// Each code is this much too high, which the host corrects code by code.
@@ -27,12 +27,12 @@ pub enum Offsets {
 }
 
 /// A superblock's places in its codebook, in 16 bits each, where they do not lie in it as plain bytes.
-pub type Indices = [__m256i; 4];
+pub(crate) type Indices = [__m256i; 4];
 
 /// A weight is `d * scale * code - dmin * min`, with a scale and a minimum for each group of sixteen.
 ///
 /// Its functions need AVX2 and a readable superblock.
-pub trait Superblock {
+pub(crate) trait Superblock {
     const BYTES: usize;
     /// Where `d` is. Any `dmin` follows it.
     const D_AT: usize;
@@ -112,7 +112,7 @@ unsafe fn six_bit_pairs(at: *const u8) -> [__m256i; 2] {
 
 macro_rules! superblock {
     ($name:ident { $($constant:ident: $kind:ty = $value:expr),* } |$block:ident, $index:ident| $codes:expr, $scales:expr) => {
-        pub struct $name;
+        pub(crate) struct $name;
 
         impl Superblock for $name {
             $(const $constant: $kind = $value;)*

@@ -4,25 +4,21 @@
 mod by_row;
 mod coded;
 mod formats;
+mod input;
 mod tiled;
 
 use std::marker::PhantomData;
 
-pub use coded::{Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs};
-pub use formats::{Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
+pub(crate) use coded::{Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs};
+pub(crate) use formats::{Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
 
-use super::Product;
+use super::format::Format;
 use super::isa::{Isa, Narrow};
-use super::x86::Format;
+use super::product::Product;
 use formats::Superblock;
+use input::VALUES;
 
-const VALUES: usize = 256;
-/// An input superblock is a float, 256 bytes, and the sums of each sixteen of them.
-const INPUT_BYTES: usize = 292;
-const CODES_AT: usize = 4;
-const SUMS_AT: usize = 260;
-
-pub struct Of<S>(PhantomData<S>);
+pub(crate) struct Of<S>(PhantomData<S>);
 
 impl<S: Superblock> Format for Of<S> {
     const GRAIN: usize = VALUES;

@@ -6,9 +6,9 @@
 use std::arch::x86_64::*;
 
 use super::formats::{Indices, Offsets, Superblock};
-use super::{CODES_AT, INPUT_BYTES, SUMS_AT, VALUES};
-use crate::kernels::Product;
+use super::input::{CODES_AT, INPUT_BYTES, SUMS_AT, VALUES};
 use crate::kernels::isa::{Int, Isa, Registers, splat_half};
+use crate::kernels::product::Product;
 
 /// Registers of rows and tokens in a tile, and the tokens whose totals are kept at once.
 const N: usize = 2;
@@ -67,7 +67,7 @@ unsafe fn biased_codes<S: Superblock>(block: *const u8, index: usize, indices: &
 }
 
 #[inline(always)]
-pub unsafe fn multiply<S: Superblock, I: Isa>(product: &Product) {
+pub(crate) unsafe fn multiply<S: Superblock, I: Isa>(product: &Product) {
     let height = 8 * N * I::R::HALVES;
     // SAFETY: the caller vouches for the CPU and the product. Zero is a valid strip.
     unsafe {

@@ -1,0 +1,83 @@
+//! The ways in which ggml stores a tensor's values.
+
+macro_rules! ggml_types {
+    ($($name:ident = $number:literal: $values:literal values in $bytes:literal bytes,)*) => {
+        /// A tensor's storage type, by ggml's name for it. Values are stored in blocks of a fixed size.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "these are the names that the field uses")]
+        #[repr(u32)]
+        pub enum GgmlType {
+            $(#[doc = concat!($values, " values in ", $bytes, " bytes.")] $name = $number,)*
+        }
+
+        impl GgmlType {
+            /// The type that has this number in GGUF files and in the C ABI.
+            pub fn from_number(number: u32) -> Option<Self> {
+                match number {
+                    $($number => Some(Self::$name),)*
+                    _ => None,
+                }
+            }
+
+            /// How many values one block holds.
+            pub fn block_values(self) -> u64 {
+                match self {
+                    $(Self::$name => $values,)*
+                }
+            }
+
+            /// How many bytes one block takes.
+            pub fn block_bytes(self) -> u64 {
+                match self {
+                    $(Self::$name => $bytes,)*
+                }
+            }
+        }
+    };
+}
+
+ggml_types! {
+    F32 = 0: 1 values in 4 bytes,
+    F16 = 1: 1 values in 2 bytes,
+    Q4_0 = 2: 32 values in 18 bytes,
+    Q4_1 = 3: 32 values in 20 bytes,
+    Q5_0 = 6: 32 values in 22 bytes,
+    Q5_1 = 7: 32 values in 24 bytes,
+    Q8_0 = 8: 32 values in 34 bytes,
+    Q8_1 = 9: 32 values in 36 bytes,
+    Q2_K = 10: 256 values in 84 bytes,
+    Q3_K = 11: 256 values in 110 bytes,
+    Q4_K = 12: 256 values in 144 bytes,
+    Q5_K = 13: 256 values in 176 bytes,
+    Q6_K = 14: 256 values in 210 bytes,
+    Q8_K = 15: 256 values in 292 bytes,
+    IQ2_XXS = 16: 256 values in 66 bytes,
+    IQ2_XS = 17: 256 values in 74 bytes,
+    IQ3_XXS = 18: 256 values in 98 bytes,
+    IQ1_S = 19: 256 values in 50 bytes,
+    IQ4_NL = 20: 32 values in 18 bytes,
+    IQ3_S = 21: 256 values in 110 bytes,
+    IQ2_S = 22: 256 values in 82 bytes,
+    IQ4_XS = 23: 256 values in 136 bytes,
+    I8 = 24: 1 values in 1 bytes,
+    I16 = 25: 1 values in 2 bytes,
+    I32 = 26: 1 values in 4 bytes,
+    I64 = 27: 1 values in 8 bytes,
+    F64 = 28: 1 values in 8 bytes,
+    IQ1_M = 29: 256 values in 56 bytes,
+    BF16 = 30: 1 values in 2 bytes,
+    TQ1_0 = 34: 256 values in 54 bytes,
+    TQ2_0 = 35: 256 values in 66 bytes,
+    MXFP4 = 39: 32 values in 17 bytes,
+    NVFP4 = 40: 64 values in 36 bytes,
+    Q1_0 = 41: 128 values in 18 bytes,
+    Q2_0 = 42: 64 values in 18 bytes,
+    F8_E4M3 = 43: 1 values in 1 bytes,
+}
+
+impl GgmlType {
+    /// Its number in GGUF files and in the C ABI.
+    pub fn number(self) -> u32 {
+        self as u32
+    }
+}

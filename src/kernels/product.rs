@@ -1,0 +1,44 @@
+//! A matrix product, and the pair of functions that computes one.
+
+/// Rows are at most this many values long, since a tile of inputs is copied to the stack.
+pub(super) const MAX_WIDTH: usize = 1 << 14;
+/// Where the host changes to its tiled kernels, which round differently.
+const MANY_TOKENS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Hoisted,
+    Vnni,
+}
+
+/// `outputs[token][row]` becomes the dot product of weight row `row` and `inputs[token]`.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub(crate) struct Product<'a> {
+    pub weights: *const u8,
+    pub rows: usize,
+    pub row_stride: usize,
+    pub width: usize,
+    pub inputs: &'a [*const u8],
+    pub outputs: &'a [*mut f32],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Kernel {
+    pub(super) few: unsafe fn(&Product),
+    /// Returns how many of the last tokens it has left to `few`.
+    pub(super) many: unsafe fn(&Product) -> usize,
+}
+
+impl Kernel {
+    /// # Safety
+    /// Every pointer covers the product's shape, in the format and width that the kernel was found for.
+    pub(crate) unsafe fn run(self, product: &Product) {
+        let tokens = product.inputs.len();
+        // SAFETY: the caller vouches for the product.
+        let left = if tokens < MANY_TOKENS { tokens } else { unsafe { (self.many)(product) } };
+        let done = tokens - left;
+        let rest = Product { inputs: &product.inputs[done..], outputs: &product.outputs[done..], ..*product };
+        // SAFETY: it is the same product, with fewer tokens.
+        unsafe { (self.few)(&rest) };
+    }
+}
