@@ -13,6 +13,7 @@ mod python;
 mod release;
 mod report;
 mod server;
+mod version;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -25,7 +26,7 @@ use maintainers::{refresh_patches, seal, write_source};
 
 /// Run mixture-of-experts models that are larger than memory, exactly and fast.
 #[derive(Parser)]
-#[command(version = version())]
+#[command(version = version::text())]
 enum Command {
     Demo(demo::Args),
     Plan(plan::Args),
@@ -38,6 +39,7 @@ enum Command {
     Cache(cache::Args),
     Repack(repack::Args),
     Verify(verify::Args),
+    #[command(hide = true)]
     RefreshPatches(refresh_patches::Args),
     #[command(hide = true)]
     HoldMemory(bench::ballast::Args),
@@ -47,10 +49,6 @@ enum Command {
     WriteSource(write_source::Args),
     #[command(hide = true)]
     RunCmake(llama_build::cmake::Args),
-}
-
-fn version() -> String {
-    format!("{} (ABI {})", expert_arena::BUILD_ID.trim_start_matches("expert-arena "), expert_arena::ABI_VERSION)
 }
 
 fn cache_directory() -> Result<PathBuf> {

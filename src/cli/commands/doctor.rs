@@ -227,7 +227,7 @@ pub fn run(args: &Args) -> Result<()> {
     let gpus = ask("nvidia-smi", &["--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]);
     eprintln!("Measuring memory and disk bandwidth");
     let mut report = Report {
-        command: crate::version(),
+        command: crate::version::of_library(),
         memory_bytes_per_second: machine.measure_memory(),
         machine,
         lockable_memory: lockable_memory(),
