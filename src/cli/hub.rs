@@ -6,24 +6,23 @@ use std::process::Stdio;
 use anyhow::{Result, ensure};
 
 use crate::llama_build::pin::Pin;
-use crate::process::lock;
+use crate::lock::lock;
 use crate::python::Python;
 
+fn is_word(word: &str) -> bool {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    word.starts_with(char::is_alphanumeric) && word.chars().all(is_allowed)
+}
+
 /// `OWNER/NAME`, or `OWNER/NAME:QUANT`.
-pub fn is_name(text: &str) -> bool {
-    let is_word = |word: &str| {
-        word.starts_with(char::is_alphanumeric)
-            && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
-    };
-    let (repository, quant) = text.split_once(':').unwrap_or((text, "any"));
-    !text.ends_with(".gguf")
-        && is_word(quant)
-        && repository.split_once('/').is_some_and(|(owner, name)| is_word(owner) && is_word(name))
+pub(crate) fn is_name(text: &str) -> bool {
+    let Some((owner, model)) = text.split_once('/') else { return false };
+    !text.ends_with(".gguf") && is_word(owner) && model.splitn(2, ':').all(is_word)
 }
 
 /// Downloads a repository's GGUF. If it has none, but holds a Granite MoE checkpoint, that is converted to Q8_0.
-pub fn fetch(name: &str) -> Result<PathBuf> {
-    let models = crate::cache_directory()?.join("models");
+pub(crate) fn fetch(name: &str) -> Result<PathBuf> {
+    let models = crate::cache_dir::create()?.join("models");
     let _lock = lock(&models)?;
     let (repository, quant) = name.split_once(':').unwrap_or((name, ""));
     let converted = models.join(format!("{repository}-Q8_0.gguf"));

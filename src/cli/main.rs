@@ -1,24 +1,28 @@
 //! The `expert-arena` command.
 
+mod cache_dir;
 mod commands;
+mod completion;
+mod counters;
 mod gguf;
 mod hub;
 mod llama_build;
+mod lock;
 mod machine;
 mod maintainers;
 mod planning;
 mod process;
 mod programs;
+mod progress;
 mod python;
 mod release;
 mod report;
 mod server;
+mod trace;
 mod version;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
 use clap::Parser;
 
 use commands::{bench, cache, demo, doctor, plan, profile, repack, replay, serve, setup, verify};
@@ -39,22 +43,20 @@ enum Command {
     Cache(cache::Args),
     Repack(repack::Args),
     Verify(verify::Args),
+
+    // For maintainers.
     #[command(hide = true)]
     RefreshPatches(refresh_patches::Args),
-    #[command(hide = true)]
-    HoldMemory(bench::ballast::Args),
     #[command(hide = true)]
     Seal(seal::Args),
     #[command(hide = true)]
     WriteSource(write_source::Args),
+
+    // For the command itself, which runs these steps in processes of their own.
+    #[command(hide = true)]
+    HoldMemory(bench::ballast::Args),
     #[command(hide = true)]
     RunCmake(llama_build::cmake::Args),
-}
-
-fn cache_directory() -> Result<PathBuf> {
-    let directory = expert_arena::cache_directory().context("there is no cache directory: set EXPERT_ARENA_CACHE")?;
-    std::fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
-    Ok(std::path::absolute(directory)?)
 }
 
 fn main() -> ExitCode {
@@ -76,11 +78,9 @@ fn main() -> ExitCode {
         Command::WriteSource(args) => write_source::run(&args),
         Command::RunCmake(args) => llama_build::cmake::run(&args),
     };
-    outcome.map_or_else(
-        |error| {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }

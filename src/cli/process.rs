@@ -1,13 +1,12 @@
-//! Running long steps: progress on the terminal, and the tool's own output only if it fails.
+//! Running other programs.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 const LINES_KEPT: usize = 40;
@@ -18,12 +17,13 @@ fn ninja_progress(line: &str) -> Option<(u64, u64)> {
     Some((done.parse().ok()?, total.parse().ok()?))
 }
 
-pub fn step(what: &str, mut command: Command) -> Result<()> {
+/// Runs a long step, with progress on the terminal, and the program's own output only if it fails.
+pub(crate) fn step(what: &str, mut command: Command) -> Result<()> {
     eprintln!("{what}");
     let (output, sink) = std::io::pipe()?;
-    let child = command.stdin(Stdio::null()).stdout(sink.try_clone()?).stderr(sink).spawn();
-    let mut child = child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    // The command holds the pipe's other end open.
+    command.stdin(Stdio::null()).stdout(sink.try_clone()?).stderr(sink);
+    let mut child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    // `command` keeps the pipe's writing end open, so the output would never end.
     drop(command);
 
     let bar = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
@@ -49,13 +49,12 @@ pub fn step(what: &str, mut command: Command) -> Result<()> {
     Ok(())
 }
 
-/// Keeps other runs of the command out of a directory until the result is dropped.
-pub fn lock(directory: &Path) -> Result<File> {
-    let open = || std::fs::create_dir_all(directory).and_then(|()| File::create(directory.join(".lock")));
-    let file = open().with_context(|| format!("cannot write to {}", directory.display()))?;
-    if file.try_lock().is_err() {
-        eprintln!("Waiting for another expert-arena to finish with {}", directory.display());
-        file.lock()?;
-    }
-    Ok(file)
+/// All that a program prints, if it succeeds.
+pub(crate) fn ask(program: impl AsRef<Path>, arguments: &[&str]) -> Result<String> {
+    let program = program.as_ref();
+    let done =
+        Command::new(program).args(arguments).output().with_context(|| format!("cannot run {}", program.display()))?;
+    let text = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).trim().to_owned();
+    ensure!(done.status.success(), "{} failed ({}): {text}", program.display(), done.status);
+    Ok(text)
 }

@@ -5,42 +5,44 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::process::{lock, step};
+use crate::lock::lock;
+use crate::process::step;
 
-pub struct Python {
+const ADVICE: &str = "on Debian or Ubuntu: sudo apt-get install python3-venv";
+
+pub(crate) struct Python {
     root: PathBuf,
 }
 
 impl Python {
-    pub fn prepare() -> Result<Self> {
-        let python = Self { root: crate::cache_directory()?.join("python") };
+    pub(crate) fn prepare() -> Result<Self> {
+        let python = Self { root: crate::cache_dir::create()?.join("python") };
         let _lock = lock(&python.root)?;
         if which::which_in("pip", Some(python.programs()), ".").is_err() {
-            let advice = "on Debian or Ubuntu: sudo apt-get install python3-venv";
             let system = which::which("python3").or_else(|_| which::which("python"));
-            let mut command = Command::new(system.with_context(|| format!("Python 3 is needed ({advice})"))?);
+            let mut command = Command::new(system.with_context(|| format!("Python 3 is needed ({ADVICE})"))?);
             command.args(["-m", "venv"]).arg(&python.root);
             step("Making a Python environment", command)
-                .with_context(|| format!("Python's venv module is needed ({advice})"))?;
+                .with_context(|| format!("Python's venv module is needed ({ADVICE})"))?;
         }
         Ok(python)
     }
 
-    pub fn programs(&self) -> PathBuf {
+    pub(crate) fn programs(&self) -> PathBuf {
         self.root.join(if cfg!(windows) { "Scripts" } else { "bin" })
     }
 
-    pub fn command(&self) -> Command {
+    pub(crate) fn command(&self) -> Command {
         Command::new(self.programs().join("python"))
     }
 
-    pub fn pip(&self, verb: &str) -> Command {
+    pub(crate) fn pip(&self, verb: &str) -> Command {
         let mut command = self.command();
         command.args(["-m", "pip", verb, "--disable-pip-version-check"]);
         command
     }
 
-    pub fn install<'a>(&self, what: &str, requirements: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    pub(crate) fn install<'a>(&self, what: &str, requirements: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let _lock = lock(&self.root)?;
         let mut command = self.pip("install");
         command.args(requirements);

@@ -1,24 +1,21 @@
-//! How commands show their results and their progress.
+//! How commands show their results.
 
 use std::io::Write;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-pub const MIB: u64 = 1 << 20;
-const QUIET_INTERVAL: Duration = Duration::from_secs(5);
+pub(crate) const MIB: u64 = 1 << 20;
 
 #[derive(clap::Args, Clone, Copy)]
-pub struct Output {
+pub(crate) struct Output {
     /// Print the report as JSON, with null for what is unknown
     #[arg(long, global = true)]
     json: bool,
 }
 
 impl Output {
-    pub fn print(self, report: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+    pub(crate) fn print(self, report: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let text = if self.json { serde_json::to_string_pretty(report)? } else { text() };
         // Names come from files, and must not be able to steer the terminal.
         let text = text.replace(|letter: char| letter.is_control() && letter != '\n', "?");
@@ -26,7 +23,7 @@ impl Output {
     }
 }
 
-pub fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     match bytes / MIB {
         0..10 => format!("{:.1} MiB", bytes as f64 / MIB as f64),
         10..10_000 => format!("{} MiB", bytes / MIB),
@@ -34,7 +31,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-pub fn rate(bytes_per_second: f64) -> String {
+pub(crate) fn rate(bytes_per_second: f64) -> String {
     if bytes_per_second < 1e9 {
         format!("{:.0} MB/s", bytes_per_second / 1e6)
     } else {
@@ -42,62 +39,34 @@ pub fn rate(bytes_per_second: f64) -> String {
     }
 }
 
-pub fn percent(share: f64) -> String {
+pub(crate) fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 
-pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+pub(crate) fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or("unknown".to_owned(), show)
 }
 
-/// Aligned, and also valid Markdown. The first row is the heading.
-pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+fn table_line<const N: usize>(cells: &[String; N], widths: [usize; N]) -> String {
+    let mut line = String::new();
+    for (cell, width) in cells.iter().zip(widths) {
+        line += &format!("| {:width$} ", cell.replace('|', "\\|"));
+    }
+    line + "|\n"
+}
+
+/// Aligned, and also valid Markdown.
+pub(crate) fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut lines = vec![heading.map(String::from)];
+    lines.extend(rows);
     let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |cells: &[String; N]| {
-        cells
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("| {:width$} ", cell.replace('|', "\\|")))
-            .collect::<String>()
-            + "|\n"
-    };
-    let mut lines: Vec<String> = rows.iter().map(line).collect();
-    lines.insert(1, line(&widths.map(|width| "-".repeat(width))));
-    lines.concat()
+        std::array::from_fn(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0));
+    lines.insert(1, widths.map(|width| "-".repeat(width)));
+    lines.iter().map(|line| table_line(line, widths)).collect()
 }
 
 /// A command line that a POSIX shell reads back as these words.
-pub fn command_line(words: &[String]) -> String {
+pub(crate) fn command_line(words: &[String]) -> String {
     let quoted = words.iter().map(|word| shlex::try_quote(word).map_or_else(|_| word.clone(), Into::into));
     quoted.collect::<Vec<_>>().join(" ")
-}
-
-/// A bar on a terminal, and a line now and then anywhere else.
-pub struct Progress {
-    bar: ProgressBar,
-    last_line: Instant,
-}
-
-impl Progress {
-    pub fn new(what: &str, total: u64) -> Self {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}% {eta}").expect("the template is valid");
-        let bar = ProgressBar::new(total).with_style(style).with_message(what.to_owned());
-        if bar.is_hidden() {
-            eprintln!("{what}");
-        }
-        Self { bar: bar.with_finish(indicatif::ProgressFinish::AndClear), last_line: Instant::now() }
-    }
-
-    pub fn advance(&mut self, by: u64) {
-        self.reach(self.bar.position() + by);
-    }
-
-    pub fn reach(&mut self, position: u64) {
-        self.bar.set_position(position);
-        if self.bar.is_hidden() && self.last_line.elapsed() > QUIET_INTERVAL {
-            eprintln!("  {}%", 100 * position / self.bar.length().unwrap_or(1).max(1));
-            self.last_line = Instant::now();
-        }
-    }
 }

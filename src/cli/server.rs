@@ -1,6 +1,6 @@
 //! A llama-server on loopback that lives as long as its handle.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -9,48 +9,84 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use crate::completion::Completion;
+
 /// Tokens of context for each request that is measured.
 const CONTEXT: u32 = 2048;
+const MAX_REPLY_BYTES: u64 = 1 << 30;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-pub struct Server {
+/// How long a server may take before it counts as hung.
+#[derive(Clone, Copy)]
+struct Deadlines {
+    start: Duration,
+    reply: Duration,
+    /// Added to `reply` for each token of a completion.
+    token: Duration,
+    /// After this, it is killed.
+    stop: Duration,
+}
+
+/// Long enough for stock llama.cpp to page a large model in from a slow network disk.
+const DEADLINES: Deadlines = Deadlines {
+    start: Duration::from_mins(60),
+    reply: Duration::from_mins(30),
+    token: Duration::from_secs(60),
+    stop: Duration::from_mins(5),
+};
+
+pub(crate) struct Server {
     child: Child,
     address: String,
-    agent: ureq::Agent,
+    deadlines: Deadlines,
     pub ready_seconds: f64,
+    /// The server's own cache directory, which goes when it does.
     scratch: Option<tempfile::TempDir>,
 }
 
 impl Server {
     /// Returns once the model has loaded.
-    pub fn start(mut command: Command) -> Result<Self> {
+    pub(crate) fn start(command: Command) -> Result<Self> {
+        Self::start_within(command, DEADLINES)
+    }
+
+    fn start_within(mut command: Command, deadlines: Deadlines) -> Result<Self> {
         let started = Instant::now();
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         let log = tempfile::NamedTempFile::new()?;
         let sink = File::options().append(true).open(log.path())?;
-        command
-            .args(["--host", "127.0.0.1", "--port", &port.to_string()])
-            .stdin(Stdio::null())
-            .stdout(sink.try_clone()?)
-            .stderr(sink);
+        command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
+        command.stdin(Stdio::null()).stdout(sink.try_clone()?).stderr(sink);
         let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
-        let mut server =
-            Self { child, address: format!("http://127.0.0.1:{port}"), agent, ready_seconds: 0.0, scratch: None };
-        while server.get("/health").is_err() {
-            if let Some(status) = server.child.try_wait()? {
-                bail!("llama-server stopped ({status}):\n{}", String::from_utf8_lossy(&std::fs::read(log.path())?));
-            }
-            std::thread::sleep(Duration::from_millis(50));
+        let address = format!("http://127.0.0.1:{port}");
+        let mut server = Self { child, address, deadlines, ready_seconds: 0.0, scratch: None };
+        if let Err(error) = server.wait_until_ready() {
+            bail!("{error}:\n{}", String::from_utf8_lossy(&fs::read(log.path())?));
         }
-        // It would lose a signal that came before its main loop had started.
+        // The server loses a signal that comes before its main loop has started, and only that loop answers this.
         let _ = server.get("/slots");
         server.ready_seconds = started.elapsed().as_secs_f64();
         Ok(server)
     }
 
+    fn wait_until_ready(&mut self) -> Result<()> {
+        let started = Instant::now();
+        while let Some(left) = self.deadlines.start.checked_sub(started.elapsed()) {
+            if self.call("/health", None, left).is_ok() {
+                return Ok(());
+            }
+            if let Some(status) = self.child.try_wait()? {
+                bail!("llama-server stopped ({status})");
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        bail!("llama-server was not ready within {:?}", self.deadlines.start)
+    }
+
     /// With room for `level` requests at once, no prompt cache, and no warm profile from earlier runs.
-    pub fn for_measuring(program: &Path, model: &Path, level: u32, flags: &[String]) -> Result<Self> {
-        let (mut command, scratch) = (Command::new(program), tempfile::tempdir()?);
+    pub(crate) fn for_measuring(program: &Path, model: &Path, level: u32, flags: &[String]) -> Result<Self> {
+        let scratch = tempfile::tempdir()?;
+        let mut command = Command::new(program);
         command.arg("-m").arg(model).args(["-c", &(CONTEXT * level).to_string(), "-np", &level.to_string()]);
         command.args(["--cache-ram", "0", "--ctx-checkpoints", "0"]).args(flags);
         command.env("EXPERT_ARENA_CACHE", scratch.path()).env_remove("LLAMA_API_KEY");
@@ -59,67 +95,138 @@ impl Server {
         Ok(server)
     }
 
+    pub(crate) fn get(&self, route: &str) -> Result<Value> {
+        self.call(route, None, self.deadlines.reply)
+    }
+
+    pub(crate) fn post(&self, route: &str, body: &Value) -> Result<Value> {
+        self.call(route, Some(body), self.deadlines.reply)
+    }
+
+    /// A reply for each prompt.
+    pub(crate) fn complete(&self, request: &Completion) -> Result<Vec<Value>> {
+        let deadline = self.deadlines.reply + self.deadlines.token * request.total_tokens();
+        let replies = match self.call("/completion", Some(&request.body()), deadline)? {
+            Value::Array(replies) => replies,
+            reply => vec![reply],
+        };
+        ensure!(replies.len() == request.prompts.len(), "/completion did not answer every prompt");
+        Ok(replies)
+    }
+
     /// A user's message, in the model's chat template.
-    pub fn tokenize(&self, text: &str) -> Result<Vec<u64>> {
+    pub(crate) fn tokenize(&self, text: &str) -> Result<Vec<u64>> {
         let chat = self.post("/apply-template", &json!({"messages": [{"role": "user", "content": text}]}))?;
         let mut reply = self.post("/tokenize", &json!({"content": chat["prompt"], "add_special": true}))?;
         Ok(serde_json::from_value(reply["tokens"].take())?)
     }
 
-    /// Only Linux says.
-    pub fn peak_memory(&self) -> Option<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+    /// A POST if there is a body, and otherwise a GET.
+    fn call(&self, route: &str, body: Option<&Value>, deadline: Duration) -> Result<Value> {
+        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+        let agent = config.timeout_global(Some(deadline)).build().new_agent();
+        let url = format!("{}{route}", self.address);
+        let sent = match body {
+            Some(body) => agent.post(url).content_type("application/json").send(body.to_string()),
+            None => agent.get(url).call(),
+        };
+        let mut response = match sent {
+            Err(ureq::Error::Timeout(_)) => bail!("llama-server did not answer {route} within {deadline:?}"),
+            sent => sent?,
+        };
+        let text = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_string()?;
+        ensure!(response.status().is_success(), "{route} answered {}: {text}", response.status());
+        Ok(serde_json::from_str(&text)?)
+    }
+
+    /// Known on Linux alone.
+    pub(crate) fn peak_memory(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
         let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
         Some(kib.parse::<u64>().ok()? << 10)
     }
 
-    pub fn bytes_read(&self) -> Option<u64> {
+    pub(crate) fn bytes_read(&self) -> Option<u64> {
         self.with_process(|process| process.disk_usage().total_read_bytes)
     }
 
     fn with_process<T>(&self, action: impl FnOnce(&sysinfo::Process) -> T) -> Option<T> {
-        let (mut system, id) = (sysinfo::System::new(), sysinfo::Pid::from_u32(self.child.id()));
+        let id = sysinfo::Pid::from_u32(self.child.id());
+        let mut system = sysinfo::System::new();
         system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[id]), false);
         system.process(id).map(action)
     }
 
-    pub fn get(&self, route: &str) -> Result<Value> {
-        answer(route, self.agent.get(format!("{}{route}", self.address)).call()?)
+    fn is_running(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
     }
 
-    pub fn post(&self, route: &str, body: &Value) -> Result<Value> {
-        answer(
-            route,
-            self.agent
-                .post(format!("{}{route}", self.address))
-                .content_type("application/json")
-                .send(body.to_string())?,
-        )
+    /// SIGTERM lets it write its experts to the SSD tier. Windows has no such signal.
+    fn ask_to_stop(&mut self) {
+        let was_asked = self.with_process(|process| process.kill_with(sysinfo::Signal::Term)).flatten() == Some(true);
+        let asked_at = Instant::now();
+        while was_asked && self.is_running() && asked_at.elapsed() < self.deadlines.stop {
+            std::thread::sleep(POLL_INTERVAL);
+        }
     }
-}
-
-/// Between two readings of `GET /expert-cache`: the share of routes that needed no read.
-pub fn hit_rate(before: &Value, after: &Value) -> Option<f64> {
-    let total = |stats: &Value, name: &str| {
-        stats["layers"].as_array().into_iter().flatten().filter_map(|layer| layer[name].as_f64()).sum::<f64>()
-    };
-    let [l1, l2, misses] = ["l1_hits", "hits", "misses"].map(|name| total(after, name) - total(before, name));
-    Some((l1 + l2) / (l1 + l2 + misses)).filter(|rate| rate.is_finite())
-}
-
-fn answer(route: &str, mut response: ureq::http::Response<ureq::Body>) -> Result<Value> {
-    let text = response.body_mut().with_config().limit(1 << 30).read_to_string()?;
-    ensure!(response.status().is_success(), "{route} answered {}: {text}", response.status());
-    Ok(serde_json::from_str(&text)?)
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Asked first where that can be done, so that it parks its experts.
-        let is_running = matches!(self.child.try_wait(), Ok(None));
-        if is_running && self.with_process(|process| process.kill_with(sysinfo::Signal::Term)) != Some(Some(true)) {
-            let _ = self.child.kill();
+        if self.is_running() {
+            self.ask_to_stop();
         }
-        let _ = self.child.wait();
+        if self.is_running() {
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+        }
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    const BRIEF: Duration = Duration::from_millis(200);
+    const SHORT: Deadlines = Deadlines { start: BRIEF, reply: BRIEF, token: BRIEF, stop: BRIEF };
+
+    /// Says that it has started, then ignores SIGTERM and does nothing for an hour.
+    fn hung_program() -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", "trap '' TERM; echo started; exec sleep 3600"]);
+        command
+    }
+
+    fn hung_server(address: String) -> Server {
+        let mut child = hung_program().stdout(Stdio::piped()).spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        Server { child, address, deadlines: SHORT, ready_seconds: 0.0, scratch: None }
+    }
+
+    #[test]
+    fn a_server_that_never_gets_ready_is_given_up() {
+        let error = Server::start_within(hung_program(), SHORT).err().unwrap();
+        assert!(error.to_string().contains("was not ready within 200ms"), "{error}");
+    }
+
+    #[test]
+    fn a_request_that_is_never_answered_fails_by_name() {
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = hung_server(format!("http://{}", silent.local_addr().unwrap()));
+        assert_eq!(server.get("/slots").unwrap_err().to_string(), "llama-server did not answer /slots within 200ms");
+        let three_tokens = Completion { prompts: vec![vec![1, 2]], tokens: 1, ..Completion::default() };
+        assert!(server.complete(&three_tokens).unwrap_err().to_string().ends_with("/completion within 800ms"));
+    }
+
+    #[test]
+    fn a_server_that_will_not_stop_is_killed() {
+        let mut server = hung_server(String::new());
+        let mut output = server.child.stdout.take().unwrap();
+        drop(server);
+        let mut rest = String::new();
+        output.read_to_string(&mut rest).unwrap();
+        assert_eq!(rest, "tarted\n", "the pipe closes only when the process has gone");
     }
 }

@@ -7,11 +7,12 @@ use expert_arena::{Level, Log, Model, SsdConfig, SsdFolder, SsdModel};
 use serde_json::json;
 
 use crate::gguf::Gguf;
-use crate::report::{MIB, Output, Progress, or_unknown, size, table};
+use crate::progress::Progress;
+use crate::report::{MIB, Output, or_unknown, size, table};
 
 /// Manage the directory given to --expert-cache-ssd, even while servers use it
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
@@ -41,37 +42,40 @@ enum Action {
     },
 }
 
+fn row(model: &SsdModel) -> [String; 5] {
+    [
+        model.identity[..8].to_owned(),
+        format!("{} of {}", model.entries, or_unknown(model.experts, |experts| experts.to_string())),
+        size(model.bytes),
+        if model.in_use { "yes" } else { "no" }.to_owned(),
+        or_unknown(model.source.as_deref(), str::to_owned),
+    ]
+}
+
+fn entries_in(models: &[SsdModel]) -> u64 {
+    models.iter().map(|model| model.entries).sum()
+}
+
 fn list(dir: &Path, output: Output) -> Result<()> {
     let models = SsdFolder::open(dir)?.models()?;
-    let row = |model: &SsdModel| {
-        let entries = format!("{} of {}", model.entries, or_unknown(model.experts, |experts| experts.to_string()));
-        let in_use = if model.in_use { "yes" } else { "no" };
-        [
-            model.identity[..8].to_owned(),
-            entries,
-            size(model.bytes),
-            in_use.to_owned(),
-            or_unknown(model.source.clone(), |path| path),
-        ]
-    };
-    let rows = [["Identity", "Experts", "Size", "In use", "Model"].map(String::from)]
-        .into_iter()
-        .chain(models.iter().map(row));
-    output.print(&json!({"models": models}), || match models.is_empty() {
-        true => format!("{} holds no experts.", dir.display()),
-        false => table(&rows.collect::<Vec<_>>()),
+    output.print(&json!({"models": models}), || {
+        if models.is_empty() {
+            return format!("{} holds no experts.", dir.display());
+        }
+        table(["Identity", "Experts", "Size", "In use", "Model"], models.iter().map(row))
     })
 }
 
 fn verify(dir: &Path, output: Output) -> Result<()> {
     let folder = SsdFolder::open(dir)?;
-    let mut progress = Progress::new("Checking entries", folder.models()?.iter().map(|model| model.entries).sum());
-    let (mut sound, mut bad) = (0, Vec::new());
+    let mut progress = Progress::new("Checking entries", entries_in(&folder.models()?));
+    let mut sound = 0;
+    let mut bad = Vec::new();
     folder.verify(|path, is_sound| {
         if is_sound {
-            sound += 1
+            sound += 1;
         } else {
-            bad.push(path.display().to_string())
+            bad.push(path.display().to_string());
         }
         progress.advance(1);
     })?;
@@ -82,53 +86,59 @@ fn verify(dir: &Path, output: Output) -> Result<()> {
     Ok(())
 }
 
-fn warm(dir: &Path, model: &Path, mib: Option<u64>, output: Output) -> Result<()> {
-    let file = Gguf::read_whole(model)?;
-    let layers = file.layers();
-    ensure!(!layers.is_empty(), "{} has no experts", model.display());
+fn warm(dir: &Path, path: &Path, mib: Option<u64>, output: Output) -> Result<()> {
+    let file = Gguf::read_whole(path)?;
+    ensure!(!file.layers.is_empty(), "{} has no experts", path.display());
     let log = Log::new(|level, message| {
         if level == Level::Warning {
             eprintln!("warning: {message}");
         }
     });
-    let (experts, mut config) = (layers.iter().map(|layer| u64::from(layer.experts)).sum(), SsdConfig::new(dir));
+    let experts = file.layers.iter().map(|layer| u64::from(layer.experts)).sum();
+    let mut config = SsdConfig::new(dir);
     config.budget_bytes = mib.map(|mib| mib * MIB);
-    let (profiles, mut progress) = (
-        expert_arena::cache_directory().map(|cache| cache.join("profiles")),
-        Progress::new("Copying experts", experts),
-    );
-    let stats =
-        Model::open(&file.paths, &layers, log)?.warm_ssd(&config, profiles.as_deref(), |done| progress.reach(done))?;
+    let profiles = expert_arena::cache_directory().map(|cache| cache.join("profiles"));
+
+    let mut progress = Progress::new("Copying experts", experts);
+    let model = Model::open(&file.paths, &file.layers, log)?;
+    let stats = model.warm_ssd(&config, profiles.as_deref(), |done| progress.reach(done))?;
     drop(progress);
     output.print(&json!({"experts": experts, "ssd": stats}), || {
-        let [written, used, cap] = [stats.bytes_written, stats.used_bytes, stats.budget_bytes].map(size);
         format!(
-            "{} of {experts} experts are cached. Wrote {written}; the directory uses {used} of {cap}.",
-            stats.resident
+            "{} of {experts} experts are cached. Wrote {}; the directory uses {} of {}.",
+            stats.resident,
+            size(stats.bytes_written),
+            size(stats.used_bytes),
+            size(stats.budget_bytes)
         )
     })
 }
 
 fn clear(dir: &Path, only: Option<&str>, output: Output) -> Result<()> {
-    let (folder, is_chosen) = (SsdFolder::open(dir)?, |identity: &str| identity.starts_with(only.unwrap_or("").trim()));
-    let chosen: Vec<_> = folder.models()?.into_iter().filter(|model| is_chosen(&model.identity)).collect();
+    let folder = SsdFolder::open(dir)?;
+    let prefix = only.unwrap_or("").trim();
+    let is_chosen = |identity: &str| identity.starts_with(prefix);
+    let mut chosen = folder.models()?;
+    chosen.retain(|model| is_chosen(&model.identity));
     ensure!(
         only.is_none() || chosen.len() == 1,
         "--only matches {} models: see `expert-arena cache list`",
         chosen.len()
     );
-    let (mut progress, mut entries, mut bytes) =
-        (Progress::new("Removing entries", chosen.iter().map(|model| model.entries).sum()), 0, 0);
+    let mut progress = Progress::new("Removing entries", entries_in(&chosen));
+    let mut entries = 0;
+    let mut bytes = 0;
     folder.clear(is_chosen, |freed| {
-        (entries, bytes) = (entries + 1, bytes + freed);
+        entries += 1;
+        bytes += freed;
         progress.advance(1);
     })?;
     drop(progress);
-    output
-        .print(&json!({"removed": entries, "bytes": bytes}), || format!("Removed {entries} entries ({}).", size(bytes)))
+    let report = json!({"removed": entries, "bytes": bytes});
+    output.print(&report, || format!("Removed {entries} entries ({}).", size(bytes)))
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub(crate) fn run(args: &Args) -> Result<()> {
     match &args.action {
         Action::List { dir } => list(dir, args.output),
         Action::Verify { dir } => verify(dir, args.output),

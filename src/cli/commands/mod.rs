@@ -1,13 +1,13 @@
 //! The commands that users run, one to a module.
 
-pub mod bench;
-pub mod cache;
-pub mod demo;
-pub mod doctor;
-pub mod plan;
-pub mod profile;
-pub mod repack;
-pub mod replay;
-pub mod serve;
-pub mod setup;
-pub mod verify;
+pub(crate) mod bench;
+pub(crate) mod cache;
+pub(crate) mod demo;
+pub(crate) mod doctor;
+pub(crate) mod plan;
+pub(crate) mod profile;
+pub(crate) mod repack;
+pub(crate) mod replay;
+pub(crate) mod serve;
+pub(crate) mod setup;
+pub(crate) mod verify;

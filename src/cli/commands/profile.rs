@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::commands::bench::trial::{PROMPTS, request};
+use crate::completion::{Completion, PROMPTS};
+use crate::counters::Counters;
 use crate::gguf::Gguf;
-use crate::machine::{Disk, Machine};
+use crate::machine::{Disk, Machine, rates};
 use crate::planning::sizes::Sizes;
 use crate::programs::Programs;
 use crate::report::{Output, or_unknown, percent, rate, size, table};
@@ -16,7 +17,7 @@ use crate::server::Server;
 
 /// Show where a generated token's time goes, beside the least that each part could take here
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// A GGUF file
     model: PathBuf,
     /// Tokens to measure, after as many have warmed the cache
@@ -42,89 +43,113 @@ struct Stage {
     limit_seconds: Option<f64>,
 }
 
-fn text(stages: &[Stage], total: f64, hit_rate: f64) -> String {
-    let millis = |seconds: f64| format!("{:.2}", 1000.0 * seconds);
-    let row = |stage: &Stage| {
-        let (limit, least) = (or_unknown(stage.limit_bytes_per_second, rate), or_unknown(stage.limit_seconds, millis));
-        [
-            stage.name.replace('_', " "),
-            millis(stage.seconds),
-            percent(stage.seconds / total),
-            size(stage.bytes as u64),
-            limit,
-            least,
-        ]
-    };
-    let heading = ["Per token", "ms", "Share", "Bytes", "Measured limit", "ms at the limit"].map(String::from);
-    let rows: Vec<_> = [heading].into_iter().chain(stages.iter().map(row)).collect();
-    format!(
-        "{:.1} tokens a second, with a hit rate of {}. All measured.\n\n{}\nReads overlap compute, so the wait for them can be less than their time at the limit.",
-        1.0 / total,
-        percent(hit_rate),
-        table(&rows)
-    )
+impl Stage {
+    fn new(name: &'static str, seconds: f64, bytes: f64, limit: Option<f64>) -> Self {
+        Self { name, seconds, bytes, limit_bytes_per_second: limit, limit_seconds: limit.map(|limit| bytes / limit) }
+    }
 }
 
-pub fn run(args: &Args) -> Result<()> {
+#[derive(Serialize)]
+struct Profile {
+    tokens: f64,
+    seconds_per_token: f64,
+    hit_rate: f64,
+    stages: Vec<Stage>,
+}
+
+impl Profile {
+    fn text(&self) -> String {
+        let millis = |seconds: f64| format!("{:.2}", 1000.0 * seconds);
+        let row = |stage: &Stage| {
+            [
+                stage.name.replace('_', " "),
+                millis(stage.seconds),
+                percent(stage.seconds / self.seconds_per_token),
+                size(stage.bytes as u64),
+                or_unknown(stage.limit_bytes_per_second, rate),
+                or_unknown(stage.limit_seconds, millis),
+            ]
+        };
+        let heading = ["Per token", "ms", "Share", "Bytes", "Measured limit", "ms at the limit"];
+        format!(
+            "{:.1} tokens a second, with a hit rate of {}. All measured.\n\n{}\n\
+             Reads overlap compute, so the wait for them can be less than their time at the limit.",
+            1.0 / self.seconds_per_token,
+            percent(self.hit_rate),
+            table(heading, self.stages.iter().map(row))
+        )
+    }
+}
+
+/// A run of single tokens from a warm cache.
+struct Decode {
+    tokens: f64,
+    seconds: f64,
+    counters: Counters,
+}
+
+fn generate(server: &Server, prompt: &[u64], tokens: u32) -> Result<Value> {
+    let request =
+        Completion { prompts: vec![prompt.to_vec()], tokens, reuses_cached_prompt: true, ..Completion::default() };
+    Ok(server.complete(&request)?.remove(0))
+}
+
+impl Decode {
+    fn measure(server: &Server, tokens: u32) -> Result<Self> {
+        generate(server, &server.tokenize(PROMPTS[0])?, tokens)?;
+        let prompt = server.tokenize(PROMPTS[1])?;
+        // All of the prompt but its last token goes first, so that only single tokens are left to measure.
+        generate(server, &prompt[..prompt.len() - 1], 1)?;
+        let before = server.get("/expert-cache")?;
+        let reply = generate(server, &prompt, tokens)?;
+        let after = server.get("/expert-cache")?;
+        ensure!(after.get("layers").is_some(), "the cache is not in use, as no experts are in RAM: add -- -cmoe");
+        let timing = |name: &str| reply["timings"][name].as_f64().with_context(|| format!("the reply has no {name}"));
+        Ok(Self {
+            tokens: timing("predicted_n")?,
+            seconds: (timing("prompt_ms")? + timing("predicted_ms")?) / 1000.0,
+            counters: Counters { before, after },
+        })
+    }
+
+    /// `memory_rate` is in bytes a second.
+    fn profile(&self, sizes: &Sizes, memory_rate: f64, disk: Option<Disk>) -> Profile {
+        let per_token = |pointer| self.counters.growth(pointer).unwrap_or(0.0) / self.tokens;
+        let has_tier = |name: &str| self.counters.after.get(name).is_some();
+        // Neither a device's limits nor an SSD tier's have been measured.
+        let compute_limit = if has_tier("l1") { None } else { Some(memory_rate) };
+        let read_limit = if has_tier("ssd") { None } else { disk.map(|disk| disk.bytes_per_second) };
+        let bytes_read = per_token("/source/bytes_read") + per_token("/ssd/bytes_read");
+        let mut stages = vec![
+            Stage::new("disk_wait", per_token("/stall_seconds"), bytes_read, read_limit),
+            Stage::new("upload", per_token("/l1/upload_seconds"), per_token("/l1/bytes_uploaded"), None),
+            Stage::new(
+                "expert_compute",
+                per_token("/expert_seconds"),
+                sizes.expert_bytes_per_token as f64,
+                compute_limit,
+            ),
+        ];
+        let seconds_per_token = self.seconds / self.tokens;
+        let rest = seconds_per_token - stages.iter().map(|stage| stage.seconds).sum::<f64>();
+        stages.push(Stage::new("the_rest", rest.max(0.0), sizes.dense_bytes_per_token as f64, compute_limit));
+        Profile { tokens: self.tokens, seconds_per_token, hit_rate: self.counters.hit_rate().unwrap_or(0.0), stages }
+    }
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
     let model = Gguf::read_whole(&args.model)?;
     let sizes = Sizes::of(&model)?;
     ensure!(sizes.experts > 0, "{} has no experts, so there is no cache to profile", args.model.display());
     let program = args.programs.obtain()?;
     eprintln!("Measuring memory and disk bandwidth");
-    let (memory, disk) =
-        (Machine::describe().measure_memory(), Disk::measure(&args.model, true, sizes.read_bytes).ok());
+    let memory_rate = rates::memory(&Machine::describe());
+    let disk = Disk::measure_on(&args.model, sizes.read_bytes).ok();
 
     eprintln!("Loading the model, and generating {} tokens twice", args.tokens);
-    let server = Server::for_measuring(
-        &program,
-        &model.paths[0],
-        1,
-        &[&["--expert-cache".to_owned()], &args.flags[..]].concat(),
-    )?;
-    let generate = |prompt: &Value, tokens: u32| {
-        let mut body = request(prompt.clone(), tokens, false);
-        body["cache_prompt"] = json!(true);
-        server.post("/completion", &body)
-    };
-    let (warming, prompt) = (server.tokenize(PROMPTS[0])?, server.tokenize(PROMPTS[1])?);
-    generate(&json!(warming), args.tokens)?;
-    // All of the prompt but its last token goes first, so that only single tokens are left to measure.
-    generate(&json!(prompt[..prompt.len() - 1]), 1)?;
-    let before = server.get("/expert-cache")?;
-    let reply = generate(&json!(prompt), args.tokens)?;
-    let after = server.get("/expert-cache")?;
-    ensure!(after.get("layers").is_some(), "the cache is not in use, as no experts are in host memory: add -- -cmoe");
-
-    let timing = |name: &str| reply["timings"][name].as_f64().with_context(|| format!("the reply has no {name}"));
-    let (tokens, at) = (timing("predicted_n")?, |stats: &Value, path: &str| {
-        stats.pointer(path).and_then(Value::as_f64).unwrap_or(0.0)
-    });
-    let (total, per_token) = ((timing("prompt_ms")? + timing("predicted_ms")?) / 1000.0 / tokens, |path| {
-        (at(&after, path) - at(&before, path)) / tokens
-    });
-    let stage = |name, seconds, bytes: f64, limit: Option<f64>| Stage {
-        name,
-        seconds,
-        bytes,
-        limit_bytes_per_second: limit,
-        limit_seconds: limit.map(|limit| bytes / limit),
-    };
-    // Neither a device's limits nor an SSD tier's have been measured.
-    let on_cpu = Some(memory).filter(|_| after.get("l1").is_none());
-    let from_source = disk.map(|disk| disk.bytes_per_second).filter(|_| after.get("ssd").is_none());
-    let mut stages = vec![
-        stage(
-            "disk_wait",
-            per_token("/stall_seconds"),
-            per_token("/source/bytes_read") + per_token("/ssd/bytes_read"),
-            from_source,
-        ),
-        stage("upload", per_token("/l1/upload_seconds"), per_token("/l1/bytes_uploaded"), None),
-        stage("expert_compute", per_token("/expert_seconds"), sizes.expert_bytes_per_token as f64, on_cpu),
-    ];
-    let rest = total - stages.iter().map(|stage| stage.seconds).sum::<f64>();
-    stages.push(stage("the_rest", rest.max(0.0), sizes.dense_bytes_per_token as f64, on_cpu));
-    let hit_rate = crate::server::hit_rate(&before, &after).unwrap_or(0.0);
-    let report = json!({"tokens": tokens, "seconds_per_token": total, "hit_rate": hit_rate, "stages": stages});
-    args.output.print(&report, || text(&stages, total, hit_rate))
+    let mut flags = vec!["--expert-cache".to_owned()];
+    flags.extend_from_slice(&args.flags);
+    let server = Server::for_measuring(&program, &model.paths[0], 1, &flags)?;
+    let profile = Decode::measure(&server, args.tokens)?.profile(&sizes, memory_rate, disk);
+    args.output.print(&profile, || profile.text())
 }

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::process::step;
 use crate::python::Python;
 
-pub const PROGRAMS: [&str; 7] = [
+const PROGRAMS: [&str; 7] = [
     "llama-server",
     "llama-cli",
     "llama-bench",
@@ -31,13 +31,14 @@ const DEFINITIONS: [&str; 7] = [
 ];
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Holds `source`, and gets `build`.
     directory: PathBuf,
     definitions: Vec<String>,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+/// `expert-arena run-cmake`, which `build` starts.
+pub(crate) fn run(args: &Args) -> Result<()> {
     let target = env!("EXPERT_ARENA_TARGET");
     let mut config = cmake::Config::new(args.directory.join("source"));
     config
@@ -59,14 +60,15 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-pub fn check_compiler() -> Result<()> {
+pub(crate) fn check_compiler() -> Result<()> {
     let found = std::env::var_os("CXX").is_some()
         || ["c++", "g++", "clang++", "cl"].iter().any(|name| which::which(name).is_ok());
-    found.then_some(()).context("a C++ compiler is needed (on Debian or Ubuntu: sudo apt-get install build-essential)")
+    ensure!(found, "a C++ compiler is needed (on Debian or Ubuntu: sudo apt-get install build-essential)");
+    Ok(())
 }
 
 /// Builds `directory/source` into `directory/build/bin`.
-pub fn build(directory: &Path, definitions: &[String]) -> Result<()> {
+pub(crate) fn build(directory: &Path, definitions: &[String]) -> Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("run-cmake").arg(directory).args(definitions);
     if ["cmake", "ninja"].iter().any(|tool| which::which(tool).is_err()) {

@@ -7,27 +7,34 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::tree::write_if_changed;
-use crate::process::{lock, step};
+use crate::lock::lock;
+use crate::process::step;
 
-pub fn file_name() -> String {
+pub(crate) fn file_name() -> String {
     format!("{DLL_PREFIX}expert_arena{DLL_SUFFIX}")
 }
 
-pub fn is_ours(path: &Path) -> bool {
+pub(crate) fn is_ours(path: &Path) -> bool {
     let id = expert_arena::BUILD_ID.as_bytes();
     std::fs::read(path).is_ok_and(|bytes| bytes.windows(id.len()).any(|window| window == id))
 }
 
-pub fn obtain() -> Result<PathBuf> {
+pub(crate) fn obtain() -> Result<PathBuf> {
     let program = std::env::current_exe()?;
     let beside = [program.with_file_name(file_name()), program.with_file_name("deps").join(file_name())];
     // A debug build's library would make a slow host.
-    beside.into_iter().find(|path| !cfg!(debug_assertions) && is_ours(path)).map_or_else(build, Ok)
+    if cfg!(debug_assertions) {
+        return build();
+    }
+    match beside.into_iter().find(|path| is_ours(path)) {
+        Some(library) => Ok(library),
+        None => build(),
+    }
 }
 
 /// `cargo install` keeps only the command, so the command carries the library's sources.
 fn build() -> Result<PathBuf> {
-    let root = crate::cache_directory()?.join("library");
+    let root = crate::cache_dir::create()?.join("library");
     let _lock = lock(&root)?;
     let built = root.join("target/release").join(file_name());
     if is_ours(&built) {
@@ -37,11 +44,11 @@ fn build() -> Result<PathBuf> {
     if sources.exists() {
         std::fs::remove_dir_all(&sources)?;
     }
-    for (path, bytes) in super::SOURCES {
+    for (path, bytes) in super::sources::ALL {
         write_if_changed(&sources.join(path), bytes)?;
     }
-    let mut command =
-        Command::new(which::which("cargo").context("cargo is needed to build libexpert_arena: install Rust")?);
+    let cargo = which::which("cargo").context("cargo is needed to build libexpert_arena: install Rust")?;
+    let mut command = Command::new(cargo);
     command
         .args(["build", "--release", "--lib", "--locked", "--no-default-features", "--target-dir"])
         .arg(root.join("target"));

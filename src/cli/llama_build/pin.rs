@@ -7,13 +7,14 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use crate::process::{lock, step};
+use crate::lock::lock;
+use crate::process::step;
 use crate::python::Python;
 
-pub const TEXT: &str = include_str!("../../../vendor/pin.json");
+pub(crate) const TEXT: &str = include_str!("../../../vendor/pin.json");
 
 #[derive(Deserialize)]
-pub struct Pin {
+pub(crate) struct Pin {
     pub commit: String,
     obtained_from: Package,
 }
@@ -27,12 +28,12 @@ struct Package {
 }
 
 impl Pin {
-    pub fn carried() -> Result<Self> {
+    pub(crate) fn carried() -> Result<Self> {
         Ok(serde_json::from_str(TEXT)?)
     }
 
     /// The user's own checkout if one is given, else the pinned tree.
-    pub fn tree_or(&self, own: Option<&Path>) -> Result<PathBuf> {
+    pub(crate) fn tree_or(&self, own: Option<&Path>) -> Result<PathBuf> {
         let Some(own) = own else { return self.tree() };
         ensure!(
             own.join("src/llama.cpp").is_file(),
@@ -42,14 +43,15 @@ impl Pin {
         Ok(std::path::absolute(own)?)
     }
 
-    pub fn tree(&self) -> Result<PathBuf> {
-        let sources = crate::cache_directory()?.join("sources");
+    pub(crate) fn tree(&self) -> Result<PathBuf> {
+        let sources = crate::cache_dir::create()?.join("sources");
         let tree = sources.join(&self.commit);
         let _lock = lock(&sources)?;
         if !tree.is_dir() {
             let scratch = tempfile::tempdir_in(&sources)?;
             let archive = self.download(scratch.path())?;
-            fs::rename(self.unpack(&archive, scratch.path())?, &tree)?;
+            let unpacked = self.unpack(&archive, scratch.path())?;
+            fs::rename(unpacked, &tree)?;
         }
         Ok(tree)
     }
@@ -57,8 +59,9 @@ impl Pin {
     fn download(&self, scratch: &Path) -> Result<PathBuf> {
         let Package { package, version, sha256, .. } = &self.obtained_from;
         // With the hash in a requirements file, pip checks it before it runs any of the package's code.
-        let (requirements, downloads) = (scratch.join("requirements.txt"), scratch.join("downloads"));
+        let requirements = scratch.join("requirements.txt");
         fs::write(&requirements, format!("{package}=={version} --hash=sha256:{sha256}\n"))?;
+        let downloads = scratch.join("downloads");
         let mut command = Python::prepare()?.pip("download");
         command
             .args(["--no-deps", "--no-binary", package, "--requirement"])
@@ -78,6 +81,7 @@ impl Pin {
     fn unpack(&self, archive: &Path, scratch: &Path) -> Result<PathBuf> {
         let unpacked = scratch.join("unpacked");
         tar::Archive::new(flate2::read::GzDecoder::new(File::open(archive)?)).unpack(&unpacked)?;
-        Ok(fs::read_dir(unpacked)?.next().context("the package is empty")??.path().join(&self.obtained_from.directory))
+        let top_folder = fs::read_dir(unpacked)?.next().context("the package is empty")??;
+        Ok(top_folder.path().join(&self.obtained_from.directory))
     }
 }

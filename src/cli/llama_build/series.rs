@@ -5,35 +5,46 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::sources;
 use super::tree::Overlay;
 
 const FILE_HEADER: &str = "--- a/";
 
-pub struct PatchFile {
+pub(crate) struct PatchFile {
     pub name: String,
     pub description: String,
-    /// Each upstream path, with its diff.
-    pub diffs: Vec<(String, String)>,
+    pub diffs: Vec<FileDiff>,
+}
+
+pub(crate) struct FileDiff {
+    /// Within upstream's tree.
+    pub path: String,
+    pub text: String,
 }
 
 impl PatchFile {
-    pub fn parse(name: &str, text: &str) -> Self {
+    pub(crate) fn parse(name: &str, text: &str) -> Self {
         let mut patch = Self { name: name.to_owned(), description: String::new(), diffs: Vec::new() };
         for line in text.lines() {
             if let Some(path) = line.strip_prefix(FILE_HEADER) {
-                patch.diffs.push((path.to_owned(), String::new()));
+                patch.diffs.push(FileDiff { path: path.to_owned(), text: String::new() });
             }
-            patch.diffs.last_mut().map_or(&mut patch.description, |(_, diff)| diff).extend([line, "\n"]);
+            let section = match patch.diffs.last_mut() {
+                Some(diff) => &mut diff.text,
+                None => &mut patch.description,
+            };
+            section.push_str(line);
+            section.push('\n');
         }
         patch
     }
 
     /// Adds the files that this patch changes in `upstream` to `overlay`.
-    pub fn apply(&self, upstream: &Path, overlay: &mut Overlay) -> Result<()> {
-        for (path, diff) in &self.diffs {
+    pub(crate) fn apply(&self, upstream: &Path, overlay: &mut Overlay) -> Result<()> {
+        for FileDiff { path, text } in &self.diffs {
             let failure = || format!("patches/{} does not apply to {}", self.name, upstream.join(path).display());
             let original = read_text(&upstream.join(path)).with_context(failure)?;
-            let patch = diffy::Patch::from_str(diff).with_context(failure)?;
+            let patch = diffy::Patch::from_str(text).with_context(failure)?;
             let patched =
                 diffy::apply(&original, &patch).map_err(|_| first_misfit(&original, &patch)).with_context(failure)?;
             overlay.insert(path.into(), patched.into_bytes());
@@ -43,7 +54,7 @@ impl PatchFile {
 }
 
 /// A checkout made on Windows has CRLF line ends.
-pub fn read_text(path: &Path) -> Result<String> {
+pub(crate) fn read_text(path: &Path) -> Result<String> {
     Ok(fs::read_to_string(path)?.replace("\r\n", "\n"))
 }
 
@@ -61,19 +72,19 @@ fn first_misfit(original: &str, patch: &diffy::Patch<str>) -> anyhow::Error {
     anyhow!("its hunks overlap")
 }
 
-pub fn diff(path: &str, original: &str, changed: &str) -> String {
+pub(crate) fn diff(path: &str, original: &str, changed: &str) -> String {
     let mut options = diffy::DiffOptions::new();
     options.set_original_filename(format!("a/{path}")).set_modified_filename(format!("b/{path}"));
     options.create_patch(original, changed).to_string()
 }
 
 /// Everything that makes `upstream` the patched host: the series applied, and the glue beside it.
-pub fn carried_overlay(upstream: &Path) -> Result<Overlay> {
+pub(crate) fn carried_overlay(upstream: &Path) -> Result<Overlay> {
     let mut overlay = Overlay::new();
-    for (name, bytes) in super::sources_under("patches/").filter(|(name, _)| name.ends_with(".patch")) {
+    for (name, bytes) in sources::under("patches/").filter(|(name, _)| name.ends_with(".patch")) {
         PatchFile::parse(name, str::from_utf8(bytes)?).apply(upstream, &mut overlay)?;
     }
-    for (name, bytes) in super::sources_under("patches/glue/").chain(super::sources_under("include/")) {
+    for (name, bytes) in sources::under("patches/glue/").chain(sources::under("include/")) {
         overlay.insert(Path::new("expert-cache").join(name), bytes.to_vec());
     }
     Ok(overlay)

@@ -1,8 +1,9 @@
 //! The commands that maintainers run. `--help` does not list them.
 
+mod facts;
 mod pack;
-pub mod refresh_patches;
-pub mod seal;
+pub(crate) mod refresh_patches;
+pub(crate) mod seal;
 #[cfg(test)]
 mod seal_tests;
-pub mod write_source;
+pub(crate) mod write_source;

@@ -13,7 +13,7 @@ fn mode_of(name: &str) -> u32 {
     if name.starts_with("bin/") { 0o755 } else { 0o644 }
 }
 
-pub fn zip<'a>(root: &Path, top: &str, names: impl Iterator<Item = &'a String>, sink: &File) -> Result<()> {
+pub(crate) fn zip<'a>(root: &Path, top: &str, names: impl Iterator<Item = &'a String>, sink: &File) -> Result<()> {
     let mut archive = zip::ZipWriter::new(BufWriter::new(sink));
     for name in names {
         let options = zip::write::SimpleFileOptions::default().last_modified_time(zip::DateTime::default());
@@ -23,7 +23,7 @@ pub fn zip<'a>(root: &Path, top: &str, names: impl Iterator<Item = &'a String>, 
     Ok(archive.finish()?.flush()?)
 }
 
-pub fn tar<'a>(root: &Path, top: &str, names: impl Iterator<Item = &'a String>, sink: &File) -> Result<()> {
+pub(crate) fn tar<'a>(root: &Path, top: &str, names: impl Iterator<Item = &'a String>, sink: &File) -> Result<()> {
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(sink, flate2::Compression::default()));
     for name in names {
         let file = File::open(root.join(name))?;

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
+use super::facts::Facts;
 use super::pack;
 use crate::llama_build::tree::write_if_changed;
 use crate::release::listing::Listing;
-use crate::release::receipts::{DISPATCH, Facts, GATE_NAMES, GATES, SBOM, STATEMENT, STATEMENT_HASH, sha256};
+use crate::release::receipts::{
+    DISPATCH, GATE_NAMES, GATES, SBOM, STATEMENT, STATEMENT_HASH, sha256, statement_hash_line,
+};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Its name becomes the archive's top folder.
     pub folder: PathBuf,
     /// JSON that describes the build.
@@ -27,7 +30,7 @@ fn write_json(path: &Path, value: &impl Serialize) -> Result<String> {
     Ok(sha256(text.as_bytes()))
 }
 
-pub fn run(Args { folder, facts, archive }: &Args) -> Result<()> {
+pub(crate) fn run(Args { folder, facts, archive }: &Args) -> Result<()> {
     let facts: Facts = serde_json::from_slice(&fs::read(facts)?).context("the build's facts are malformed")?;
     for name in facts.gates.keys() {
         ensure!(GATE_NAMES.contains(&name.as_str()), "there is no gate called {name:?}");
@@ -40,7 +43,7 @@ pub fn run(Args { folder, facts, archive }: &Args) -> Result<()> {
     let mut names: Vec<_> = hashes.keys().cloned().chain([STATEMENT, STATEMENT_HASH].map(String::from)).collect();
     names.sort();
     let hash = write_json(&folder.join(STATEMENT), &facts.statement(hashes)?)?;
-    write_if_changed(&folder.join(STATEMENT_HASH), format!("{hash}  {STATEMENT}\n").as_bytes())?;
+    write_if_changed(&folder.join(STATEMENT_HASH), statement_hash_line(&hash).as_bytes())?;
 
     let top = folder.file_name().and_then(|name| name.to_str()).context("the folder needs a plain name")?;
     let partial = archive.with_added_extension("partial");

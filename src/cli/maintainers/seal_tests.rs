@@ -1,14 +1,15 @@
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::seal;
-use crate::commands::verify::Report;
+use crate::release::check::Report;
+use crate::release::listing::Listing;
 use crate::release::receipts::{GATES, Outcome, STATEMENT, sha256};
 
-fn sealed(scratch: &Path, archive: &str, gates: Value) -> (PathBuf, PathBuf) {
+fn sealed(scratch: &Path, archive: &str, gates: Value) -> seal::Args {
     let args = seal::Args { folder: scratch.join("top"), facts: scratch.join("facts"), archive: scratch.join(archive) };
     fs::create_dir_all(args.folder.join("bin")).unwrap();
     fs::write(args.folder.join("bin/program"), (0..3000).map(|n| format!("{n} ")).collect::<String>()).unwrap();
@@ -19,7 +20,7 @@ fn sealed(scratch: &Path, archive: &str, gates: Value) -> (PathBuf, PathBuf) {
     });
     fs::write(&args.facts, facts.to_string()).unwrap();
     seal::run(&args).unwrap();
-    (args.folder, args.archive)
+    args
 }
 
 fn refusal(path: &Path) -> String {
@@ -44,8 +45,8 @@ fn packing_twice_gives_the_same_bytes_and_they_verify() {
     for name in ["release.tar.gz", "release.zip"] {
         let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let gates = json!({"help": {"result": "passed", "detail": ""}});
-        let (folder, archive) = sealed(first.path(), name, gates.clone());
-        assert_eq!(fs::read(&archive).unwrap(), fs::read(sealed(second.path(), name, gates).1).unwrap());
+        let seal::Args { folder, archive, .. } = sealed(first.path(), name, gates.clone());
+        assert_eq!(fs::read(&archive).unwrap(), fs::read(sealed(second.path(), name, gates).archive).unwrap());
         for report in [Report::of(&archive).unwrap(), Report::of(&folder).unwrap()] {
             assert!(report.is_sound() && report.files == 7);
             assert_eq!(
@@ -61,7 +62,7 @@ fn packing_twice_gives_the_same_bytes_and_they_verify() {
 #[test]
 fn changed_missing_and_extra_files_are_named() {
     let scratch = tempfile::tempdir().unwrap();
-    let (folder, _) = sealed(scratch.path(), "release.zip", json!({}));
+    let folder = sealed(scratch.path(), "release.zip", json!({})).folder;
     let edit = |name: &str, from: &str, to: &str| {
         fs::write(folder.join(name), fs::read_to_string(folder.join(name)).unwrap().replace(from, to)).unwrap();
     };
@@ -78,9 +79,9 @@ fn changed_missing_and_extra_files_are_named() {
 #[test]
 fn a_failed_gate_or_a_wrong_checksum_does_not_verify() {
     let scratch = tempfile::tempdir().unwrap();
-    let (_, failed) = sealed(scratch.path(), "failed.zip", json!({"ui": {"result": "failed", "detail": ""}}));
+    let failed = sealed(scratch.path(), "failed.zip", json!({"ui": {"result": "failed", "detail": ""}})).archive;
     assert!(!Report::of(&failed).unwrap().is_sound());
-    let (_, archive) = sealed(scratch.path(), "release.zip", json!({}));
+    let archive = sealed(scratch.path(), "release.zip", json!({})).archive;
     for (hash, is_sound) in [(sha256(&fs::read(&archive).unwrap()).to_uppercase(), true), (sha256(b""), false)] {
         fs::write(scratch.path().join("SHA256SUMS"), format!("\u{feff}{hash} *release.zip\r\n")).unwrap();
         let report = Report::of(&archive).unwrap();
@@ -110,7 +111,7 @@ fn hostile_archives_are_refused_by_name() {
         tar_of(&path, &entries);
         assert!(refusal(&path).contains(cause), "{}", refusal(&path));
     }
-    let (_, archive) = sealed(scratch.path(), "release.zip", json!({}));
+    let archive = sealed(scratch.path(), "release.zip", json!({})).archive;
     let whole = fs::read(&archive).unwrap();
     for (from, to, cause) in
         [("top/bin/program", "top/../../x/y/z", "could escape"), ("gates.json", "sbom.cdx.json", "")]
@@ -129,11 +130,12 @@ fn no_damage_to_an_archive_passes_off_other_contents() {
     let scratch = tempfile::tempdir().unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     for name in ["release.tar.gz", "release.zip"] {
-        let (_, archive) = sealed(scratch.path(), name, json!({}));
-        let (whole, truth) =
-            (fs::read(&archive).unwrap(), crate::release::listing::Listing::of(&archive).unwrap().hashes);
+        let archive = sealed(scratch.path(), name, json!({})).archive;
+        let whole = fs::read(&archive).unwrap();
+        let truth = Listing::of(&archive).unwrap().hashes;
         for round in 0..300 {
-            let (mut bytes, at) = (whole.clone(), random.usize(..whole.len()));
+            let mut bytes = whole.clone();
+            let at = random.usize(..whole.len());
             if round % 4 == 0 {
                 bytes.truncate(at)
             } else {
@@ -141,7 +143,7 @@ fn no_damage_to_an_archive_passes_off_other_contents() {
             }
             fs::write(&archive, bytes).unwrap();
             if Report::of(&archive).is_ok_and(|report| report.is_sound()) {
-                assert_eq!(crate::release::listing::Listing::of(&archive).unwrap().hashes, truth);
+                assert_eq!(Listing::of(&archive).unwrap().hashes, truth);
             }
         }
     }

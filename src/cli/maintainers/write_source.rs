@@ -8,16 +8,16 @@ use crate::llama_build::pin::Pin;
 use crate::llama_build::{series, tree};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Its `source` folder becomes the pinned llama.cpp, patched.
     work: PathBuf,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub(crate) fn run(args: &Args) -> Result<()> {
     let upstream = Pin::carried()?.tree()?;
     let marker = args.work.join(".expert-arena-source");
     let source = args.work.join("source");
-    // Mirroring deletes what does not belong.
+    // Mirroring deletes other files, so it must never be aimed at a folder of the user's.
     anyhow::ensure!(
         marker.exists() || !source.exists(),
         "{} exists, and this command did not make it",

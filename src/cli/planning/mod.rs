@@ -1,4 +1,7 @@
 //! What a model needs, and how fast it is likely to run here.
 
-pub mod sizes;
-pub mod speed;
+pub(crate) mod budgets;
+pub(crate) mod flags;
+pub(crate) mod sizes;
+pub(crate) mod speed;
+mod types;

@@ -1,20 +1,20 @@
 //! A model's bytes, from its headers alone.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, ensure};
 use expert_arena::Layer;
 use serde::Serialize;
 
-use crate::gguf::header::{Tensor, Value};
-use crate::gguf::{Gguf, block_in};
+use super::types::{TypeInUse, types_in};
+use crate::gguf::Gguf;
+use crate::gguf::experts::is_experts;
+use crate::gguf::tensor::Tensor;
 use crate::report::MIB;
 
-/// The host leaves a lookup table on disk from this size on.
+/// With the cache, the host leaves a lookup table on disk from this size on.
 const LARGE_TABLE_BYTES: u64 = if cfg!(windows) { 4096 * MIB } else { 128 * MIB };
 
 #[derive(Serialize)]
-pub struct Sizes {
+pub(crate) struct Sizes {
     pub architecture: String,
     pub moe_layers: u64,
     pub experts: u64,
@@ -29,6 +29,7 @@ pub struct Sizes {
     pub weights_per_token: u64,
     /// Some shards' headers are missing, so the figures are scaled up from the rest.
     pub extrapolated: bool,
+    /// The size of one of the cache's reads.
     #[serde(skip)]
     pub read_bytes: u64,
     #[serde(skip)]
@@ -37,127 +38,110 @@ pub struct Sizes {
     pub types: Vec<TypeInUse>,
 }
 
-/// A storage type, with the rows of the tensor of which a token reads most.
-pub struct TypeInUse {
-    pub format: u32,
-    pub width: u64,
-    pub row_bytes: u64,
-    /// Of the bytes that a token reads.
-    pub share: f64,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TensorClass {
+    NotLoaded,
+    Experts,
+    LargeTable,
+    SmallTable,
+    DenseInBlock,
+    DenseElsewhere,
 }
 
-fn types_in<'a>(matrices: impl Iterator<Item = &'a Tensor>, top_k: u64) -> Vec<TypeInUse> {
-    let read = |tensor: &Tensor| match tensor.shape[..] {
-        [_, _, experts] if tensor.name.contains("exps") => tensor.bytes / experts * top_k.clamp(1, experts),
-        _ => tensor.bytes,
-    };
-    let mut found = BTreeMap::<u32, (f64, &Tensor)>::new();
-    for tensor in matrices.filter(|tensor| tensor.shape.len() > 1 && tensor.bytes > 0) {
-        let (bytes, most_read) = found.entry(tensor.kind).or_insert((0.0, tensor));
-        *bytes += read(tensor) as f64;
-        *most_read = std::cmp::max_by_key(*most_read, tensor, |tensor| read(tensor));
+struct Classifier<'a> {
+    model: &'a Gguf,
+    /// Without an output matrix of its own, a model multiplies by all of its token embeddings.
+    has_output: bool,
+}
+
+impl Classifier<'_> {
+    fn class_of(&self, tensor: &Tensor) -> TensorClass {
+        let uses_cache = !self.model.layers.is_empty();
+        let is_table =
+            tensor.name == "per_layer_token_embd.weight" || (self.has_output && tensor.name == "token_embd.weight");
+        match tensor.block() {
+            Some(block) if !self.model.loads_block(block) => TensorClass::NotLoaded,
+            Some(_) if uses_cache && is_experts(tensor) => TensorClass::Experts,
+            Some(_) => TensorClass::DenseInBlock,
+            None if is_table && uses_cache && tensor.bytes >= LARGE_TABLE_BYTES => TensorClass::LargeTable,
+            None if is_table => TensorClass::SmallTable,
+            None => TensorClass::DenseElsewhere,
+        }
     }
-    let total: f64 = found.values().map(|(bytes, _)| bytes).sum();
-    let in_use = |(bytes, tensor): (f64, &Tensor)| TypeInUse {
-        format: tensor.kind,
-        width: tensor.shape[0],
-        row_bytes: tensor.bytes / tensor.shape[1..].iter().product::<u64>(),
-        share: bytes / total,
-    };
-    found.into_values().map(in_use).collect()
+
+    fn bytes_in(&self, class: TensorClass) -> u64 {
+        self.model.tensors.iter().filter(|tensor| self.class_of(tensor) == class).map(|tensor| tensor.bytes).sum()
+    }
+
+    fn is_multiplied(&self, tensor: &Tensor) -> bool {
+        matches!(self.class_of(tensor), TensorClass::Experts | TensorClass::DenseInBlock | TensorClass::DenseElsewhere)
+    }
 }
 
 fn expert_bytes(layer: &Layer) -> u64 {
     layer.parts.iter().map(|part| part.bytes).sum()
 }
 
+fn read_bytes(model: &Gguf) -> u64 {
+    match model.layers.first() {
+        Some(layer) if model.is_expert_major() => expert_bytes(layer),
+        Some(layer) => layer.parts[0].bytes,
+        None => MIB,
+    }
+}
+
+fn weights_per_byte(model: &Gguf) -> f64 {
+    let weights: f64 = model.tensors.iter().map(|tensor| tensor.values() as f64).sum();
+    let bytes: u64 = model.tensors.iter().map(|tensor| tensor.bytes).sum();
+    weights / (bytes + 1) as f64
+}
+
+/// The whole model's tensors, as a multiple of those whose headers are here.
+fn scale_to_whole(model: &Gguf) -> f64 {
+    match model.header.integer("split.tensors.count") {
+        Some(listed) if !model.unreadable.is_empty() => listed as f64 / model.tensors.len() as f64,
+        _ => 1.0,
+    }
+}
+
 impl Sizes {
-    pub fn of(model: &Gguf) -> Result<Self> {
-        let (layers, extrapolated) = (model.layers(), !model.unreadable.is_empty());
+    pub(crate) fn of(model: &Gguf) -> Result<Self> {
+        let layers = &model.layers;
+        let extrapolated = !model.unreadable.is_empty();
         ensure!(
             !(extrapolated && layers.is_empty()),
             "the shards that are here list no experts: download the first few MiB of the others too"
         );
-        let listed = model.header.integer("split.tensors.count").filter(|_| extrapolated);
-        let scale =
-            |seen: u64| (seen as f64 * listed.map_or(1.0, |listed| listed as f64 / model.tensors.len() as f64)) as u64;
-        let over_layers = |each: fn(&Layer) -> u64| layers.iter().map(each).sum::<u64>();
-        let seen_experts = over_layers(|layer| u64::from(layer.experts) * expert_bytes(layer));
+        let factor = scale_to_whole(model);
+        let scale = |seen: u64| (seen as f64 * factor) as u64;
+        let over_layers = |each: fn(&Layer) -> u64| scale(layers.iter().map(each).sum());
         let has_output = extrapolated || model.tensors.iter().any(|tensor| tensor.name == "output.weight");
-        let (mut in_blocks, mut outside, mut small_tables, mut table_bytes) = (0, 0, 0, 0);
-        let is_table = |tensor: &Tensor| {
-            tensor.name == "per_layer_token_embd.weight" || (has_output && tensor.name == "token_embd.weight")
-        };
-        for tensor in &model.tensors {
-            *match (is_table(tensor), block_in(&tensor.name)) {
-                (true, _) if tensor.bytes >= LARGE_TABLE_BYTES => &mut table_bytes,
-                (true, _) => &mut small_tables,
-                (false, Some(_)) => &mut in_blocks,
-                (false, None) => &mut outside,
-            } += tensor.bytes;
-        }
-        let dense_bytes_per_token = outside + scale(in_blocks - seen_experts);
-        let expert_bytes_per_token = scale(over_layers(|layer| u64::from(layer.top_k) * expert_bytes(layer)));
-        let (weights, bytes) = model.tensors.iter().fold((0.0, 1.0), |(weights, bytes), tensor| {
-            (weights + tensor.shape.iter().product::<u64>() as f64, bytes + tensor.bytes as f64)
-        });
-        let is_packed = model.tensors.iter().any(|tensor| tensor.stride.is_some());
+        let classes = Classifier { model, has_output };
+
+        let dense_bytes_per_token =
+            classes.bytes_in(TensorClass::DenseElsewhere) + scale(classes.bytes_in(TensorClass::DenseInBlock));
+        let expert_bytes_per_token = over_layers(|layer| u64::from(layer.top_k) * expert_bytes(layer));
+        let bytes_per_token = dense_bytes_per_token + expert_bytes_per_token;
+        let top_k = layers.first().map_or(1, |layer| layer.top_k.into());
         Ok(Self {
-            architecture: model.architecture().to_owned(),
+            architecture: model.header.architecture().to_owned(),
             moe_layers: scale(layers.len() as u64),
-            experts: scale(over_layers(|layer| layer.experts.into())),
-            routed_per_token: scale(over_layers(|layer| layer.top_k.into())),
-            dense_bytes: dense_bytes_per_token + small_tables,
-            table_bytes,
-            expert_bytes: scale(seen_experts),
+            experts: over_layers(|layer| layer.experts.into()),
+            routed_per_token: over_layers(|layer| layer.top_k.into()),
+            dense_bytes: dense_bytes_per_token + classes.bytes_in(TensorClass::SmallTable),
+            table_bytes: classes.bytes_in(TensorClass::LargeTable),
+            expert_bytes: scale(classes.bytes_in(TensorClass::Experts)),
             dense_bytes_per_token,
             expert_bytes_per_token,
-            weights_per_token: ((dense_bytes_per_token + expert_bytes_per_token) as f64 * weights / bytes) as u64,
+            weights_per_token: (bytes_per_token as f64 * weights_per_byte(model)) as u64,
             extrapolated,
-            read_bytes: layers
-                .first()
-                .map_or(MIB, |layer| if is_packed { expert_bytes(layer) } else { layer.parts[0].bytes }),
+            read_bytes: read_bytes(model),
             smallest_arena_bytes: layers
                 .iter()
                 .map(|layer| u64::from(layer.top_k) * expert_bytes(layer))
                 .max()
                 .unwrap_or(0),
-            types: types_in(
-                model.tensors.iter().filter(|tensor| !is_table(tensor)),
-                layers.first().map_or(1, |layer| layer.top_k.into()),
-            ),
+            types: types_in(model.tensors.iter().filter(|tensor| classes.is_multiplied(tensor)), top_k),
         })
-    }
-}
-
-/// As if every layer had full attention in 16 bits, which overstates it for models that have less.
-pub fn kv_cache_bytes(model: &Gguf, context: u64) -> Option<u64> {
-    let (blocks, heads) = (model.number("block_count")?, model.number("attention.head_count")?);
-    let head = model.number("embedding_length")?.checked_div(heads)?;
-    let widths = ["key", "value"].map(|part| model.number(&format!("attention.{part}_length")).unwrap_or(head) as f64);
-    let kv_heads =
-        model.header.get(&format!("{}.attention.head_count_kv", model.architecture())).and_then(Value::integers);
-    let kv_heads = kv_heads.unwrap_or_else(|| vec![heads]);
-    let mean = kv_heads.iter().map(|&heads| heads as f64).sum::<f64>() / kv_heads.len() as f64;
-    Some((2.0 * context as f64 * blocks as f64 * mean * (widths[0] + widths[1])) as u64)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_type_counts_for_the_bytes_that_one_token_reads() {
-        let (f32, q8_0, q4_k) = (0, 8, 12);
-        let tensors = [
-            ("blk.0.attn_norm.weight", vec![512], f32),
-            ("blk.0.attn_k.weight", vec![32, 16], q8_0),
-            ("blk.0.attn_q.weight", vec![64, 64], q8_0),
-            ("blk.0.ffn_up_exps.weight", vec![256, 51, 100], q4_k),
-        ]
-        .map(|(name, shape, kind)| Tensor::new(name.to_owned(), shape, kind).unwrap());
-        let found = types_in(tensors.iter(), 2);
-        let found: Vec<_> = found.iter().map(|used| (used.format, used.width, used.row_bytes, used.share)).collect();
-        assert_eq!(found, [(q8_0, 64, 68, 0.25), (q4_k, 256, 144, 0.75)]);
     }
 }

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::sizes::{Sizes, TypeInUse};
-use crate::machine::{self, Machine};
+use super::sizes::Sizes;
+use super::types::TypeInUse;
+use crate::machine::{Machine, rates};
 
 /// One set of assumptions.
 struct Outlook {
@@ -28,55 +29,73 @@ const ARITHMETIC: f64 = 0.1;
 const LEAST_SHARE: f64 = 0.02;
 
 /// How fast a token's weights can be multiplied, in bytes a second. The other rates are per second too.
-pub fn product_rate(machine: &Machine, sizes: &Sizes, memory: f64, arithmetic: f64) -> f64 {
-    let weights = machine.sample_weights();
-    let seconds_per_byte = |&TypeInUse { format, width, row_bytes, share }: &TypeInUse| {
-        let timed = (share >= LEAST_SHARE).then(|| machine::measure_products(&weights, format, width, row_bytes));
+pub(crate) fn product_rate(machine: &Machine, sizes: &Sizes, memory: f64, arithmetic: f64) -> f64 {
+    let weights = rates::sample_weights(machine);
+    let mut seconds_per_byte = 0.0;
+    for &TypeInUse { kind, width, row_bytes, share } in &sizes.types {
+        let timed = if share >= LEAST_SHARE { rates::products(&weights, kind, width, row_bytes) } else { None };
         let estimated = 1.0 / memory + ARITHMETIC * width as f64 / row_bytes as f64 / arithmetic;
-        share * timed.flatten().map_or(estimated, f64::recip)
-    };
-    sizes.types.iter().map(seconds_per_byte).sum::<f64>().recip().min(memory)
+        seconds_per_byte += share * timed.map_or(estimated, f64::recip);
+    }
+    memory.min(1.0 / seconds_per_byte)
 }
 
 /// A token's usual work in RAM, in seconds.
-pub fn compute_time(machine: &Machine, sizes: &Sizes, products: f64, arithmetic: f64) -> f64 {
+pub(crate) fn compute_time(machine: &Machine, sizes: &Sizes, products: f64, arithmetic: f64) -> f64 {
     let bytes = (sizes.dense_bytes_per_token + sizes.expert_bytes_per_token) as f64;
     PRODUCT_OVERHEAD * bytes / products + sizes.moe_layers as f64 * LAYER_ARITHMETIC * machine.cores as f64 / arithmetic
 }
 
+/// What takes most of a token's time.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Limit {
+    Disk,
+    Memory,
+}
+
+/// The prediction under one outlook.
+struct Estimate {
+    tokens_per_second: f64,
+    miss_rate: f64,
+    limit: Limit,
+}
+
 #[derive(Serialize)]
-pub struct Speed {
+pub(crate) struct Speed {
     pub low: f64,
     pub likely: f64,
     pub high: f64,
     pub miss_rate: f64,
-    /// `disk` or `memory`: whether reads or the work in RAM take most of a token's time.
-    pub limit: &'static str,
+    pub limit: Limit,
 }
 
 /// Random routes would miss in proportion to what is not cached. Real ones miss a power of that, which grows with how
 /// sparse the model is. The constants are fitted to traces of four models.
 fn usual_miss_rate(sizes: &Sizes, share: f64, locality: f64) -> f64 {
     let sparsity = sizes.experts as f64 / sizes.routed_per_token.max(1) as f64;
-    (1.0 - share).powf((locality * (0.8 * sparsity.powf(0.63)).min(8.0)).max(1.0))
+    let usual_power = (0.8 * sparsity.powf(0.63)).min(8.0);
+    (1.0 - share).powf((locality * usual_power).max(1.0))
 }
 
 impl Speed {
     /// `share` of the experts are cached. `compute` is in seconds, and `disk` in bytes a second.
-    pub fn predict(sizes: &Sizes, share: f64, known_miss_rate: Option<f64>, compute: f64, disk: f64) -> Self {
+    pub(crate) fn predict(sizes: &Sizes, share: f64, known_miss_rate: Option<f64>, compute: f64, disk: f64) -> Self {
         let under = |outlook: Outlook| {
             let miss_rate = known_miss_rate.unwrap_or_else(|| usual_miss_rate(sizes, share, outlook.locality));
             let compute = outlook.work * compute;
             let reads = miss_rate * sizes.expert_bytes_per_token as f64 / disk;
-            (1.0 / (compute + reads - outlook.overlap * compute.min(reads)), miss_rate, reads > compute)
+            let seconds = compute + reads - outlook.overlap * compute.min(reads);
+            let limit = if reads > compute { Limit::Disk } else { Limit::Memory };
+            Estimate { tokens_per_second: 1.0 / seconds, miss_rate, limit }
         };
-        let (likely, miss_rate, is_disk_bound) = under(LIKELY);
+        let likely = under(LIKELY);
         Self {
-            low: under(POOR).0,
-            likely,
-            high: under(GOOD).0,
-            miss_rate,
-            limit: if is_disk_bound { "disk" } else { "memory" },
+            low: under(POOR).tokens_per_second,
+            likely: likely.tokens_per_second,
+            high: under(GOOD).tokens_per_second,
+            miss_rate: likely.miss_rate,
+            limit: likely.limit,
         }
     }
 }

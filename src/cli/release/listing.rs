@@ -16,7 +16,7 @@ const MAX_TOTAL_BYTES: u64 = 4 << 30;
 const MAX_RECEIPT_BYTES: u64 = 16 << 20;
 
 #[derive(Default)]
-pub struct Listing {
+pub(crate) struct Listing {
     /// SHA-256 by path, from the release's top folder, with forward slashes.
     pub hashes: BTreeMap<String, String>,
     /// The receipts that `verify` reads.
@@ -27,9 +27,10 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn of(path: &Path) -> Result<Self> {
+    pub(crate) fn of(path: &Path) -> Result<Self> {
         let mut listing = Self::default();
-        let (kind, name) = (path.metadata()?.file_type(), path.to_string_lossy().to_ascii_lowercase());
+        let kind = path.metadata()?.file_type();
+        let name = path.to_string_lossy().to_ascii_lowercase();
         if kind.is_dir() {
             listing.read_folder(path)?;
         } else if kind.is_file() && name.ends_with(".zip") {
@@ -80,7 +81,8 @@ impl Listing {
         // Raw, because the crate would gather a long name or an extended header in memory, whatever its size.
         for entry in archive.entries()?.raw(true) {
             let entry = entry.context(damaged)?;
-            let (kind, name) = (entry.header().entry_type(), self.inside_top_folder(&entry.path_bytes())?);
+            let kind = entry.header().entry_type();
+            let name = self.inside_top_folder(&entry.path_bytes())?;
             ensure!(kind.is_file() || (kind.is_dir() && entry.size() == 0), "{name:?} is a link or a special file");
             if kind.is_file() {
                 self.add(name, entry.size(), entry)?;
@@ -116,34 +118,42 @@ impl Listing {
     fn add(&mut self, name: String, size: u64, contents: impl Read) -> Result<()> {
         self.bytes = self.bytes.saturating_add(size);
         ensure!(self.bytes <= MAX_TOTAL_BYTES, "{name:?} takes it past the limit of {} GiB", MAX_TOTAL_BYTES >> 30);
-        let (mut contents, mut digest) = (contents.take(size + 1), Sha256::new());
-        let mut read = || {
-            if ![STATEMENT, STATEMENT_HASH, GATES].contains(&name.as_str()) {
-                return Ok(io::copy(&mut contents, &mut digest)?);
-            }
-            ensure!(size <= MAX_RECEIPT_BYTES, "it is past the limit of {} MiB for a receipt", MAX_RECEIPT_BYTES >> 20);
-            let text = self.texts.entry(name.clone()).or_default();
-            contents.read_to_end(text)?;
-            digest.update(&text);
-            Ok(text.len() as u64)
-        };
-        let actual = read().with_context(|| format!("cannot read {name:?}"))?;
+        let mut digest = Sha256::new();
+        // One byte more than it claims is enough to show that the claim is false.
+        let read = self.read_contents(&name, size, contents.take(size + 1), &mut digest);
+        let actual = read.with_context(|| format!("cannot read {name:?}"))?;
         ensure!(actual == size, "{name:?} is cut short, or is not the size that it claims");
         ensure!(!self.hashes.contains_key(&name), "it holds {name:?} twice");
         self.hashes.insert(name, hex::encode(digest.finalize()));
         Ok(())
+    }
+
+    /// Hashes a file, and keeps it if it is a receipt. Returns its length.
+    fn read_contents(&mut self, name: &str, size: u64, mut contents: impl Read, digest: &mut Sha256) -> Result<u64> {
+        if ![STATEMENT, STATEMENT_HASH, GATES].contains(&name) {
+            return Ok(io::copy(&mut contents, digest)?);
+        }
+        ensure!(size <= MAX_RECEIPT_BYTES, "it is past the limit of {} MiB for a receipt", MAX_RECEIPT_BYTES >> 20);
+        let text = self.texts.entry(name.to_owned()).or_default();
+        contents.read_to_end(text)?;
+        digest.update(&text);
+        Ok(text.len() as u64)
     }
 }
 
 /// Walks the central directory's records: 46 fixed bytes, then three fields whose lengths lie at 28, 30 and 32.
 fn count_zip_entries(file: &mut BufReader<File>, start: u64) -> Result<usize> {
     io::Seek::seek(file, io::SeekFrom::Start(start))?;
-    let (mut record, mut count) = ([0; 46], 0);
-    while file.read_exact(&mut record).is_ok() && record.starts_with(b"PK\x01\x02") {
+    let mut record = [0; 46];
+    let mut count = 0;
+    loop {
+        let read = file.read_exact(&mut record);
+        if read.is_err() || !record.starts_with(b"PK\x01\x02") {
+            return Ok(count);
+        }
         count += 1;
         ensure!(count <= MAX_ENTRIES, "it has more than the limit of {MAX_ENTRIES} entries");
         let lengths = [28, 30, 32].map(|at| i64::from(u16::from_le_bytes([record[at], record[at + 1]])));
         file.seek_relative(lengths.iter().sum())?;
     }
-    Ok(count)
 }

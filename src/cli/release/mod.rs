@@ -1,4 +1,5 @@
 //! Release archives and their receipts. See docs/releases.md.
 
-pub mod listing;
-pub mod receipts;
+pub(crate) mod check;
+pub(crate) mod listing;
+pub(crate) mod receipts;

@@ -9,23 +9,35 @@ use expert_arena::{available_memory, settled_available_memory};
 use crate::report::MIB;
 
 /// Below this the machine itself starts to thrash.
-pub const LEAST_FREE_MIB: u64 = 700;
+pub(crate) const LEAST_FREE_MIB: u64 = 700;
 const STEP_BYTES: u64 = 256 * MIB;
+const TOLERANCE_BYTES: u64 = 8 * MIB;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     free_mib: u64,
 }
 
-/// In a process of its own, which is the first that the kernel kills, and which ends when its parent does.
-pub fn run(args: &Args) -> Result<()> {
+/// How far available memory is above `free_bytes`, unless that is within `TOLERANCE_BYTES`.
+fn excess_over(free_bytes: u64) -> Option<u64> {
+    let mut excess = available_memory().saturating_sub(free_bytes);
+    if excess <= TOLERANCE_BYTES {
+        // The quick figure may have been caught in a dip.
+        excess = settled_available_memory().saturating_sub(free_bytes);
+    }
+    (excess > TOLERANCE_BYTES).then_some(excess)
+}
+
+/// `expert-arena hold-memory`: a process that the kernel kills before any other, and that ends when its parent does.
+pub(crate) fn run(args: &Args) -> Result<()> {
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut held = Vec::new();
-    let excess_in = |available: u64| available.checked_sub(args.free_mib * MIB).filter(|&excess| excess > 8 * MIB);
-    while let Some(excess) = excess_in(available_memory()).or_else(|| excess_in(settled_available_memory())) {
+    while let Some(excess) = excess_over(args.free_mib * MIB) {
         let mut block = memmap2::MmapMut::map_anon(excess.min(STEP_BYTES) as usize)?;
         expert_arena::keep_resident(block.as_ptr().addr(), block.len());
-        block.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+        for page in block.chunks_mut(4096) {
+            page[0] = 1;
+        }
         held.push(block);
     }
     println!("ready");
@@ -33,27 +45,23 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-pub struct Ballast(Child);
+pub(crate) struct Ballast(Child);
 
 impl Ballast {
-    pub fn leave(free_mib: u64) -> Result<Self> {
+    pub(crate) fn leave(free_mib: u64) -> Result<Self> {
         let available = settled_available_memory() / MIB;
         ensure!(free_mib <= available, "--free-mib {free_mib} is more than the {available} MiB that are available");
         eprintln!("Holding all memory but {free_mib} MiB");
         let mut command = Command::new(std::env::current_exe()?);
-        let mut ballast = Self(
-            command
-                .args(["hold-memory", &free_mib.to_string()])
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .spawn()?,
-        );
-        let said = ballast.0.stdout.take().and_then(|output| BufReader::new(output).lines().next());
-        ensure!(said.is_some(), "the memory could not be held");
+        command.args(["hold-memory", &free_mib.to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut ballast = Self(command.spawn()?);
+        let output = ballast.0.stdout.take().expect("its output is piped");
+        let first_line = BufReader::new(output).lines().next();
+        ensure!(first_line.is_some(), "the memory could not be held");
         Ok(ballast)
     }
 
-    pub fn check(&mut self) -> Result<()> {
+    pub(crate) fn check(&mut self) -> Result<()> {
         ensure!(
             self.0.try_wait()?.is_none(),
             "the ballast was killed, so the figures are void: give it a smaller arena, or raise --free-mib"
@@ -64,7 +72,7 @@ impl Ballast {
 
 impl Drop for Ballast {
     fn drop(&mut self) {
-        // Waiting closes its input.
+        // Waiting closes its input, which is its signal to end.
         let _ = self.0.wait();
     }
 }

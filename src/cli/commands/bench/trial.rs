@@ -7,34 +7,26 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::server::{Server, hit_rate};
+use crate::completion::Completion;
+use crate::counters::Counters;
+use crate::server::Server;
 
-pub const PROMPTS: [&str; 3] = [
-    "Write a function that finds the longest run of equal items in a list, and explain how you would test it.",
-    "A ferry leaves at ten past seven and takes fifty minutes. Plan a day on the island for two people with bicycles.",
-    "Warum gefriert ein See von oben nach unten? Beschreibe es so, dass ein Kind es versteht.",
-];
 const CANARY_TOKENS: u32 = 4;
+/// When its answer must hold a given text.
+const LONG_CANARY_TOKENS: u32 = 32;
 
-pub fn request(prompt: Value, tokens: u32, with_probabilities: bool) -> Value {
-    json!({
-        "prompt": prompt, "n_predict": tokens, "temperature": 0, "ignore_eos": true, "cache_prompt": false,
-        "return_tokens": true, "n_probs": u8::from(with_probabilities),
-    })
-}
-
-pub struct Workload {
+pub(crate) struct Workload {
     pub prompts: Vec<String>,
     pub prompt_tokens: Option<u32>,
     pub tokens: u32,
     pub canary: String,
     pub canary_answer: Option<String>,
-    /// Drafts come with none.
+    /// The server gives none for drafted tokens.
     pub with_probabilities: bool,
 }
 
 #[derive(Clone, Serialize)]
-pub struct Sample {
+pub(crate) struct Sample {
     pub round: u32,
     pub ready_seconds: f64,
     /// The canary, which takes the cold start and is left out of the rates.
@@ -55,96 +47,134 @@ pub struct Sample {
     pub faults: Vec<String>,
 }
 
+/// The work of prefill or of decode, over a run.
+#[derive(Default)]
+struct Phase {
+    tokens: f64,
+    seconds: f64,
+}
+
+impl Phase {
+    /// Replies that ran at once share their time, so the longest counts.
+    fn add(&mut self, tokens: f64, milliseconds: &[f64]) {
+        self.tokens += tokens;
+        self.seconds += milliseconds.iter().copied().fold(0.0, f64::max) / 1000.0;
+    }
+
+    fn rate(&self) -> Option<f64> {
+        (self.tokens > 0.0 && self.seconds > 0.0).then_some(self.tokens / self.seconds)
+    }
+}
+
+#[derive(Default)]
+struct Totals {
+    prefill: Phase,
+    decode: Phase,
+    outputs: Vec<Value>,
+    faults: Vec<String>,
+}
+
+fn timings(replies: &[Value], name: &str) -> Result<Vec<f64>> {
+    replies.iter().map(|reply| reply["timings"][name].as_f64().context("a reply has no timings")).collect()
+}
+
+/// Its token ids, then each one's log-probability.
 fn output_of(reply: &Value) -> Vec<Value> {
-    let steps = reply["completion_probabilities"].as_array().into_iter().flatten();
-    [reply["tokens"].clone()].into_iter().chain(steps.map(|step| step["logprob"].clone())).collect()
+    let mut output = vec![reply["tokens"].clone()];
+    if let Some(steps) = reply["completion_probabilities"].as_array() {
+        output.extend(steps.iter().map(|step| step["logprob"].clone()));
+    }
+    output
+}
+
+impl Totals {
+    /// `replies` ran at once, and each was asked for `tokens` tokens.
+    fn add(&mut self, replies: &[Value], tokens: u32) -> Result<()> {
+        let is_whole = timings(replies, "predicted_n")?.iter().all(|&predicted| predicted == f64::from(tokens));
+        ensure!(is_whole, "a reply was cut short: raise the context size with -- -c N");
+        self.prefill.add(timings(replies, "prompt_n")?.iter().sum(), &timings(replies, "prompt_ms")?);
+        // A reply's first token comes out of its prompt's batch, so it is no part of the decode time.
+        self.decode.add(f64::from(tokens - 1) * replies.len() as f64, &timings(replies, "predicted_ms")?);
+        if timings(replies, "cache_n")?.iter().any(|&cached| cached > 0.0) {
+            self.faults.push("a prompt was partly cached".to_owned());
+        }
+        self.outputs.extend(replies.iter().flat_map(output_of));
+        Ok(())
+    }
 }
 
 impl Workload {
-    /// In the model's chat template, or repeated to the length that was asked for.
+    /// In the model's chat template, and repeated or cut to the length that was asked for.
     fn prompt(&self, server: &Server, number: usize) -> Result<Vec<u64>> {
-        let mut tokens = server.tokenize(&self.prompts[number % self.prompts.len()])?;
-        if let Some(length) = self.prompt_tokens {
-            let all = self.prompts.iter().map(|text| server.tokenize(text)).collect::<Result<Vec<_>>>()?.concat();
-            tokens = tokens.into_iter().chain(all.into_iter().cycle()).take(length as usize).collect();
+        let own = server.tokenize(&self.prompts[number % self.prompts.len()])?;
+        let Some(length) = self.prompt_tokens else { return Ok(own) };
+        let mut all = Vec::new();
+        for text in &self.prompts {
+            all.extend(server.tokenize(text)?);
         }
-        Ok(tokens)
+        Ok(own.into_iter().chain(all.into_iter().cycle()).take(length as usize).collect())
     }
 
-    fn canary(&self, server: &Server) -> Result<Value> {
-        let tokens = if self.canary_answer.is_some() { 8 * CANARY_TOKENS } else { CANARY_TOKENS };
-        let mut body = request(json!(server.tokenize(&self.canary)?), tokens, self.with_probabilities);
-        body["id_slot"] = json!(0);
-        server.post("/completion", &body)
+    fn request(&self, prompts: Vec<Vec<u64>>, tokens: u32) -> Completion {
+        Completion { prompts, tokens, with_probabilities: self.with_probabilities, ..Completion::default() }
+    }
+
+    fn ask_canary(&self, server: &Server) -> Result<Value> {
+        let tokens = if self.canary_answer.is_some() { LONG_CANARY_TOKENS } else { CANARY_TOKENS };
+        let request = Completion { slot: Some(0), ..self.request(vec![server.tokenize(&self.canary)?], tokens) };
+        Ok(server.complete(&request)?.remove(0))
+    }
+
+    fn canary_faults(&self, first: &Value, last: &Value) -> Vec<String> {
+        let mut faults = Vec::new();
+        if output_of(first) != output_of(last) {
+            faults.push("the canary's answer changed during the run".to_owned());
+        }
+        if let Some(expected) = &self.canary_answer
+            && !first["content"].as_str().is_some_and(|text| text.contains(expected))
+        {
+            faults.push("the canary's answer lacks the expected text".to_owned());
+        }
+        faults
     }
 
     /// `level` prompts go in each request, so that every run batches them alike.
-    pub fn run(&self, server: &Server, level: u32, round: u32) -> Result<Sample> {
+    pub(crate) fn run(&self, server: &Server, level: u32, round: u32) -> Result<Sample> {
         let started = Instant::now();
-        let canary = self.canary(server)?;
+        let first_canary = self.ask_canary(server)?;
         let first_request_seconds = started.elapsed().as_secs_f64();
-        let (counters, level) = (|| server.get("/expert-cache").unwrap_or_default(), level as usize);
-        let (before, mut outputs, mut faults) = (counters(), output_of(&canary), Vec::new());
-        let read_before = server.bytes_read();
-        // A reply's first token comes out of its prompt's batch, so it is no part of the decode time.
-        let mut totals = [("predicted", level, 0.0, 0.0), ("prompt", 0, 0.0, 0.0)];
-        for first in (0..self.prompts.len()).step_by(level) {
-            let prompts =
-                (first..first + level).map(|number| self.prompt(server, number)).collect::<Result<Vec<_>>>()?;
-            let replies =
-                match server.post("/completion", &request(json!(prompts), self.tokens, self.with_probabilities))? {
-                    Value::Array(replies) => replies,
-                    reply => vec![reply],
-                };
-            let timings = |name: String| {
-                replies
-                    .iter()
-                    .map(|reply| reply["timings"][&name].as_f64())
-                    .collect::<Option<Vec<_>>>()
-                    .context("a reply has no timings")
-            };
-            ensure!(
-                timings("predicted_n".into())? == vec![f64::from(self.tokens); level],
-                "a reply was cut short: raise the context size with -- -c N"
-            );
-            for (phase, untimed, tokens, seconds) in &mut totals {
-                *tokens += timings(format!("{phase}_n"))?.iter().sum::<f64>() - *untimed as f64;
-                *seconds += timings(format!("{phase}_ms"))?.into_iter().fold(0.0, f64::max) / 1000.0;
-            }
-            faults.extend(
-                timings("cache_n".into())?
-                    .iter()
-                    .any(|&cached| cached > 0.0)
-                    .then(|| "a prompt was partly cached".to_owned()),
-            );
-            outputs.extend(replies.iter().flat_map(output_of));
+
+        // Stock has no such route.
+        let read_counters = || server.get("/expert-cache").unwrap_or_default();
+        let before = read_counters();
+        let disk_before = server.bytes_read();
+        let mut totals = Totals { outputs: output_of(&first_canary), ..Totals::default() };
+        for first in (0..self.prompts.len()).step_by(level as usize) {
+            let numbers = first..first + level as usize;
+            let prompts = numbers.map(|number| self.prompt(server, number)).collect::<Result<_>>()?;
+            let replies = server.complete(&self.request(prompts, self.tokens))?;
+            totals.add(&replies, self.tokens)?;
         }
-        let (after, read_after) = (counters(), server.bytes_read());
-        let is_answered = self
-            .canary_answer
-            .as_ref()
-            .is_none_or(|answer| canary["content"].as_str().is_some_and(|text| text.contains(answer)));
-        for (is_wrong, fault) in [
-            (outputs.contains(&Value::Null), "a probability is not a number"),
-            (output_of(&self.canary(server)?) != output_of(&canary), "the canary's answer changed during the run"),
-            (!is_answered, "the canary's answer lacks the expected text"),
-        ] {
-            faults.extend(is_wrong.then(|| fault.to_owned()));
+        let counters = Counters { before, after: read_counters() };
+        let disk_after = server.bytes_read();
+
+        let Totals { prefill, decode, outputs, mut faults } = totals;
+        if outputs.contains(&Value::Null) {
+            faults.push("a probability is not a number".to_owned());
         }
-        let change = |path: &str| Some(after.pointer(path)?.as_f64()? - before.pointer(path)?.as_f64()?);
-        let [decode, prefill] =
-            totals.map(|(_, _, tokens, seconds)| Some(tokens / seconds).filter(|rate| rate.is_finite()));
+        let last_canary = self.ask_canary(server)?;
+        faults.extend(self.canary_faults(&first_canary, &last_canary));
         Ok(Sample {
             round,
             ready_seconds: server.ready_seconds,
             first_request_seconds,
-            decode: decode.filter(|_| self.tokens > 1),
-            prefill,
-            hit_rate: hit_rate(&before, &after),
-            busy_seconds: totals.iter().map(|(.., seconds)| seconds).sum(),
-            expert_seconds: change("/expert_seconds"),
-            source_bytes: change("/source/bytes_read"),
-            disk_bytes: read_after.zip(read_before).map(|(after, before)| after.saturating_sub(before)),
+            decode: decode.rate(),
+            prefill: prefill.rate(),
+            hit_rate: counters.hit_rate(),
+            busy_seconds: decode.seconds + prefill.seconds,
+            expert_seconds: counters.growth("/expert_seconds"),
+            source_bytes: counters.growth("/source/bytes_read"),
+            disk_bytes: disk_after.zip(disk_before).map(|(after, before)| after.saturating_sub(before)),
             peak_memory_bytes: server.peak_memory(),
             output: hex::encode(&Sha256::digest(json!(outputs).to_string())[..8]),
             faults,

@@ -1,22 +1,36 @@
 //! From paired speeds to a verdict.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 /// Student's t for a two-sided 95% interval, from one degree of freedom on. Later ones are close enough to the last.
 const T_95: [f64; 15] = [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14, 2.13];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Verdict {
-    #[serde(rename = "promote")]
-    Promote,
-    #[serde(rename = "reject")]
+/// From worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verdict {
     Reject,
-    #[serde(rename = "within noise")]
     WithinNoise,
+    Promote,
+}
+
+impl Verdict {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Reject => "reject",
+            Self::WithinNoise => "within noise",
+            Self::Promote => "promote",
+        }
+    }
+}
+
+impl Serialize for Verdict {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Ratio {
+pub(crate) struct Ratio {
     /// The geometric mean over the pairs, and its 95% interval.
     pub ratio: f64,
     pub low: f64,
@@ -28,9 +42,14 @@ pub struct Ratio {
 
 impl Ratio {
     /// `None` with fewer than two pairs.
-    pub fn of(ratios: impl Iterator<Item = f64>) -> Option<Self> {
+    pub(crate) fn of(ratios: impl Iterator<Item = f64>) -> Option<Self> {
         let logs: Vec<f64> = ratios.map(f64::ln).collect();
-        let (t, count) = (T_95[logs.len().checked_sub(2)?.min(T_95.len() - 1)], logs.len() as f64);
+        if logs.len() < 2 {
+            return None;
+        }
+        let degrees_of_freedom = logs.len() - 1;
+        let t = T_95[degrees_of_freedom.min(T_95.len()) - 1];
+        let count = logs.len() as f64;
         let mean = logs.iter().sum::<f64>() / count;
         let squares_about = |centre: f64| logs.iter().map(|log| (log - centre).powi(2)).sum::<f64>();
         let margin = t * (squares_about(mean) / (count - 1.0) / count).sqrt();
@@ -43,11 +62,14 @@ impl Ratio {
     }
 
     /// A difference counts if its interval leaves out 1, and it is larger than an arm's difference from itself.
-    pub fn verdict(self, noise_floor: f64) -> Verdict {
-        match self.ratio.ln().abs() > noise_floor {
-            true if self.low > 1.0 => Verdict::Promote,
-            true if self.high < 1.0 => Verdict::Reject,
-            _ => Verdict::WithinNoise,
+    pub(crate) fn verdict(self, noise_floor: f64) -> Verdict {
+        let clears_noise = self.ratio.ln().abs() > noise_floor;
+        if clears_noise && self.low > 1.0 {
+            Verdict::Promote
+        } else if clears_noise && self.high < 1.0 {
+            Verdict::Reject
+        } else {
+            Verdict::WithinNoise
         }
     }
 }

@@ -1,0 +1,12 @@
+//! The folder that holds builds, models and records.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+/// Makes it if need be, and returns its absolute path.
+pub(crate) fn create() -> Result<PathBuf> {
+    let directory = expert_arena::cache_directory().context("there is no cache directory: set EXPERT_ARENA_CACHE")?;
+    std::fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
+    Ok(std::path::absolute(directory)?)
+}

@@ -1,0 +1,131 @@
+//! Each check adds what it measures, and the problems that it finds, to the report.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::report::{Host, Report};
+use crate::gguf::Gguf;
+use crate::machine::{Disk, has_swap};
+use crate::planning::budgets::Budgets;
+use crate::planning::flags::default_context;
+use crate::planning::sizes::Sizes;
+use crate::process::ask;
+use crate::report::size;
+use crate::{cache_dir, programs};
+
+/// Below this, misses cost more than an SSD tier would.
+const SLOW_DISK_BYTES_PER_SECOND: f64 = 400e6;
+const RUN_SETUP: &str = "run `expert-arena setup`";
+
+pub(crate) fn machine(report: &mut Report) {
+    if cfg!(target_arch = "x86_64") && !report.machine.cpu_features.contains(&"avx2") {
+        report.note(
+            "the CPU lacks AVX2, so the faster kernels cannot run",
+            "in a virtual machine, pass the real CPU's type through",
+        );
+    }
+    let is_locking_limited = report.lockable_memory.as_deref().is_some_and(|limit| limit != "unlimited");
+    if is_locking_limited && has_swap() {
+        report.note("the arena may not be lockable, and could be swapped out", "raise `ulimit -l`, or turn swap off");
+    }
+    if let Some(headroom) = report.machine.memory_limit_headroom_bytes
+        && headroom < report.machine.total_memory_bytes / 4
+    {
+        report.note("a memory limit leaves less than a quarter of the RAM", "raise the container's or the job's limit");
+    }
+}
+
+fn writable_cache_directory() -> Result<PathBuf> {
+    let directory = cache_dir::create()?;
+    tempfile::tempfile_in(&directory).with_context(|| format!("cannot write to {}", directory.display()))?;
+    Ok(directory)
+}
+
+/// Returns the directory if it can be used.
+pub(crate) fn cache_directory(report: &mut Report) -> Option<PathBuf> {
+    match writable_cache_directory() {
+        Ok(directory) => Some(directory),
+        Err(error) => {
+            report.note(
+                format!("builds, downloads and warm profiles have nowhere to go: {error:#}"),
+                "set EXPERT_ARENA_CACHE to a folder that can be written to",
+            );
+            None
+        }
+    }
+}
+
+pub(crate) fn disk(report: &mut Report, measured: Result<Disk>) {
+    let disk = match measured {
+        Ok(disk) => disk,
+        Err(error) => {
+            let problem = format!("the disk was not measured: {error:#}");
+            report.note(problem, "give a whole model, or one in a folder that can be written to");
+            return;
+        }
+    };
+    report.disk = Some(disk);
+    if !disk.direct {
+        report.note(
+            "this file system refuses direct reads, or returns wrong bytes for them",
+            "move the model to a local disk",
+        );
+    }
+    if disk.bytes_per_second < SLOW_DISK_BYTES_PER_SECOND {
+        report
+            .note("the disk is slow", "move the model to an NVMe disk, or give a folder on one to --expert-cache-ssd");
+    }
+}
+
+pub(crate) fn host(report: &mut Report, server: Option<&Path>) {
+    let Some(server) = server else {
+        report.note("there is no llama-server", RUN_SETUP);
+        return;
+    };
+    let build = match ask(server, &["--expert-cache-version"]) {
+        Ok(text) => text.lines().next().map(String::from),
+        Err(error) => {
+            let problem = format!("llama-server does not run, lacks the cache, or needs a newer library: {error:#}");
+            report.note(problem, RUN_SETUP);
+            None
+        }
+    };
+    let matches_this_command = build.as_ref().is_some_and(|build| build.starts_with(expert_arena::BUILD_ID));
+    if build.is_some() && !matches_this_command {
+        report.note("llama-server is from another version than this command", RUN_SETUP);
+    }
+    let devices = programs::devices(server).ok();
+    let has_nvidia_gpu = report.nvidia_gpus.as_ref().is_some_and(|gpus| !gpus.is_empty());
+    if has_nvidia_gpu && devices.as_ref().is_some_and(Vec::is_empty) {
+        report.note(
+            "there is an NVIDIA GPU, and llama-server cannot use it",
+            "run `expert-arena setup -D GGML_CUDA=ON`, or take a CUDA archive",
+        );
+    }
+    report.host = Some(Host { server: server.display().to_string(), build, matches_this_command, devices });
+}
+
+pub(crate) fn model(report: &mut Report, path: &Path) -> Result<()> {
+    let model = Gguf::read_headers(path)?;
+    let sizes = Sizes::of(&model)?;
+    match model.check_whole() {
+        Ok(()) => disk(report, Disk::measure_on(path, sizes.read_bytes)),
+        Err(error) => {
+            disk(report, Disk::measure_beside(path, sizes.read_bytes));
+            report.note(format!("{error:#}"), "download the rest of the model");
+        }
+    }
+    if sizes.experts == 0 {
+        report.note("the model is dense, so the cache has nothing to do", "run it without --expert-cache");
+    }
+    let budgets = Budgets::choose(&model, &sizes, default_context(&model), report.machine.available_memory_bytes, None);
+    if !budgets.fits {
+        report.note(
+            format!("the model is predicted to need at least {} of memory", size(budgets.least_memory_bytes)),
+            "close other programs, lower the context size, or take a smaller quantisation",
+        );
+    }
+    report.model = Some(sizes);
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! `expert-arena doctor`
+
+mod checks;
+mod report;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::machine::{Disk, Machine, lockable_memory, rates};
+use crate::process::ask;
+use crate::programs::Programs;
+use crate::report::{MIB, Output};
+use crate::version;
+use report::Report;
+
+/// Check this machine and the host build, and say how to mend what is wrong
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A GGUF file, to check it and the disk that it is on [default: measure the cache directory's disk]
+    model: Option<PathBuf>,
+    #[command(flatten)]
+    programs: Programs,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let machine = Machine::describe();
+    let server = args.programs.find()?;
+    let gpus = ask("nvidia-smi", &["--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]);
+    eprintln!("Measuring memory and disk bandwidth");
+    let mut report = Report {
+        command: version::of_library(),
+        memory_bytes_per_second: rates::memory(&machine),
+        machine,
+        lockable_memory: lockable_memory(),
+        disk: None,
+        nvidia_gpus: gpus.ok().map(|text| text.lines().map(String::from).collect()),
+        host: None,
+        model: None,
+        problems: Vec::new(),
+    };
+    checks::machine(&mut report);
+    checks::host(&mut report, server.as_deref());
+    let cache = checks::cache_directory(&mut report);
+    if let Some(model) = &args.model {
+        checks::model(&mut report, model)?;
+    } else if let Some(cache) = cache {
+        checks::disk(&mut report, Disk::measure_beside(&cache.join("scratch"), MIB));
+    }
+    args.output.print(&report, || report.text())
+}

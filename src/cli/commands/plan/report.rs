@@ -1,0 +1,101 @@
+//! A plan, and how it is shown.
+
+use serde::Serialize;
+
+use crate::machine::Disk;
+use crate::planning::budgets::Budgets;
+use crate::planning::sizes::Sizes;
+use crate::planning::speed::{Limit, Speed};
+use crate::report::{command_line, or_unknown, percent, rate, size};
+
+#[derive(Serialize)]
+pub(crate) struct Measured {
+    pub available_memory_bytes: u64,
+    pub memory_bytes_per_second: f64,
+    pub multiply_adds_per_second: f64,
+    /// For the model's own storage types.
+    pub product_bytes_per_second: f64,
+    pub disk: Option<Disk>,
+    pub gpus: Option<Vec<String>>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Predicted {
+    #[serde(flatten)]
+    pub budgets: Budgets,
+    pub tokens_per_second: Option<Speed>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Plan {
+    pub model: Sizes,
+    pub measured: Measured,
+    pub predicted: Predicted,
+    pub command: Vec<String>,
+}
+
+fn model_lines(model: &Sizes) -> Vec<String> {
+    let Sizes { architecture, experts, moe_layers, .. } = model;
+    let source = if model.extrapolated { "predicted from the shards that are here" } else { "from its header" };
+    let dense = size(model.dense_bytes);
+    let dense_per_token = size(model.dense_bytes_per_token);
+    vec![
+        format!("Model ({source}): {architecture}, {experts} experts in {moe_layers} layers"),
+        format!("  dense          {dense}, and {} of lookup tables left on disk", size(model.table_bytes)),
+        format!("  experts        {}", size(model.expert_bytes)),
+        format!("  read per token {dense_per_token} dense, and {} of experts", size(model.expert_bytes_per_token)),
+    ]
+}
+
+fn machine_lines(measured: &Measured) -> Vec<String> {
+    let available = size(measured.available_memory_bytes);
+    vec![
+        "Machine (measured)".to_owned(),
+        format!("  memory         {available} available, at {}", rate(measured.memory_bytes_per_second)),
+        format!("  products       {} of this model's weights", rate(measured.product_bytes_per_second)),
+        format!("  disk           {}", or_unknown(measured.disk, |disk| rate(disk.bytes_per_second))),
+    ]
+}
+
+fn speed_text(speed: &Speed) -> String {
+    format!("{:.1} to {:.1} tokens/s, likely {:.1}, on the CPU", speed.low, speed.high, speed.likely)
+}
+
+fn limit_text(speed: &Speed) -> String {
+    match speed.limit {
+        Limit::Disk => format!(
+            "the disk, as {} of routes miss: more RAM, a faster disk or --expert-cache-ssd would help",
+            percent(speed.miss_rate)
+        ),
+        Limit::Memory => {
+            "memory bandwidth and the CPU: only a smaller quantisation or a GPU would help much".to_owned()
+        }
+    }
+}
+
+impl Plan {
+    pub(crate) fn text(&self) -> String {
+        let budgets = &self.predicted.budgets;
+        let speed = self.predicted.tokens_per_second.as_ref();
+        let mut lines = model_lines(&self.model);
+        lines.extend(machine_lines(&self.measured));
+        lines.push(format!("Plan (predicted), for a context of {} tokens", budgets.context));
+        lines.push(format!("  KV cache       at most {}", or_unknown(budgets.kv_cache_bytes, size)));
+        if !budgets.fits {
+            lines.push(format!(
+                "  It will not fit: it needs about {}. Free memory, lower --context, or take a smaller quantisation.",
+                size(budgets.needed_bytes)
+            ));
+            return lines.join("\n");
+        }
+        let share = percent(budgets.share_cached);
+        lines.push(format!("  RAM arena      {}, which holds {share} of the experts", size(budgets.l2_bytes)));
+        lines.push(format!("  decode         {}", or_unknown(speed, speed_text)));
+        lines.push(format!("  limit          {}", or_unknown(speed, limit_text)));
+        for gpu in self.measured.gpus.iter().flatten() {
+            lines.push(format!("  with a GPU     unknown, so measure it with `bench`: {gpu}"));
+        }
+        lines.push(format!("Command\n  {}", command_line(&self.command)));
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,9 @@
+//! The expert-major layout, in which one read fetches a whole expert. See docs/formats.md.
+
+mod format;
+mod pack;
+mod unpack;
+
+pub(crate) use format::{GRAIN, PREFIX};
+pub(crate) use pack::pack;
+pub(super) use unpack::unpack;

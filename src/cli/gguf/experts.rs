@@ -1,0 +1,113 @@
+//! Which tensors are experts, and how the host groups and orders them for the library.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use expert_arena::{Layer, MAX_EXPERTS_PER_LAYER, Part};
+
+use super::header::Header;
+use super::tensor::Tensor;
+
+/// The families of experts that are routed together, and their parts, both in the order that a token meets them.
+const FAMILIES: [&[&str]; 3] = [
+    &["attn_v_exps"],
+    &["ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"],
+    &["ffn_gate_chexps", "ffn_up_chexps", "ffn_down_chexps"],
+];
+
+/// A tensor's place in `FAMILIES`.
+struct Role {
+    block: u32,
+    family: usize,
+    order: usize,
+}
+
+/// The tensors of one layer have this in common. Layers are sorted by it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    block: u32,
+    family: usize,
+    experts: u32,
+}
+
+fn role_of(tensor: &Tensor) -> Option<Role> {
+    let block = tensor.block()?;
+    let part = tensor.name.strip_prefix(&format!("blk.{block}."))?.strip_suffix(".weight")?;
+    if tensor.dimension(3) > 1 {
+        return None;
+    }
+    FAMILIES.iter().enumerate().find_map(|(family, parts)| {
+        let order = parts.iter().position(|&name| name == part)?;
+        Some(Role { block, family, order })
+    })
+}
+
+pub(crate) fn is_experts(tensor: &Tensor) -> bool {
+    role_of(tensor).is_some()
+}
+
+/// How many experts each block routes a token to.
+enum TopK {
+    Everywhere(u64),
+    ByBlock(Vec<u64>),
+}
+
+impl TopK {
+    /// Refuses what llama.cpp would abort on.
+    fn read(header: &Header, experts: u64) -> Result<Self> {
+        let key = format!("{}.expert_used_count", header.architecture());
+        let value = header.get(&key).with_context(|| format!("{key} is missing"))?;
+        let counts = value.integers().with_context(|| format!("{key} is not made of integers"))?;
+        let most = counts.iter().copied().max().unwrap_or(0);
+        ensure!((1..=experts).contains(&most), "{key} is {most}: the limit is 1 to {experts}");
+        if !value.is_array() {
+            return Ok(Self::Everywhere(most));
+        }
+        let blocks = header.model_number("block_count").unwrap_or(0);
+        ensure!(counts.len() as u64 == blocks, "{key} has {} items, for {blocks} blocks", counts.len());
+        Ok(Self::ByBlock(counts))
+    }
+
+    /// A second family in a block can have fewer experts than the block's top-k.
+    fn of(&self, group: &Group) -> u32 {
+        let stated = match self {
+            Self::Everywhere(top_k) => *top_k,
+            Self::ByBlock(counts) => counts.get(group.block as usize).copied().unwrap_or(0),
+        };
+        stated.clamp(1, group.experts.into()) as u32
+    }
+}
+
+fn check_count(what: &str, experts: u64) -> Result<u32> {
+    let most = u64::from(MAX_EXPERTS_PER_LAYER);
+    ensure!(experts <= most, "{what} has {experts} experts: the limit is {most} in a layer");
+    Ok(experts as u32)
+}
+
+/// Every layer of experts among `tensors`. There are none if the header says that the model is dense.
+pub(super) fn layers(header: &Header, tensors: &[Tensor]) -> Result<Vec<Layer>> {
+    let mut groups = BTreeMap::<Group, BTreeMap<usize, Part>>::new();
+    for tensor in tensors {
+        let Some(Role { block, family, order }) = role_of(tensor) else { continue };
+        ensure!(tensor.bytes > 0, "{} has a dimension of zero: {:?}", tensor.name, tensor.shape);
+        let experts = check_count(&tensor.name, tensor.experts())?;
+        groups.entry(Group { block, family, experts }).or_default().insert(order, tensor.as_part());
+    }
+    let experts = check_count("it", header.model_number("expert_count").unwrap_or(0))?;
+    if experts == 0 {
+        return Ok(Vec::new());
+    }
+    let top_k = TopK::read(header, experts.into())?;
+    let mut layers = Vec::new();
+    for (group, parts) in groups {
+        let parts = parts.into_values().collect();
+        layers.push(Layer { block: group.block, experts: group.experts, top_k: top_k.of(&group), parts });
+    }
+    Ok(layers)
+}
+
+/// Blocks from this one on predict further tokens. The host loads them only when it drafts with them.
+pub(super) fn first_mtp_block(header: &Header) -> Option<u64> {
+    let mtp_blocks = header.model_number("nextn_predict_layers")?;
+    header.model_number("block_count")?.checked_sub(mtp_blocks)
+}

@@ -1,0 +1,101 @@
+//! A model as its GGUF headers describe it: every shard, with expert-major tensors shown as standard ones.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use expert_arena::{Layer, MAX_FILES};
+
+use super::header::Header;
+use super::tensor::Tensor;
+use super::{expert_major, experts, parser};
+
+pub(crate) struct Gguf {
+    pub paths: Vec<PathBuf>,
+    /// The first file's keys.
+    pub header: Header,
+    pub tensors: Vec<Tensor>,
+    /// The experts, as the host gives them to the library. Those of MTP blocks are left out.
+    pub layers: Vec<Layer>,
+    /// Why shards were left out.
+    pub unreadable: Vec<anyhow::Error>,
+}
+
+fn shard_paths(path: &Path, header: &Header) -> Result<Vec<PathBuf>> {
+    let count = header.integer("split.count").unwrap_or(1);
+    if count <= 1 {
+        return Ok(vec![path.to_owned()]);
+    }
+    ensure!(count <= MAX_FILES as u64, "{} has {count} shards: the limit is {MAX_FILES}", path.display());
+    let suffix = |shard: u64| format!("-{:05}-of-{count:05}", shard.saturating_add(1));
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let own = suffix(header.integer("split.no").unwrap_or(0));
+    ensure!(
+        name.contains(&own),
+        "{} is one of {count} shards, but its name lacks {own}, so the others cannot be found",
+        path.display()
+    );
+    Ok((0..count).map(|shard| path.with_file_name(name.replace(&own, &suffix(shard)))).collect())
+}
+
+impl Gguf {
+    /// From any shard. Only the first one's header has to be there.
+    pub(crate) fn read_headers(path: &Path) -> Result<Self> {
+        let given = parser::read(path)?;
+        let paths = shard_paths(path, &given)?;
+        let mut header = if paths[0] == path { given } else { parser::read(&paths[0])? };
+        let mut tensors = std::mem::take(&mut header.tensors);
+        let mut unreadable = Vec::new();
+        for (file, path) in paths.iter().enumerate().skip(1) {
+            match parser::read(path) {
+                Ok(shard) => tensors.extend(shard.tensors.into_iter().map(|tensor| Tensor { file, ..tensor })),
+                Err(error) => unreadable.push(error),
+            }
+        }
+        let unusable = || format!("{} cannot be served", path.display());
+        parser::check_unique("tensor", tensors.iter().map(|tensor| &tensor.name)).with_context(unusable)?;
+        expert_major::unpack(&header, &mut tensors)
+            .with_context(|| format!("{} is an inconsistent expert-major file", path.display()))?;
+        let mut model = Self { paths, header, tensors, layers: Vec::new(), unreadable };
+        let mut layers = model.all_layers().with_context(unusable)?;
+        layers.retain(|layer| model.loads_block(layer.block));
+        model.layers = layers;
+        Ok(model)
+    }
+
+    /// As `read_headers`, but all of the data must be there.
+    pub(crate) fn read_whole(path: &Path) -> Result<Self> {
+        let model = Self::read_headers(path)?;
+        model.check_whole()?;
+        Ok(model)
+    }
+
+    pub(crate) fn check_whole(&self) -> Result<()> {
+        if let Some(error) = self.unreadable.first() {
+            bail!("a shard is missing or damaged: {error:#}");
+        }
+        for (file, path) in self.paths.iter().enumerate() {
+            let has = path.metadata()?.len();
+            let needs = self.tensors.iter().filter(|tensor| tensor.file == file).map(Tensor::end).max().unwrap_or(0);
+            ensure!(
+                needs <= has,
+                "{} is incomplete: it has {has} of {needs} bytes; finish its download",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+
+    /// With those of MTP blocks.
+    fn all_layers(&self) -> Result<Vec<Layer>> {
+        experts::layers(&self.header, &self.tensors)
+    }
+
+    /// Whether a server that is given no more than a plan's flags loads this block.
+    pub(crate) fn loads_block(&self, block: u32) -> bool {
+        experts::first_mtp_block(&self.header).is_none_or(|first| u64::from(block) < first)
+    }
+
+    pub(crate) fn is_expert_major(&self) -> bool {
+        self.tensors.iter().any(|tensor| tensor.stride.is_some())
+    }
+}

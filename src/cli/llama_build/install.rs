@@ -1,0 +1,90 @@
+//! From the pinned source to a folder of programs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+
+use super::pin::Pin;
+use super::{cmake, library, series, tree};
+use crate::lock::lock;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Flavour {
+    #[default]
+    Patched,
+    Stock,
+}
+
+#[derive(Default)]
+pub(crate) struct Options {
+    pub flavour: Flavour,
+    /// The programs go in its `bin`. By default it is in the cache directory.
+    pub prefix: Option<PathBuf>,
+    /// A checkout to use in place of the pinned tree.
+    pub source: Option<PathBuf>,
+    /// For CMake, as `NAME=VALUE`.
+    pub definitions: Vec<String>,
+}
+
+/// Returns the directory that holds the programs.
+pub(crate) fn install(options: &Options) -> Result<PathBuf> {
+    cmake::check_compiler()?;
+    let cache = crate::cache_dir::create()?;
+    let prefix = match (&options.prefix, options.flavour) {
+        (Some(prefix), _) => std::path::absolute(prefix)?,
+        (None, Flavour::Patched) => cache.join("host"),
+        (None, Flavour::Stock) => cache.join("stock"),
+    };
+    let programs = prefix.join("bin");
+    fs::create_dir_all(&programs).with_context(|| format!("cannot create {}", programs.display()))?;
+    let upstream = Pin::carried()?.tree_or(options.source.as_deref())?;
+    let overlay = match options.flavour {
+        Flavour::Patched => series::carried_overlay(&upstream)?,
+        Flavour::Stock => tree::Overlay::new(),
+    };
+
+    // CMake remembers definitions, so each set gets its own build. Stock and patched share it: they differ in little.
+    let variant = hex::encode(&Sha256::digest(options.definitions.join("\n"))[..4]);
+    let work = cache.join("builds").join(variant);
+    let _lock = lock(&work)?;
+    tree::mirror(&upstream, &overlay, &work.join("source"))?;
+    let built = work.join("build/bin");
+    let our_library = built.join(library::file_name());
+    let mut definitions = options.definitions.clone();
+    if options.flavour == Flavour::Patched {
+        let bytes = fs::read(library::obtain()?)?;
+        tree::write_if_changed(&our_library, &bytes)?;
+        definitions.push(format!("EXPERT_ARENA_LIBRARY={}", our_library.display()));
+    }
+    cmake::build(&work, &definitions)?;
+
+    for entry in fs::read_dir(&built)? {
+        let entry = entry?;
+        if options.flavour == Flavour::Stock && entry.path() == our_library {
+            continue;
+        }
+        replace(&entry.path(), &programs.join(entry.file_name()))
+            .with_context(|| format!("cannot install into {}", programs.display()))?;
+    }
+    Ok(programs)
+}
+
+/// Copies a symbolic link as a link.
+fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+    #[cfg(unix)]
+    if let Ok(target) = fs::read_link(from) {
+        return std::os::unix::fs::symlink(target, to);
+    }
+    fs::copy(from, to)?;
+    Ok(())
+}
+
+/// By renaming, so that a server that is running keeps its old files.
+fn replace(from: &Path, to: &Path) -> std::io::Result<()> {
+    let staged = to.with_added_extension("new");
+    let _ = fs::remove_file(&staged);
+    copy(from, &staged)?;
+    fs::rename(staged, to)
+}

@@ -1,0 +1,98 @@
+//! What `ci/package` knows about a build, and the receipts that are made of it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::llama_build::{pin, sources};
+use crate::release::receipts::{
+    BUILD_TYPE, GATE_NAMES, Gate, Outcome, PREDICATE_TYPE, STATEMENT_TYPE, Statement, Subject, sha256,
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Component {
+    name: String,
+    version: String,
+    licence: String,
+    purl: String,
+}
+
+impl Component {
+    fn in_sbom(&self) -> Value {
+        json!({
+            "type": "library",
+            "name": self.name,
+            "version": self.version,
+            "purl": self.purl,
+            "licenses": [{"license": {"name": self.licence}}],
+        })
+    }
+}
+
+/// What only the build can tell. The pin and the patches are this command's own, as it made the source tree.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Facts {
+    target: String,
+    builder: String,
+    commit: String,
+    clean: bool,
+    toolchains: BTreeMap<String, String>,
+    cmake: BTreeMap<String, String>,
+    components: Vec<Component>,
+    cpu_dispatch: Option<Value>,
+    pub gates: BTreeMap<String, Gate>,
+}
+
+impl Facts {
+    pub(crate) fn gate_record(&self) -> BTreeMap<&str, Gate> {
+        GATE_NAMES.into_iter().map(|name| (name, self.gates.get(name).cloned().unwrap_or_default())).collect()
+    }
+
+    pub(crate) fn dispatch_record(&self) -> Value {
+        self.cpu_dispatch.clone().unwrap_or_else(|| json!({"result": Outcome::NotRun}))
+    }
+
+    pub(crate) fn sbom(&self) -> Value {
+        json!({
+            "bomFormat": "CycloneDX",
+            "specVersion": "1.6",
+            "version": 1,
+            "metadata": {"component": {"type": "application", "name": "expert-arena", "version": env!("CARGO_PKG_VERSION")}},
+            "components": self.components.iter().map(Component::in_sbom).collect::<Vec<_>>(),
+        })
+    }
+
+    pub(crate) fn statement(&self, hashes: BTreeMap<String, String>) -> serde_json::Result<Statement> {
+        let pin: Value = serde_json::from_str(pin::TEXT)?;
+        let mut dependencies = vec![
+            json!({"name": "expert-arena", "digest": {"gitCommit": self.commit}, "annotations": {"clean": self.clean}}),
+            json!({
+                "name": pin["name"],
+                "uri": pin["repository"],
+                "digest": {"gitCommit": pin["commit"]},
+                "annotations": {"obtainedFrom": pin["obtained_from"]},
+            }),
+        ];
+        for (name, bytes) in sources::under("patches/") {
+            dependencies.push(json!({"name": format!("patches/{name}"), "digest": {"sha256": sha256(bytes)}}));
+        }
+        let subject = |(name, hash)| Subject { name, digest: [("sha256".to_owned(), hash)].into() };
+        Ok(Statement {
+            kind: STATEMENT_TYPE.to_owned(),
+            subject: hashes.into_iter().map(subject).collect(),
+            predicate_type: PREDICATE_TYPE.to_owned(),
+            predicate: json!({
+                "buildDefinition": {
+                    "buildType": BUILD_TYPE,
+                    "externalParameters": {"target": self.target},
+                    "internalParameters": {"buildId": expert_arena::BUILD_ID, "toolchains": self.toolchains, "cmake": self.cmake},
+                    "resolvedDependencies": dependencies,
+                },
+                "runDetails": {"builder": {"id": self.builder}},
+            }),
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! The flags to serve a model with.
+
+use crate::gguf::Gguf;
+
+const DEFAULT_CONTEXT: u64 = 8192;
+
+// Each list starts with a flag that a plan may give. The rest are the other ways to decide the same thing.
+const CONTEXT: &[&str] = &["-c", "--ctx-size", "LLAMA_ARG_CTX_SIZE"];
+const ALIAS: &[&str] = &["--alias", "-a", "LLAMA_ARG_ALIAS"];
+const CACHE: &[&str] = &["--expert-cache", "--no-expert-cache", "LLAMA_ARG_EXPERT_CACHE"];
+const GPU_LAYERS: &[&str] = &["-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"];
+const EXPERTS_IN_RAM: &[&str] = &[
+    "-cmoe",
+    "--cpu-moe",
+    "-ncmoe",
+    "--n-cpu-moe",
+    "-ot",
+    "--override-tensor",
+    "LLAMA_ARG_CPU_MOE",
+    "LLAMA_ARG_N_CPU_MOE",
+];
+const DEVICE_ARENA: &[&str] = &[
+    "--expert-cache-l1-mib",
+    "--expert-cache-l1-k",
+    "--no-expert-cache",
+    "-dev",
+    "--device",
+    "LLAMA_ARG_EXPERT_CACHE_L1_MIB",
+    "LLAMA_ARG_EXPERT_CACHE_L1_K",
+];
+
+pub(crate) struct Flag {
+    /// The flags and variables with which a user makes this choice instead. The first is the flag's own name.
+    pub settled_by: &'static [&'static str],
+    value: Option<String>,
+}
+
+impl Flag {
+    fn switch(settled_by: &'static [&'static str]) -> Self {
+        Self { settled_by, value: None }
+    }
+
+    fn with_value(settled_by: &'static [&'static str], value: impl ToString) -> Self {
+        Self { settled_by, value: Some(value.to_string()) }
+    }
+
+    pub(crate) fn alias(name: &str) -> Self {
+        Self::with_value(ALIAS, name)
+    }
+}
+
+pub(crate) fn default_context(model: &Gguf) -> u64 {
+    match model.header.model_number("context_length") {
+        None | Some(0) => DEFAULT_CONTEXT,
+        Some(limit) => limit.min(DEFAULT_CONTEXT),
+    }
+}
+
+/// The arenas' sizes are left to the server, which knows its own needs.
+pub(crate) fn for_model(model: &Gguf, context: u64, gpus: &[String]) -> Vec<Flag> {
+    let mut flags = vec![Flag::with_value(CONTEXT, context)];
+    if model.layers.is_empty() {
+        return flags;
+    }
+    flags.push(Flag::switch(CACHE));
+    if !gpus.is_empty() {
+        flags.push(Flag::with_value(GPU_LAYERS, 99));
+        flags.push(Flag::switch(EXPERTS_IN_RAM));
+        flags.push(Flag::with_value(DEVICE_ARENA, "auto"));
+    }
+    flags
+}
+
+pub(crate) fn words(flags: &[Flag]) -> Vec<String> {
+    let mut words = Vec::new();
+    for flag in flags {
+        words.push(flag.settled_by[0].to_owned());
+        words.extend(flag.value.clone());
+    }
+    words
+}
