@@ -37,12 +37,12 @@ pub use tier::ssd::SsdConfig;
 // Public for the `expert-arena` command, which shares this package.
 #[doc(hidden)]
 pub use {
+    ggml_type::GgmlType,
     kernels::SampleWeights,
     os::{
         available_memory, cache_directory, drop_from_page_cache, keep_resident, memory_headroom,
         settled_available_memory,
     },
-    ggml_type::GgmlType,
     sizing::comfortable_budget,
     source::{find_hole, measure_reads},
     telemetry::Trace,

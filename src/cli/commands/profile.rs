@@ -139,6 +139,7 @@ impl Decode {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let model = Gguf::read_whole(&args.model)?;
+    model.warn_of_holes();
     let sizes = Sizes::of(&model)?;
     ensure!(sizes.experts > 0, "{} has no experts, so there is no cache to profile", args.model.display());
     let program = args.programs.obtain()?;

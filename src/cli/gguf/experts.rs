@@ -106,8 +106,10 @@ pub(super) fn layers(header: &Header, tensors: &[Tensor]) -> Result<Vec<Layer>> 
     Ok(layers)
 }
 
-/// Blocks from this one on predict further tokens. The host loads them only when it drafts with them.
-pub(super) fn first_mtp_block(header: &Header) -> Option<u64> {
-    let mtp_blocks = header.model_number("nextn_predict_layers")?;
-    header.model_number("block_count")?.checked_sub(mtp_blocks)
+/// The last blocks may be for multi-token prediction (MTP). The host loads those only when it drafts with them.
+pub(crate) fn is_loaded(header: &Header, block: u32) -> bool {
+    match (header.model_number("block_count"), header.model_number("nextn_predict_layers")) {
+        (Some(blocks), Some(mtp_blocks)) => u64::from(block) < blocks.saturating_sub(mtp_blocks),
+        _ => true,
+    }
 }

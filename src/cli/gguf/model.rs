@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use expert_arena::sizing::ArenaLimits;
 use expert_arena::{Layer, MAX_FILES};
 
 use super::header::Header;
@@ -16,6 +17,8 @@ pub(crate) struct Gguf {
     pub tensors: Vec<Tensor>,
     /// The experts, as the host gives them to the library. Those of MTP blocks are left out.
     pub layers: Vec<Layer>,
+    /// For those layers. Both are 0 for a dense model.
+    pub arena: ArenaLimits,
     /// Why shards were left out.
     pub unreadable: Vec<anyhow::Error>,
 }
@@ -37,6 +40,14 @@ fn shard_paths(path: &Path, header: &Header) -> Result<Vec<PathBuf>> {
     Ok((0..count).map(|shard| path.with_file_name(name.replace(&own, &suffix(shard)))).collect())
 }
 
+/// Fails if the layers are beyond the library's limits.
+fn arena_limits(layers: &[Layer]) -> Result<ArenaLimits> {
+    if layers.is_empty() {
+        return Ok(ArenaLimits { smallest: 0, full: 0 });
+    }
+    Ok(ArenaLimits::of_layers(layers)?)
+}
+
 impl Gguf {
     /// From any shard. Only the first one's header has to be there.
     pub(crate) fn read_headers(path: &Path) -> Result<Self> {
@@ -55,11 +66,12 @@ impl Gguf {
         parser::check_unique("tensor", tensors.iter().map(|tensor| &tensor.name)).with_context(unusable)?;
         expert_major::unpack(&header, &mut tensors)
             .with_context(|| format!("{} is an inconsistent expert-major file", path.display()))?;
-        let mut model = Self { paths, header, tensors, layers: Vec::new(), unreadable };
-        let mut layers = model.all_layers().with_context(unusable)?;
-        layers.retain(|layer| model.loads_block(layer.block));
-        model.layers = layers;
-        Ok(model)
+        let mut layers = experts::layers(&header, &tensors).with_context(unusable)?;
+        // MTP blocks must be within the limits too, as a flag can load them.
+        arena_limits(&layers).with_context(unusable)?;
+        layers.retain(|layer| experts::is_loaded(&header, layer.block));
+        let arena = arena_limits(&layers)?;
+        Ok(Self { paths, header, tensors, layers, arena, unreadable })
     }
 
     /// As `read_headers`, but all of the data must be there.
@@ -85,14 +97,16 @@ impl Gguf {
         Ok(())
     }
 
-    /// With those of MTP blocks.
-    fn all_layers(&self) -> Result<Vec<Layer>> {
-        experts::layers(&self.header, &self.tensors)
+    /// A warning, if a file has its full length but some of its experts were never written.
+    pub(crate) fn find_hole(&self) -> Option<String> {
+        let with_mtp_blocks = experts::layers(&self.header, &self.tensors).ok()?;
+        expert_arena::find_hole(&self.paths, &with_mtp_blocks)
     }
 
-    /// Whether a server that is given no more than a plan's flags loads this block.
-    pub(crate) fn loads_block(&self, block: u32) -> bool {
-        experts::first_mtp_block(&self.header).is_none_or(|first| u64::from(block) < first)
+    pub(crate) fn warn_of_holes(&self) {
+        if let Some(warning) = self.find_hole() {
+            eprintln!("warning: {warning}");
+        }
     }
 
     pub(crate) fn is_expert_major(&self) -> bool {

@@ -1,5 +1,6 @@
-//! How RAM is likely to be divided.
+//! How RAM is likely to be divided. The host's needs are estimated here, and the library does the rest.
 
+use expert_arena::sizing::{Budget, HostMemory, RamRequest};
 use serde::Serialize;
 
 use super::sizes::Sizes;
@@ -8,8 +9,14 @@ use crate::gguf::header::Header;
 use crate::gguf::value::Value;
 use crate::report::MIB;
 
-/// The server itself, its compute buffers and its prompt cache, roughly.
-const HOST_BYTES: u64 = 160 * MIB;
+/// The server's own code, vocabulary and heap, roughly.
+const PROCESS_BYTES: u64 = 64 * MIB;
+/// Its compute buffers, roughly: only a server that has built the model's graph knows.
+const COMPUTE_BYTES: u64 = 64 * MIB;
+/// The default of `--cache-ram`.
+const PROMPT_CACHE_BYTES: u64 = 8192 * MIB;
+/// More than any model within the limits needs.
+const MOST_MIB: u64 = 1 << 32;
 
 /// As if every layer had full attention in 16 bits, which overstates it for models that have less.
 fn kv_cache_bytes(header: &Header, context: u64) -> Option<u64> {
@@ -37,20 +44,57 @@ pub(crate) struct Budgets {
     pub share_cached: f64,
 }
 
+fn request(sizes: &Sizes, budget: Budget) -> RamRequest {
+    let mut host = HostMemory::default();
+    host.compute_bytes = COMPUTE_BYTES;
+    host.table_bytes = sizes.table_bytes;
+    host.prompt_cache_bytes = PROMPT_CACHE_BYTES;
+    RamRequest { limits: sizes.arena, budget, host, reserved_bytes: 0 }
+}
+
+/// The arena that the server would take. `None` if it would refuse, or would have no room left for its own needs.
+fn arena_within(request: RamRequest, available: u64) -> Option<u64> {
+    let division = request.divide(available);
+    let arena = division.arena_bytes().ok()?;
+    (arena + division.host_bytes() <= available).then_some(arena)
+}
+
+/// The least memory in which a request fits, by bisection over whole MiB.
+fn least_available(request: RamRequest) -> u64 {
+    let mut too_little = 0;
+    let mut enough = MOST_MIB;
+    while enough - too_little > 1 {
+        let middle = too_little.midpoint(enough);
+        if arena_within(request, middle * MIB).is_some() {
+            enough = middle;
+        } else {
+            too_little = middle;
+        }
+    }
+    enough * MIB
+}
+
 impl Budgets {
-    pub(crate) fn choose(model: &Gguf, sizes: &Sizes, context: u64, available: u64, l2_bytes: Option<u64>) -> Self {
+    pub(crate) fn choose(model: &Gguf, sizes: &Sizes, context: u64, available: u64, budget: Budget) -> Self {
         let kv_cache_bytes = kv_cache_bytes(&model.header, context);
-        let fixed = (sizes.dense_bytes + HOST_BYTES).saturating_add(kv_cache_bytes.unwrap_or(0));
-        let room = expert_arena::comfortable_budget(available.saturating_sub(fixed));
-        let l2_bytes = l2_bytes.unwrap_or(room).min(sizes.expert_bytes);
+        // The server divides what is left once these are in place.
+        let loaded = (PROCESS_BYTES + sizes.dense_bytes).saturating_add(kv_cache_bytes.unwrap_or(0));
+        let left = available.saturating_sub(loaded);
+        let asked = request(sizes, budget);
+        let arena = arena_within(asked, left);
+        let l2_bytes = match (arena, budget) {
+            (Some(bytes), _) => bytes,
+            (None, Budget::Automatic) => asked.divide(left).comfortable(),
+            (None, _) => asked.most_arena_bytes(),
+        };
         Self {
             context,
             kv_cache_bytes,
-            least_memory_bytes: fixed.saturating_add(sizes.smallest_arena_bytes),
-            needed_bytes: fixed.saturating_add(l2_bytes.max(sizes.smallest_arena_bytes)),
-            fits: l2_bytes >= sizes.smallest_arena_bytes && fixed.saturating_add(l2_bytes) <= available,
+            least_memory_bytes: loaded.saturating_add(least_available(request(sizes, Budget::Automatic))),
+            needed_bytes: loaded.saturating_add(least_available(asked)),
+            fits: arena.is_some(),
             l2_bytes,
-            share_cached: if sizes.expert_bytes == 0 { 1.0 } else { l2_bytes as f64 / sizes.expert_bytes as f64 },
+            share_cached: if l2_bytes >= sizes.arena.full { 1.0 } else { l2_bytes as f64 / sizes.arena.full as f64 },
         }
     }
 }

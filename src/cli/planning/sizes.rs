@@ -2,11 +2,12 @@
 
 use anyhow::{Result, ensure};
 use expert_arena::Layer;
+use expert_arena::sizing::ArenaLimits;
 use serde::Serialize;
 
 use super::types::{TypeInUse, types_in};
 use crate::gguf::Gguf;
-use crate::gguf::experts::is_experts;
+use crate::gguf::experts::{is_experts, is_loaded};
 use crate::gguf::tensor::Tensor;
 use crate::report::MIB;
 
@@ -33,7 +34,7 @@ pub(crate) struct Sizes {
     #[serde(skip)]
     pub read_bytes: u64,
     #[serde(skip)]
-    pub smallest_arena_bytes: u64,
+    pub arena: ArenaLimits,
     #[serde(skip)]
     pub types: Vec<TypeInUse>,
 }
@@ -60,7 +61,7 @@ impl Classifier<'_> {
         let is_table =
             tensor.name == "per_layer_token_embd.weight" || (self.has_output && tensor.name == "token_embd.weight");
         match tensor.block() {
-            Some(block) if !self.model.loads_block(block) => TensorClass::NotLoaded,
+            Some(block) if !is_loaded(&self.model.header, block) => TensorClass::NotLoaded,
             Some(_) if uses_cache && is_experts(tensor) => TensorClass::Experts,
             Some(_) => TensorClass::DenseInBlock,
             None if is_table && uses_cache && tensor.bytes >= LARGE_TABLE_BYTES => TensorClass::LargeTable,
@@ -136,11 +137,7 @@ impl Sizes {
             weights_per_token: (bytes_per_token as f64 * weights_per_byte(model)) as u64,
             extrapolated,
             read_bytes: read_bytes(model),
-            smallest_arena_bytes: layers
-                .iter()
-                .map(|layer| u64::from(layer.top_k) * expert_bytes(layer))
-                .max()
-                .unwrap_or(0),
+            arena: ArenaLimits { full: scale(model.arena.full), ..model.arena },
             types: types_in(model.tensors.iter().filter(|tensor| classes.is_multiplied(tensor)), top_k),
         })
     }

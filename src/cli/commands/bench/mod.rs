@@ -57,6 +57,7 @@ fn summary(args: &Args, record: &Record, path: &Path) -> String {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let model = Gguf::read_whole(&args.model)?;
+    model.warn_of_holes();
     let workload = args.workload()?;
     let unix_time = SystemTime::UNIX_EPOCH.elapsed()?;
     let path = record_path(args, unix_time)?;

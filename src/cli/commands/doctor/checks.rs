@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use expert_arena::sizing::Budget;
 
 use super::report::{Host, Report};
 use crate::gguf::Gguf;
@@ -109,17 +110,27 @@ pub(crate) fn host(report: &mut Report, server: Option<&Path>) {
 pub(crate) fn model(report: &mut Report, path: &Path) -> Result<()> {
     let model = Gguf::read_headers(path)?;
     let sizes = Sizes::of(&model)?;
-    match model.check_whole() {
-        Ok(()) => disk(report, Disk::measure_on(path, sizes.read_bytes)),
-        Err(error) => {
+    let damage = match model.check_whole() {
+        Ok(()) => model.find_hole(),
+        Err(error) => Some(format!("{error:#}")),
+    };
+    match damage {
+        None => disk(report, Disk::measure_on(path, sizes.read_bytes)),
+        Some(damage) => {
             disk(report, Disk::measure_beside(path, sizes.read_bytes));
-            report.note(format!("{error:#}"), "download the rest of the model");
+            report.note(damage, "download the rest of the model");
         }
     }
     if sizes.experts == 0 {
         report.note("the model is dense, so the cache has nothing to do", "run it without --expert-cache");
     }
-    let budgets = Budgets::choose(&model, &sizes, default_context(&model), report.machine.available_memory_bytes, None);
+    let budgets = Budgets::choose(
+        &model,
+        &sizes,
+        default_context(&model),
+        report.machine.available_memory_bytes,
+        Budget::Automatic,
+    );
     if !budgets.fits {
         report.note(
             format!("the model is predicted to need at least {} of memory", size(budgets.least_memory_bytes)),

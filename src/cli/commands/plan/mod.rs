@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use expert_arena::PolicyKind;
+use expert_arena::sizing::Budget;
 
 use crate::gguf::Gguf;
 use crate::machine::{Disk, Machine, rates};
@@ -52,9 +53,12 @@ fn miss_rate_in(path: &Path, share: f64) -> Result<f64> {
 }
 
 fn measure_disk(path: &Path, model: &Gguf, sizes: &Sizes) -> Option<Disk> {
-    let measured = match model.check_whole() {
-        Ok(()) => Disk::measure_on(path, sizes.read_bytes),
-        Err(_) => Disk::measure_beside(path, sizes.read_bytes),
+    // Holes read at the speed of RAM, so a file that has them would flatter the disk.
+    let is_complete = model.check_whole().is_ok() && model.find_hole().is_none();
+    let measured = if is_complete {
+        Disk::measure_on(path, sizes.read_bytes)
+    } else {
+        Disk::measure_beside(path, sizes.read_bytes)
     };
     if let Err(error) = &measured {
         eprintln!("warning: the disk was not measured: {error:#}");
@@ -95,16 +99,18 @@ fn command(args: &Args, server: Option<&Path>, model: &Gguf, context: u64, gpus:
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let model = Gguf::read_headers(&args.model)?;
+    model.warn_of_holes();
     let sizes = Sizes::of(&model)?;
     let server = args.programs.find()?;
     let machine = Machine::describe();
     let context = args.context.unwrap_or_else(|| flags::default_context(&model));
     if let Some(mib) = args.l2_mib {
-        let least_mib = sizes.smallest_arena_bytes.div_ceil(MIB);
+        let least_mib = sizes.arena.smallest.div_ceil(MIB);
         ensure!(mib >= least_mib, "--l2-mib is too small: this model needs at least {least_mib}");
     }
     let available_memory_bytes = args.free_mib.map_or(machine.available_memory_bytes, |mib| mib * MIB);
-    let budgets = Budgets::choose(&model, &sizes, context, available_memory_bytes, args.l2_mib.map(|mib| mib * MIB));
+    let budget = args.l2_mib.map_or(Budget::Automatic, |mib| Budget::Fixed(mib * MIB));
+    let budgets = Budgets::choose(&model, &sizes, context, available_memory_bytes, budget);
     let miss_rate = args.trace.as_deref().map(|trace| miss_rate_in(trace, budgets.share_cached)).transpose()?;
 
     eprintln!("Measuring the disk, the memory and the kernels");

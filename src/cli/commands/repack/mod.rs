@@ -31,6 +31,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     ensure!(args.out.symlink_metadata().is_err(), "{} exists: choose another name, or remove it", args.out.display());
     let model = Gguf::read_whole(&args.input)?;
+    model.warn_of_holes();
     let layout = if args.undo { Layout::standard(&model) } else { Layout::packed(&model) };
     let layout = layout.with_context(|| format!("cannot repack {}", args.input.display()))?;
     let bytes =
