@@ -71,7 +71,12 @@ const char *expert_arena_last_error(void);
 /* Bytes that this process can still take, within any control-group limit. */
 expert_arena_status expert_arena_available_memory(uint64_t *bytes);
 
+/* Since ABI 3. Succeeds if `bytes` can be taken at once. If they are not available, it takes memory slowly enough for
+ * elastic arenas in other processes to give way, and lets go of it. It fails within a second of their having stopped. */
+expert_arena_status expert_arena_make_room(uint64_t bytes);
+
 /* Asks the OS for huge pages under the host's own memory, and never to page it out. Best called before it is filled.
+ * It first does as expert_arena_make_room().
  * Returns 1 if the memory is now locked, else 0. */
 uint32_t expert_arena_keep_resident(const void *address, size_t bytes);
 
@@ -157,6 +162,7 @@ expert_arena_status expert_arena_policy_from_name(const char *name, uint32_t *po
 #define EXPERT_ARENA_WARM_PROFILE 4 /* keep a profile of hot experts, and load them in the background at start */
 #define EXPERT_ARENA_STAGING_ONLY 8 /* no L2: only the room that reads need on their way to a device */
 #define EXPERT_ARENA_SSD_INCLUSIVE 16 /* experts enter the SSD tier as they are read, not as RAM evicts them */
+#define EXPERT_ARENA_ELASTIC 32 /* since ABI 3: the budget is a ceiling, and memory is given back when it is short */
 
 /* Since ABI 3. What the host has been promised and has not touched yet, so that the OS still counts it as available. */
 typedef struct expert_arena_host_memory {
@@ -182,15 +188,17 @@ typedef struct expert_arena_config {
     uint64_t ssd_budget_bytes;     /* for every model in the directory. 0: what is there, and half of the free space */
     /* Since ABI 3. */
     const expert_arena_host_memory *host_memory; /* counted besides reserved_bytes. NULL: nothing */
+    uint64_t available_bytes; /* what is available now, where the OS reports too little. 0: ask the OS */
+    uint64_t park_timeout_ms; /* how long freeing spends writing RAM to the SSD tier, hottest first. 0: no limit */
 } expert_arena_config;
 
-/* Takes all its memory now, and reads no experts unless there is a warm profile. */
+/* Takes its memory now, and reads no experts unless there is a warm profile. */
 expert_arena_status expert_arena_new(const expert_arena_model *model, const expert_arena_config *config,
                                      expert_arena **arena);
-/* With an SSD tier, the last handle to go first writes out what RAM holds. */
+/* With an SSD tier, the last handle to go first writes out what RAM holds, within `park_timeout_ms`. */
 expert_arena_status expert_arena_free(expert_arena *arena);
 
-/* Since ABI 3. What the host must hold its prompt cache and each sequence's checkpoints to, now that together they hold
+/* Since ABI 3. What the host must hold its prompt cache and each sequence's checkpoints to, now that they hold
  * `held_bytes`. They are never above those in `host_memory`, and follow the memory available, so ask before each grows. */
 expert_arena_status expert_arena_host_limits(const expert_arena *arena, uint64_t held_bytes,
                                              uint64_t *prompt_cache_bytes, uint32_t *checkpoints);
@@ -244,6 +252,13 @@ expert_arena_status expert_arena_computed(expert_arena_session *session);
 /* Ends a pass through the model, and the session's leases. If `generated` is not 0, its routes go to the trace. */
 expert_arena_status expert_arena_end_step(expert_arena_session *session, uint32_t generated);
 
+/* Since ABI 3. For a step whose tokens may yet be rejected, as drafts are. Call it before expert_arena_end_step(), which
+ * then writes nothing: the arena holds the step's `lines`, one for each token, after any that it holds already. */
+expert_arena_status expert_arena_hold_trace(expert_arena_session *session, size_t *lines);
+
+/* Since ABI 3. Writes each held line whose item of `keep` is not 0, and forgets them all. `lines` is how many it holds. */
+expert_arena_status expert_arena_settle_trace(const expert_arena *arena, const uint8_t *keep, size_t lines);
+
 /* ---- Devices ---- */
 
 /* The host owns device memory, as numbered banks, and the stream that computes. The library decides what goes where and
@@ -268,7 +283,7 @@ typedef struct expert_arena_device {
 
 #define EXPERT_ARENA_NO_COLD_ADMISSION 1 /* an expert's first use never brings it into K */
 #define EXPERT_ARENA_DEMOTE 2            /* K's victims move to L2, and experts leave L2 as they enter K */
-#define EXPERT_ARENA_NO_PINNED_L2 4      /* since ABI 2: CUDA uploads pass through P */
+#define EXPERT_ARENA_NO_PINNED_L2 4      /* since ABI 2: CUDA uploads pass through P, as they do from an elastic arena */
 
 /* Give `k` or `budget_bytes`; either covers all devices together. K >= top-k, and R and P >= 2 x top-k. */
 typedef struct expert_arena_tier_config {

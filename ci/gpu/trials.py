@@ -67,8 +67,16 @@ def exact(bench: Bench) -> Result:
     with bench.serve("-cmoe", "--moe-cache-mib", mib // 2) as server:
         truth = token_hash([server.complete([9], 2048)])
     settings: list[list[Word]] = [
-        ["--expert-cache-l1-mib", mib // 2],
-        ["--expert-cache-l1-mib", mib // 4, "--expert-cache-l2-mib", mib // 4, "--demote-k-hot", "on"],
+        ["--expert-cache-l1-mib", mib // 2, "--expert-cache-pin"],
+        [
+            "--expert-cache-l1-mib",
+            mib // 4,
+            "--expert-cache-l2-mib",
+            mib // 4,
+            "--demote-k-hot",
+            "on",
+            "--expert-cache-pin",
+        ],
         ["--expert-cache-l1-mib", mib // 8, "--expert-cache-l1-policy", "slfu", "--admit-k-cold", "off"],
         ["--expert-cache-l1-mib", mib // 4, "--expert-cache-l2-mib", mib // 2, "--no-expert-cache-pin"],
     ]
@@ -144,7 +152,7 @@ def race(bench: Bench, percent: int) -> Result:
     budget = mib * percent // 100
     prefill = ["--no-expert-cache-prefill"] if bench.is_rpc else []
     arms: dict[str, list[Word]] = {
-        "ours": bench.ours("--expert-cache-l1-mib", budget, *prefill),
+        "ours": bench.ours("--expert-cache-l1-mib", budget, "--expert-cache-pin", *prefill),
         "upstream": ["-cmoe", "--moe-cache-mib", budget],
         # Without a mapping, upstream keeps its experts in pinned memory.
         "upstream-pinned": ["-cmoe", "--moe-cache-mib", budget, "-lm", "none"],

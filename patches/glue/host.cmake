@@ -27,12 +27,14 @@ endfunction()
 
 expert_cache_add(llama
     base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp base/settings.cpp
-    compute/active-session.cpp compute/kernel-check.cpp compute/kernels.cpp compute/session.cpp
+    compute/active-session.cpp compute/held-trace.cpp compute/kernel-check.cpp compute/kernels.cpp
+    compute/session.cpp
     device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp device/tier.cpp
     load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/expert-tensors.cpp load/flag-rules.cpp
-    load/lookup-tables.cpp load/model-cache.cpp load/model-load.cpp load/routers.cpp load/target-status.cpp
-    load/target.cpp
-    hooks/failures.cpp hooks/graph.cpp hooks/loader.cpp hooks/moe-cache.cpp hooks/startup.cpp hooks/step.cpp)
+    load/lookup-tables.cpp load/model-cache.cpp load/model-load.cpp load/ram-use.cpp load/routers.cpp
+    load/target-status.cpp load/target.cpp
+    hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp hooks/loader.cpp hooks/moe-cache.cpp hooks/startup.cpp
+    hooks/step.cpp)
 expert_cache_add(llama-common hooks/flags.cpp)
 expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")

@@ -13,6 +13,10 @@ use crate::tier::ssd::SsdConfig;
 pub struct Config {
     /// The most memory that slots may take. `None` sizes the arena from the memory available.
     pub budget_bytes: Option<u64>,
+    /// Whether the budget is only a ceiling: the arena then gives memory back when it is short, and regrows.
+    pub elastic: bool,
+    /// What to take as the memory available now, where the OS reports too little.
+    pub available_bytes: Option<u64>,
     /// Memory that the host will need later and has not touched yet, besides `host_memory`.
     pub reserved_bytes: u64,
     /// The same by purpose, for a host that will keep its own caches to `Arena::host_limits`.
@@ -33,12 +37,16 @@ pub struct Config {
     pub trace: Option<PathBuf>,
     /// The SSD tier, if there is to be one.
     pub ssd: Option<SsdConfig>,
+    /// How long the last handle spends writing RAM's experts to the SSD tier, hottest first. `None` writes them all.
+    pub park_timeout: Option<Duration>,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
             budget_bytes: None,
+            elastic: false,
+            available_bytes: None,
             reserved_bytes: 0,
             host_memory: HostMemory::default(),
             policy: PolicyKind::default(),
@@ -49,14 +57,21 @@ impl Default for Config {
             profile_directory: None,
             trace: None,
             ssd: None,
+            park_timeout: None,
         }
     }
 }
 
 impl Config {
+    /// Staging has nothing to give back.
+    pub(crate) fn is_elastic(&self) -> bool {
+        self.elastic && !self.staging_only
+    }
+
     pub(super) fn ram_request(&self, limits: ArenaLimits) -> RamRequest {
         let budget = match self.budget_bytes {
             _ if self.staging_only => Budget::Fixed(limits.smallest),
+            bytes if self.elastic => Budget::Ceiling(bytes.unwrap_or(u64::MAX)),
             Some(bytes) => Budget::Fixed(bytes),
             None => Budget::Automatic,
         };

@@ -9,19 +9,14 @@ use parking_lot::Mutex;
 use super::config::Config;
 use super::model::Model;
 use super::report::Report;
-use super::threads::{StopSignal, Threads, Woken};
+use super::threads::Threads;
 use super::tiers::Tiers;
-use super::write_back;
+use super::{background, elastic, start_size};
 use crate::error::Result;
-use crate::prefetch::WarmProfile;
-use crate::sizing::{ArenaLimits, Budget, HostLimits, RamDivision, RamRequest, pools};
-use crate::source::READERS;
-use crate::telemetry::{DeviceReport, LayerMap, Stats, TraceWriter, Usage};
+use crate::os::MemoryGauge;
+use crate::sizing::{ArenaLimits, HostLimits, RamRequest};
+use crate::telemetry::{DeviceReport, LayerMap, Stats, TraceWriter};
 use crate::tier::ram::RamTier;
-use crate::tier::ssd::SsdWriter;
-use crate::{MIB, os};
-
-const PROFILE_INTERVAL: Duration = Duration::from_secs(60);
 
 struct Parts {
     /// First, so that they stop while the model still lends its log.
@@ -31,6 +26,7 @@ struct Parts {
     config: Config,
     request: RamRequest,
     budget_bytes: u64,
+    gauge: Mutex<MemoryGauge>,
     trace: Option<Mutex<TraceWriter>>,
     device: DeviceReport,
     /// Time that hosts have spent in expert products, less stalls.
@@ -41,79 +37,44 @@ struct Parts {
 #[derive(Clone)]
 pub struct Arena(Arc<Parts>);
 
-/// Before it refuses, it looks again in case the first look caught a dip.
-fn divide_memory(request: RamRequest) -> RamDivision {
-    let division = request.divide(os::available_memory());
-    if division.arena_bytes().is_ok() { division } else { request.divide(os::settled_available_memory()) }
-}
-
-fn keep_profile(mut profile: WarmProfile, usage: &Usage, stop: &StopSignal) {
-    loop {
-        let woken = stop.sleep(PROFILE_INTERVAL);
-        profile.save(usage);
-        if woken == Woken::ToStop {
-            return;
-        }
-    }
-}
-
-fn start_threads(tiers: &Arc<Tiers>, config: &Config, writer: Option<SsdWriter>) -> Result<Threads> {
-    let threads = Threads::new(tiers.clone());
-    if let Some(writer) = writer {
-        threads.spawn("expert-writer", move |tiers, _| write_back::run(tiers, writer))?;
-    }
-    if let Some(directory) = &config.profile_directory {
-        let profile = WarmProfile::new(directory, &tiers.source, &tiers.log);
-        profile.apply(&tiers.ram, &tiers.usage)?;
-        threads.spawn("expert-profile", move |tiers, stop| keep_profile(profile, &tiers.usage, stop))?;
-    }
-    for _ in 0..READERS {
-        threads.spawn("expert-reader", |tiers, _| {
-            os::prefer_quick_wakeups();
-            tiers.serve_reads();
-        })?;
-    }
-    Ok(threads)
-}
-
 impl Arena {
     /// Takes its memory now, and reads no experts unless there is a warm profile.
     pub fn new(model: &Arc<Model>, config: &Config) -> Result<Self> {
         let request = config.ram_request(ArenaLimits::of(&model.layout));
-        let division = divide_memory(request);
-        let bytes = division.arena_bytes()?;
-        let budget_bytes = match request.budget {
-            Budget::Fixed(budget) => budget,
-            _ => bytes,
-        };
+        let mut gauge = config.available_bytes.map_or_else(MemoryGauge::new, MemoryGauge::starting_at);
+        let size = start_size::choose(config, request, &mut gauge, &model.log)?;
         let trace = config.trace.as_ref().map(|path| TraceWriter::open(path, model.log.clone())).transpose()?;
-        let (tiers, writer) = Tiers::open(model, config, pools::divide(&model.layout, bytes)?)?;
+        let (tiers, writer) = Tiers::open(model, config, size)?;
+        if config.is_elastic() {
+            elastic::fill_to(&tiers.ram, size.start_bytes, &mut gauge);
+        }
         let tiers = Arc::new(tiers);
         let arena = Self(Arc::new(Parts {
-            _threads: start_threads(&tiers, config, writer)?,
+            _threads: background::start(&tiers, config, writer, &gauge)?,
             tiers,
             model: model.clone(),
             config: config.clone(),
             request,
-            budget_bytes,
+            budget_bytes: config.budget_bytes.unwrap_or(size.most_bytes),
+            gauge: Mutex::new(gauge),
             trace: trace.map(Mutex::new),
             device: DeviceReport::new(&model.layout.keys),
             compute_nanos: AtomicU64::new(0),
         }));
-        if request.budget == Budget::Automatic {
-            model.log.info(&format!("sized from memory: {}", division.sum()));
-        } else if bytes > division.comfortable() {
-            model.log.warn(&format!("a budget of {} MiB leaves little memory: {}", budget_bytes / MIB, division.sum()));
-        }
         arena.report().log_summary();
         Ok(arena)
     }
 
     /// What the host's own caches must be held to, now that they hold `held_bytes`.
     pub fn host_limits(&self, held_bytes: u64) -> HostLimits {
-        let arena_bytes = self.ram().counters().tier.allocated_bytes;
-        let shared = os::available_memory().saturating_add(arena_bytes).saturating_add(held_bytes);
-        self.0.request.divide(shared).host_limits()
+        let available = self.0.gauge.lock().available();
+        let shared = available.saturating_add(self.ram().allocated_bytes()).saturating_add(held_bytes);
+        self.0.request.divide(shared.min(self.0.config.available_bytes.unwrap_or(u64::MAX))).host_limits()
+    }
+
+    /// Writes the lines of the trace that sessions have held and that are to be kept, and forgets them all.
+    pub fn settle_trace(&self, keep: impl ExactSizeIterator<Item = bool>) -> Result<()> {
+        self.trace().map_or(Ok(()), |trace| trace.lock().settle(keep))
     }
 
     /// Every counter.

@@ -1,10 +1,14 @@
 //! The tiers behind one front: a model, the arena that caches it, and the sessions that use that.
 
+mod background;
 mod config;
+mod elastic;
 mod handle;
+mod make_room;
 mod model;
 mod report;
 mod session;
+mod start_size;
 #[cfg(all(test, not(feature = "loom")))]
 pub(crate) mod tests;
 mod threads;
@@ -13,5 +17,6 @@ mod write_back;
 
 pub use config::Config;
 pub use handle::Arena;
+pub(crate) use make_room::make_room;
 pub use model::Model;
 pub use session::{Session, Wave};

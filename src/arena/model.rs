@@ -26,7 +26,7 @@ impl Model {
     /// Opens the files for reading and checks the layers against them. `layers` are in the order that a token meets them.
     pub fn open(paths: &[PathBuf], layers: &[Layer], log: Log) -> Result<Arc<Self>> {
         let layout = Layout::new(layers, paths.len())?;
-        let files = paths.iter().map(|path| source::open_file(path, &log)).collect::<Result<_>>()?;
+        let files = source::open_files(paths, &log)?;
         let model = Self::on(layout, files, log)?;
         if let Some(warning) = source::find_hole(paths, layers) {
             model.log.warn(&warning);

@@ -67,6 +67,9 @@ impl Report<'_> {
 
     pub(super) fn log_summary(&self) {
         self.tiers.log.info(&self.ram_summary());
+        if !self.tiers.ram.is_locked() {
+            self.tiers.log.info("L2 is not locked in RAM, so it could be swapped out; raise `ulimit -l` to lock it");
+        }
         if let Some(ssd) = &self.tiers.ssd {
             self.tiers.log.info(&ssd.stats().summary());
         }

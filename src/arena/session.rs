@@ -218,6 +218,14 @@ impl Session {
         self.last_routed = None;
     }
 
+    /// For a step whose tokens may yet be rejected: keeps its lines of the trace back, for `Arena::settle_trace`.
+    /// Returns how many there are. Call it before `end_step`.
+    pub fn hold_trace(&mut self) -> usize {
+        let lines = self.arena.trace().map_or(0, |trace| trace.lock().hold(&self.traced));
+        self.traced.clear();
+        lines
+    }
+
     /// The time since the first of the last waves, less stalls.
     pub(crate) fn take_busy_time(&mut self) -> Duration {
         let Some(since) = self.busy_since.take() else { return Duration::ZERO };

@@ -1,7 +1,7 @@
 //! An arena's threads, from start to stop.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 
@@ -10,6 +10,8 @@ use crate::error::{Code, Error, Result};
 
 /// How long stopping waits without progress. A thread stuck in I/O is left behind, with the memory that it writes to.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
+/// Beyond a limit on parking, for the write that is under way and for the warm profile.
+const PARKING_GRACE: Duration = Duration::from_millis(400);
 
 /// Tells a thread that works by the clock when the arena is going.
 pub(super) struct StopSignal(Receiver<()>);
@@ -29,6 +31,7 @@ impl StopSignal {
 /// Dropping it stops the threads. Both channels signal only by closing.
 pub(super) struct Threads {
     tiers: Arc<Tiers>,
+    park_timeout: Option<Duration>,
     stop: Option<Sender<()>>,
     stop_signal: Receiver<()>,
     /// Each thread holds a copy until it ends.
@@ -37,10 +40,10 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    pub(super) fn new(tiers: Arc<Tiers>) -> Self {
+    pub(super) fn new(tiers: Arc<Tiers>, park_timeout: Option<Duration>) -> Self {
         let (stop, stop_signal) = channel::bounded(0);
         let (running, all_ended) = channel::bounded(0);
-        Self { tiers, stop: Some(stop), stop_signal, running: Some(running), all_ended }
+        Self { tiers, park_timeout, stop: Some(stop), stop_signal, running: Some(running), all_ended }
     }
 
     pub(super) fn spawn(&self, name: &str, work: impl FnOnce(&Tiers, &StopSignal) + Send + 'static) -> Result<()> {
@@ -66,12 +69,16 @@ impl Drop for Threads {
         self.tiers.ram.close();
         self.stop = None;
         self.running = None;
-        // Parking experts on the SSD is waited for as long as it moves.
+        // Parking experts on the SSD is waited for as long as it moves, within its limit.
+        let limit = self.park_timeout.map_or(Duration::MAX, |timeout| timeout.saturating_add(PARKING_GRACE));
+        let started = Instant::now();
         let mut writes_seen = self.ssd_writes();
-        while self.all_ended.recv_timeout(STOP_PATIENCE) == Err(RecvTimeoutError::Timeout) {
+        loop {
+            let patience = STOP_PATIENCE.min(limit.saturating_sub(started.elapsed()));
+            let has_ended = self.all_ended.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected);
             let writes = self.ssd_writes();
-            if writes == writes_seen {
-                break;
+            if has_ended || writes == writes_seen {
+                return;
             }
             writes_seen = writes;
         }

@@ -7,10 +7,10 @@ use super::config::Config;
 use super::model::Model;
 use crate::cache::Key;
 use crate::error::{Error, Result};
-use crate::sizing::pools::Pool;
+use crate::sizing::pools::{self, Pool};
 use crate::source::{Source, SourceMeter};
 use crate::telemetry::{Log, Usage};
-use crate::tier::ram::{RamConfig, RamTier, WriteBackConfig, WriteBackMode};
+use crate::tier::ram::{RamConfig, RamSize, RamTier, WriteBackConfig, WriteBackMode};
 use crate::tier::ssd::{EntryBuffers, SsdConfig, SsdTier, SsdWriter};
 
 /// All that the arena's threads use. A thread that is stuck in I/O keeps it after the arena has gone.
@@ -23,26 +23,37 @@ pub(super) struct Tiers {
     pub log: Log,
 }
 
-/// An exclusive tier needs a spare slot in every pool that evicts.
-fn write_back_mode(config: &SsdConfig, pools: &[Pool], log: &Log) -> WriteBackMode {
+/// The two differ only for an elastic arena.
+#[derive(Clone, Copy)]
+pub(super) struct ArenaSize {
+    pub start_bytes: u64,
+    pub most_bytes: u64,
+}
+
+/// An exclusive tier needs a spare slot in every pool that evicts. They are counted from the size at start.
+fn write_back_mode(config: &SsdConfig, at_start: &[Pool], pools: &[Pool], log: &Log) -> WriteBackMode {
     if config.inclusive {
         return WriteBackMode::OnArrival;
     }
-    if pools.iter().any(|pool| !pool.is_complete() && pool.spares() == 0) {
+    let lacks_a_spare = at_start.iter().any(|pool| !pool.is_complete() && pool.spares() == 0);
+    // An arena that starts very small has one pool for layers of every size.
+    if lacks_a_spare || at_start.len() != pools.len() {
         log.warn("the SSD tier is inclusive, as RAM has no slot to spare for experts on their way out");
         return WriteBackMode::OnArrival;
     }
-    WriteBackMode::OnEviction { spares: pools.iter().map(Pool::spares).collect() }
+    WriteBackMode::OnEviction { spares: at_start.iter().map(Pool::spares).collect() }
 }
 
 impl Tiers {
     /// With the SSD tier's writer, if there is a tier and it can be written to.
-    pub(super) fn open(model: &Model, config: &Config, pools: Vec<Pool>) -> Result<(Self, Option<SsdWriter>)> {
+    pub(super) fn open(model: &Model, config: &Config, size: ArenaSize) -> Result<(Self, Option<SsdWriter>)> {
+        let pools = pools::divide(&model.layout, size.most_bytes)?;
+        let at_start = pools::divide(&model.layout, size.start_bytes)?;
         let mut ssd = None;
         let mut writer = None;
         let mut write_back = None;
         if let Some(asked) = &config.ssd {
-            let mode = write_back_mode(asked, &pools, &model.log);
+            let mode = write_back_mode(asked, &at_start, &pools, &model.log);
             let chosen = SsdConfig { inclusive: mode == WriteBackMode::OnArrival, ..asked.clone() };
             let tier = SsdTier::open(&chosen, &model.source, &model.log)?;
             writer = SsdWriter::open(&tier);
@@ -51,7 +62,13 @@ impl Tiers {
             }
             ssd = Some(tier);
         }
-        let ram = RamConfig { pools, policy: config.policy, stall_timeout: config.stall_timeout, write_back };
+        let ram = RamConfig {
+            size: if config.is_elastic() { RamSize::Least } else { RamSize::All },
+            pools,
+            policy: config.policy,
+            stall_timeout: config.stall_timeout,
+            write_back,
+        };
         let tiers = Self {
             source: model.source.clone(),
             source_meter: SourceMeter::default(),

@@ -1,6 +1,7 @@
 //! Moves experts from RAM to the SSD tier, on a thread of its own. Decode never waits for it.
 
 use std::cmp::Reverse;
+use std::time::{Duration, Instant};
 
 use super::tiers::Tiers;
 use crate::cache::Key;
@@ -8,19 +9,27 @@ use crate::tier::ram::WriteBack;
 use crate::tier::ssd::{Eviction, RamCopies, SsdWriter};
 
 /// Writes what RAM queues until it is closed, and then parks what it holds.
-pub(super) fn run(tiers: &Tiers, mut writer: SsdWriter) {
+pub(super) fn run(tiers: &Tiers, mut writer: SsdWriter, park_timeout: Option<Duration>) {
     let write_backs = tiers.ram.write_backs();
     while let Some(expert) = write_backs.wait_for_next() {
         let ram_copies = if expert.is_evicted() { RamCopies::Redundant } else { RamCopies::Kept };
         write(tiers, &mut writer, &expert, ram_copies);
     }
-    for key in unsaved_hottest_first(tiers) {
+    let closed = Instant::now();
+    let has_time = || park_timeout.is_none_or(|timeout| closed.elapsed() < timeout);
+    let unsaved = unsaved_hottest_first(tiers);
+    for (parked, &key) in unsaved.iter().enumerate() {
+        if !has_time() {
+            tiers.log.info(&format!("the time for parking is up, after the hottest {parked} of {}", unsaved.len()));
+            return;
+        }
         if let Some(expert) = write_backs.resident(key) {
             write(tiers, &mut writer, &expert, RamCopies::Kept);
         }
     }
     // These were evicted, so they are the coldest.
-    while let Some(expert) = write_backs.next_queued() {
+    while has_time() {
+        let Some(expert) = write_backs.next_queued() else { return };
         write(tiers, &mut writer, &expert, RamCopies::Kept);
     }
 }

@@ -142,6 +142,14 @@ impl Cache {
         pool.spares = pool.free.split_off(pool.capacity as usize);
     }
 
+    /// Retires all but so many of a pool's slots, besides its spares. Call it while the cache is empty.
+    pub(crate) fn limit_capacity(&mut self, pool: usize, capacity: u32) {
+        let pool = &mut self.pools[pool];
+        let surplus = pool.capacity - capacity;
+        pool.retired.extend(pool.free.drain(..surplus as usize));
+        pool.capacity = capacity;
+    }
+
     /// The experts that can be resident at once.
     pub(crate) fn capacity(&self) -> u64 {
         self.pools.iter().map(|pool| u64::from(pool.capacity)).sum()
@@ -317,6 +325,7 @@ impl Cache {
         let slot = pool.retired.pop().expect("a slot is retired");
         pool.free.push(slot);
         pool.capacity += 1;
+        self.change(slot);
         slot
     }
 

@@ -16,6 +16,7 @@ const NO_PREFETCH: u32 = 2;
 const WARM_PROFILE: u32 = 4;
 const STAGING_ONLY: u32 = 8;
 const SSD_INCLUSIVE: u32 = 16;
+const ELASTIC: u32 = 32;
 
 const REPORT_JSON: u32 = 0;
 const REPORT_PROMETHEUS: u32 = 1;
@@ -51,7 +52,7 @@ fn host_memory_from(host: CHostMemory) -> HostMemory {
 }
 
 fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
-    if config.flags & !(NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE | STAGING_ONLY | SSD_INCLUSIVE) != 0 {
+    if config.flags & !(NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE | STAGING_ONLY | SSD_INCLUSIVE | ELASTIC) != 0 {
         return Err(Error::invalid(format!("unknown flags in {:#x}", config.flags)));
     }
     let mut profile_directory = None;
@@ -66,6 +67,9 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
     }
     Ok(Config {
         budget_bytes: given(config.budget_bytes),
+        elastic: config.flags & ELASTIC != 0,
+        available_bytes: given(config.available_bytes),
+        park_timeout: given(config.park_timeout_ms).map(Duration::from_millis),
         reserved_bytes: config.reserved_bytes,
         host_memory: config.host_memory.read_optional("host_memory")?.map(host_memory_from).unwrap_or_default(),
         policy: policy_from(config.policy)?,

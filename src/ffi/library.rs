@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use super::boundary::{self, guarded};
 use super::pointers::Out;
+use crate::arena::make_room;
 use crate::error::{Code, Error};
 use crate::os;
 
@@ -45,9 +46,20 @@ extern "C" fn expert_arena_available_memory(bytes: Out<u64>) -> i32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn expert_arena_make_room(bytes: u64) -> i32 {
+    guarded(|| make_room(bytes))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn expert_arena_keep_resident(address: *const c_void, bytes: usize) -> u32 {
-    if address.is_null() {
-        return 0;
-    }
-    os::keep_resident(address.addr(), bytes).into()
+    let mut is_locked = false;
+    guarded(|| {
+        if !address.is_null() {
+            // Locking fills memory faster than a neighbour could give way. If none does, the host must try all the same.
+            let _ = make_room(bytes as u64);
+            is_locked = os::keep_resident(address.addr(), bytes);
+        }
+        Ok(())
+    });
+    is_locked.into()
 }

@@ -96,3 +96,20 @@ extern "C" fn expert_arena_end_step(session: SessionHandle, generated: u32) -> i
         Ok(())
     })
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_hold_trace(session: SessionHandle, lines: Out<usize>) -> i32 {
+    with_session(session, |session| {
+        let lines = lines.check("lines")?;
+        lines.set(session.hold_trace());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_settle_trace(arena: Handle<Arena>, keep: In<u8>, lines: usize) -> i32 {
+    guarded(|| {
+        let keep = keep.slice(lines, MAX_BATCH_IDS, "keep")?;
+        ARENAS.get(arena)?.settle_trace(keep.iter().map(|&flag| flag != 0))
+    })
+}

@@ -67,6 +67,8 @@ size_tagged!(CConfig first 48 {
     ssd_directory: In<c_char>,
     ssd_budget_bytes: u64,
     host_memory: In<CHostMemory>,
+    available_bytes: u64,
+    park_timeout_ms: u64,
 });
 
 size_tagged!(CProduct first 72 {

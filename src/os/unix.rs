@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::file::{Access, Stamp};
 
@@ -114,4 +115,23 @@ pub(crate) fn holes(file: &File) -> impl Iterator<Item = std::ops::Range<u64>> {
         Some(start..seek(start, libc::SEEK_DATA).unwrap_or(length))
     };
     std::iter::successors(hole_from(0), move |hole| hole_from(hole.end))
+}
+
+/// Raises the soft limit on open files, so that so many of ours take none from the host. Only the most that any call
+/// has asked for is added.
+pub(crate) fn allow_more_open_files(count: usize) {
+    static ADDED: AtomicUsize = AtomicUsize::new(0);
+    let more = count.saturating_sub(ADDED.fetch_max(count, Ordering::Relaxed));
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a local of the right type. If either fails, the limit stays as it was.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_cur.saturating_add(more as libc::rlim_t).min(limit.rlim_max);
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }

@@ -53,11 +53,73 @@ impl Reservation {
         let status = unsafe { libc::mprotect(start, range.end - first, libc::PROT_READ | libc::PROT_WRITE) };
         if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
+
+    /// Gives back the pages that lie wholly in the range. Touching them then faults.
+    ///
+    /// # Safety
+    /// Nothing uses the range until it has been committed again.
+    pub(crate) unsafe fn decommit(&self, range: Range<usize>) {
+        assert!(range.end <= self.bytes);
+        let first = range.start.next_multiple_of(page_bytes());
+        let bytes = (range.end / page_bytes() * page_bytes()).saturating_sub(first);
+        if bytes == 0 {
+            return;
+        }
+        let start = self.start().wrapping_add(first).cast();
+        // SAFETY: the pages are this reservation's, and the caller has done with them.
+        unsafe {
+            // Linux frees a part of a huge page only once that is split, which this advice does for unlocked memory.
+            libc::munlock(start, bytes);
+            libc::madvise(start, bytes, libc::MADV_FREE);
+            libc::mmap(start, bytes, libc::PROT_NONE, UNBACKED | libc::MAP_FIXED, -1, 0);
+        }
+    }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
         // SAFETY: `new` mapped it, and whatever borrowed from it has gone.
         unsafe { libc::munmap(self.start().cast(), self.bytes) };
+    }
+}
+
+#[cfg(target_os = "macos")]
+pub struct SystemGauge {
+    total: u64,
+    host: libc::mach_port_t,
+}
+
+#[cfg(target_os = "macos")]
+impl SystemGauge {
+    pub fn new() -> Self {
+        // SAFETY: neither call has preconditions.
+        #[allow(deprecated, reason = "libc points to another crate for the one Mach call that gives a port")]
+        unsafe {
+            let pages = libc::sysconf(libc::_SC_PHYS_PAGES);
+            Self { total: pages as u64 * page_bytes() as u64, host: libc::mach_host_self() }
+        }
+    }
+
+    pub fn headroom(&mut self) -> Option<u64> {
+        None
+    }
+
+    pub fn available(&mut self) -> u64 {
+        let mut count = libc::HOST_VM_INFO64_COUNT;
+        // SAFETY: the struct is plain integers, and the call gets its size. If it fails, they stay zero.
+        let pages = unsafe {
+            let mut pages: libc::vm_statistics64 = std::mem::zeroed();
+            libc::host_statistics64(self.host, libc::HOST_VM_INFO64, (&raw mut pages).cast(), &mut count);
+            pages
+        };
+        let bytes = |count: libc::natural_t| u64::from(count) * page_bytes() as u64;
+        let memory = super::reported::MacMemory {
+            total: self.total,
+            wired: bytes(pages.wire_count),
+            compressor: bytes(pages.compressor_page_count),
+            internal: bytes(pages.internal_page_count),
+            purgeable: bytes(pages.purgeable_count),
+        };
+        memory.available()
     }
 }

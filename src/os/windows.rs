@@ -126,6 +126,13 @@ pub fn holes(file: &File) -> impl Iterator<Item = std::ops::Range<u64>> {
     })
 }
 
+/// Windows has no soft limit on handles.
+pub fn allow_more_open_files(_: usize) {}
+
+pub fn is_out_of_descriptors(_: &io::Error) -> bool {
+    false
+}
+
 /// Asks that this thread, which runs for microseconds at a time, need not wait out a compute thread's time slice.
 pub fn prefer_quick_wakeups() {
     // SAFETY: the current thread's pseudo-handle is always valid.

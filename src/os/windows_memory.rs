@@ -2,32 +2,80 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Once;
 
 use windows_sys::Win32::System::Memory::{
-    MEM_COMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc, VirtualFree, VirtualLock,
+    MEM_COMMIT, MEM_DECOMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc, VirtualFree,
+    VirtualLock, VirtualUnlock,
 };
+use windows_sys::Win32::System::ProcessStatus::{GetPerformanceInfo, PERFORMANCE_INFORMATION};
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetProcessWorkingSetSize, SetProcessWorkingSetSize};
 
-/// Windows does not overcommit: what this process can still commit, within any job's limit.
-pub fn headroom() -> Option<u64> {
+use super::file::SECTOR;
+use super::reported::WindowsCommit;
+
+pub struct SystemGauge;
+
+fn memory_status() -> MEMORYSTATUSEX {
     let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
-    // SAFETY: the struct states its own size.
-    (unsafe { GlobalMemoryStatusEx(&mut status) } != 0).then_some(status.ullAvailPageFile)
+    // SAFETY: the struct states its own size. If the call fails, the figures stay zero.
+    unsafe { GlobalMemoryStatusEx(&mut status) };
+    status
+}
+
+impl SystemGauge {
+    pub fn new() -> Self {
+        Self
+    }
+
+    /// Windows does not overcommit, so a limit on commits binds even while RAM is free.
+    pub fn headroom(&mut self) -> Option<u64> {
+        let status = memory_status();
+        let mut system = PERFORMANCE_INFORMATION::default();
+        // SAFETY: the call gets the struct's size. If it fails, the figures stay zero, and the limit counts as fixed.
+        unsafe { GetPerformanceInfo(&mut system, size_of_val(&system) as u32) };
+        let commit = WindowsCommit {
+            physical_total: status.ullTotalPhys,
+            system_limit: system.CommitLimit as u64 * system.PageSize as u64,
+            process_limit: status.ullTotalPageFile,
+            process_available: status.ullAvailPageFile,
+        };
+        commit.headroom()
+    }
+
+    pub fn available(&mut self) -> u64 {
+        let status = memory_status();
+        // The limit is slow to ask about, and matters only if it is the lower.
+        if status.ullAvailPageFile >= status.ullAvailPhys {
+            return status.ullAvailPhys;
+        }
+        self.headroom().unwrap_or(status.ullAvailPhys)
+    }
+}
+
+/// A process may lock only as much as its minimum working set. Returns whether that could be changed.
+fn change_working_set(bytes: isize) -> bool {
+    let mut least = 0;
+    let mut most = 0;
+    // SAFETY: the results go to locals, and the current process's pseudo-handle is always valid.
+    unsafe {
+        let process = GetCurrentProcess();
+        if GetProcessWorkingSetSize(process, &mut least, &mut most) == 0 {
+            return false;
+        }
+        SetProcessWorkingSetSize(process, least.saturating_add_signed(bytes), most.saturating_add_signed(bytes)) != 0
+    }
 }
 
 /// Asks that a range is never paged out. Returns whether that was granted.
 pub fn keep_resident(address: usize, bytes: usize) -> bool {
-    let mut least = 0;
-    let mut most = 0;
-    // A process may lock only as much as its minimum working set.
-    let more = bytes.saturating_add(1 << 20);
-    // SAFETY: the results go to locals. Locking changes no contents, and the kernel checks the range.
-    unsafe {
-        GetProcessWorkingSetSize(GetCurrentProcess(), &mut least, &mut most) != 0
-            && SetProcessWorkingSetSize(GetCurrentProcess(), least.saturating_add(more), most.saturating_add(more)) != 0
-            && VirtualLock(address as *const _, bytes) != 0
-    }
+    // Windows needs a little of the working set for itself.
+    static HAS_SLACK: Once = Once::new();
+    HAS_SLACK.call_once(|| _ = change_working_set(1 << 20));
+    let has_room = change_working_set(bytes.next_multiple_of(SECTOR) as isize + SECTOR as isize);
+    // SAFETY: locking changes no contents, and the kernel checks the range.
+    has_room && unsafe { VirtualLock(address as *const _, bytes) != 0 }
 }
 
 /// Addresses with no memory behind them until they are committed.
@@ -55,8 +103,27 @@ impl Reservation {
         assert!(range.end <= self.bytes);
         let start = self.start().wrapping_add(range.start).cast();
         // SAFETY: the pages are this reservation's, and only gain rights.
-        let committed = unsafe { VirtualAlloc(start, range.len(), MEM_COMMIT, PAGE_READWRITE) };
+        let committed =
+            unsafe { VirtualAlloc(start, range.len(), MEM_COMMIT, MEM_DECOMMIT, VirtualUnlock, PAGE_READWRITE) };
         if committed.is_null() { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+
+    /// Gives back the range, which is whole pages. Touching them then faults.
+    ///
+    /// # Safety
+    /// Nothing uses the range until it has been committed again.
+    pub unsafe fn decommit(&self, range: Range<usize>) {
+        assert!(range.end <= self.bytes && range.start.is_multiple_of(SECTOR) && range.end.is_multiple_of(SECTOR));
+        let start = self.start().wrapping_add(range.start);
+        // SAFETY: the pages are this reservation's, and the caller has done with them.
+        let was_locked = unsafe {
+            let was_locked = VirtualUnlock(start.cast(), range.len()) != 0;
+            VirtualFree(start.cast(), range.len(), MEM_DECOMMIT);
+            was_locked
+        };
+        if was_locked {
+            change_working_set(-(range.len() as isize));
+        }
     }
 }
 

@@ -32,7 +32,8 @@ pub(crate) struct WarmProfile {
     fingerprint: String,
     layout: Arc<Layout>,
     log: Log,
-    uses_when_saved: u64,
+    batches_when_saved: u64,
+    has_warned: bool,
 }
 
 impl WarmProfile {
@@ -43,7 +44,8 @@ impl WarmProfile {
             fingerprint,
             layout: source.layout().clone(),
             log: log.clone(),
-            uses_when_saved: 0,
+            batches_when_saved: 0,
+            has_warned: false,
         }
     }
 
@@ -85,14 +87,21 @@ impl WarmProfile {
 
     /// Replaces the file in one step, if there is anything new.
     pub(crate) fn save(&mut self, usage: &Usage) {
-        let uses = usage.total_uses();
-        if uses == self.uses_when_saved {
+        let batches = usage.batches();
+        if batches == self.batches_when_saved {
             return;
         }
-        self.uses_when_saved = uses;
+        self.batches_when_saved = batches;
         let shares = (0..self.layout.layers.len()).map(|layer| self.shares_in(layer, usage)).collect();
-        if let Err(error) = self.write(&Stored { version: VERSION, model: self.fingerprint.clone(), shares }) {
-            self.log.warn(&format!("cannot save the warm profile {}: {error}", self.path.display()));
+        let outcome = self.write(&Stored { version: VERSION, model: self.fingerprint.clone(), shares });
+        if let Err(error) = outcome
+            && !self.has_warned
+        {
+            self.has_warned = true;
+            self.log.warn(&format!(
+                "cannot save the warm profile {}: {error}; EXPERT_ARENA_CACHE chooses its place",
+                self.path.display()
+            ));
         }
     }
 

@@ -1,6 +1,7 @@
 //! Every sum that divides RAM or device memory. Pure: the caller measures, and passes the figures in.
 
 pub(crate) mod device;
+pub(crate) mod elastic;
 pub(crate) mod pools;
 mod ram;
 #[cfg(test)]

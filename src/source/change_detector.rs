@@ -1,19 +1,31 @@
 //! Evidence that a file still holds what it held at start.
 //!
-//! Every read is followed by a look at the file's stamp. When that has moved, the file is trusted again only if the
-//! samples taken at start, and every range read since, still have their checksums.
+//! Every read is followed by a look at the file's stamp. `touch` and `chmod` move that just as a write does, and reading
+//! the model again could take minutes, so a new stamp is checked in three ways:
+//!
+//! 1. At once: the samples taken at start, and then for up to half a second, the first bytes of the ranges that have been
+//!    read, and those ranges whole.
+//! 2. From then on, every read of such a range, whole, before its bytes are used.
+//! 3. While the arena is idle, every such range, after which the second can stop.
+//!
+//! A mismatch in any of them refuses the file until its stamp moves again.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
 use super::scratch::Scratch;
 use super::storage::{Storage, stamp_of};
 use crate::error::{Code, Error, Result};
-use crate::os::SECTOR;
-use crate::os::Stamp;
+use crate::os::{SECTOR, Stamp};
 
 const SAMPLES: u64 = 128;
+const PROBE_BYTES: usize = 512;
+const CHECK_TIME: Duration = Duration::from_millis(500);
+/// A prime above any number of ranges. Its multiples visit them all in a scattered order, so that the probes that there
+/// is time for are spread over the file.
+const SCATTER: u64 = 2_654_435_761;
 /// Set beside a checksum, so that zero can mean "never read".
 const KNOWN: u64 = 1 << 32;
 
@@ -21,20 +33,73 @@ struct Range {
     offset: u64,
     bytes: usize,
     checksum: AtomicU64,
+    /// Of its first `PROBE_BYTES`.
+    probe_checksum: AtomicU64,
+}
+
+#[derive(Clone, Copy)]
+struct Trust {
+    stamp: Stamp,
+    /// A range that did not match under this stamp. It is the first to be checked under the next.
+    mismatch: Option<usize>,
+    /// The ranges from this one on have not been read again since the stamp moved.
+    unchecked_from: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Recheck {
+    More,
+    Done,
 }
 
 pub(super) struct ChangeDetector {
-    bytes: u64,
-    trusted: RwLock<Stamp>,
+    trust: RwLock<Trust>,
     /// The samples, then the ranges that the owner has added.
     ranges: Vec<Range>,
     samples: usize,
-    /// Held during a recheck. It starts at the last mismatch, so that a damaged file is refused quickly.
-    recheck_from: Mutex<usize>,
+    /// Held while a new stamp is checked, so that one reader does it for all.
+    checking: Mutex<()>,
 }
 
 fn checksum(bytes: &[u8]) -> u64 {
     KNOWN | u64::from(crc32fast::hash(bytes))
+}
+
+fn changed(storage: &dyn Storage, how: &str) -> Error {
+    let advice = "restore it, or restart to load it as it is";
+    Error::new(Code::SourceChanged, format!("{} changed while in use ({how}); {advice}", storage.name()))
+}
+
+impl Range {
+    fn new(offset: u64, bytes: usize) -> Self {
+        Self { offset, bytes, checksum: AtomicU64::new(0), probe_checksum: AtomicU64::new(0) }
+    }
+
+    fn is_known(&self) -> bool {
+        self.checksum.load(Relaxed) != 0
+    }
+
+    /// The first bytes to be shown are taken on trust.
+    fn agrees(&self, bytes: &[u8]) -> bool {
+        let actual = checksum(bytes);
+        match self.checksum.compare_exchange(0, actual, Relaxed, Relaxed) {
+            Ok(_) => {
+                self.probe_checksum.store(checksum(&bytes[..self.bytes.min(PROBE_BYTES)]), Relaxed);
+                true
+            }
+            Err(known) => known == actual,
+        }
+    }
+
+    fn is_unchanged(&self, storage: &dyn Storage, scratch: &mut Scratch) -> Result<bool> {
+        let known = self.checksum.load(Relaxed);
+        Ok(known == 0 || known == checksum(scratch.read(storage, self.offset, self.bytes)?))
+    }
+
+    fn starts_unchanged(&self, storage: &dyn Storage, scratch: &mut Scratch) -> Result<bool> {
+        let known = self.probe_checksum.load(Relaxed);
+        Ok(known == 0 || known == checksum(scratch.read(storage, self.offset, self.bytes.min(PROBE_BYTES))?))
+    }
 }
 
 impl ChangeDetector {
@@ -46,24 +111,24 @@ impl ChangeDetector {
         let mut ranges = Vec::new();
         for sample in 0..count {
             let offset = sample * sectors / count * SECTOR as u64;
-            let bytes = (stamp.bytes - offset).min(SECTOR as u64) as usize;
-            ranges.push(Range { offset, bytes, checksum: checksum(scratch.read(storage, offset, bytes)?).into() });
+            let range = Range::new(offset, (stamp.bytes - offset).min(SECTOR as u64) as usize);
+            range.checksum.store(checksum(scratch.read(storage, offset, range.bytes)?), Relaxed);
+            ranges.push(range);
         }
         Ok(Self {
-            bytes: stamp.bytes,
-            trusted: RwLock::new(stamp),
+            trust: RwLock::new(Trust { stamp, mismatch: None, unchecked_from: usize::MAX }),
             samples: ranges.len(),
             ranges,
-            recheck_from: Mutex::new(0),
+            checking: Mutex::new(()),
         })
     }
 
     pub(super) fn file_bytes(&self) -> u64 {
-        self.bytes
+        self.last_trusted().bytes
     }
 
     pub(super) fn sample_checksums(&self) -> impl Iterator<Item = u64> {
-        self.ranges[..self.samples].iter().map(|range| range.checksum.load(Ordering::Relaxed))
+        self.ranges[..self.samples].iter().map(|range| range.checksum.load(Relaxed))
     }
 
     /// How many there are, which is the number that the next one will get.
@@ -73,58 +138,107 @@ impl ChangeDetector {
 
     /// Adds a range that may be read later.
     pub(super) fn watch(&mut self, offset: u64, bytes: usize) {
-        self.ranges.push(Range { offset, bytes, checksum: AtomicU64::new(0) });
+        self.ranges.push(Range::new(offset, bytes));
     }
 
-    pub(super) fn trusted(&self) -> Stamp {
-        *self.trusted.read()
+    /// The stamp under which reads may be used. `None` while the file is refused.
+    pub(super) fn trusted(&self) -> Option<Stamp> {
+        let trust = self.trust.read();
+        trust.mismatch.is_none().then_some(trust.stamp)
     }
 
-    /// Notes what a range held, the first time that it is read.
-    pub(super) fn remember(&self, range: usize, bytes: &[u8]) {
-        let known = &self.ranges[range].checksum;
-        if known.load(Ordering::Relaxed) == 0 {
-            known.store(checksum(bytes), Ordering::Relaxed);
-        }
+    pub(super) fn last_trusted(&self) -> Stamp {
+        self.trust.read().stamp
     }
 
-    /// As `remember`, but if the range is known, says whether these are its bytes.
+    /// Whether a copy of a range from elsewhere is what has been seen of it. The first is taken on trust.
     pub(super) fn agrees(&self, range: usize, bytes: &[u8]) -> bool {
-        let (known, actual) = (&self.ranges[range].checksum, checksum(bytes));
-        known
-            .compare_exchange(0, actual, Ordering::Relaxed, Ordering::Relaxed)
-            .err()
-            .is_none_or(|known| known == actual)
+        self.ranges[range].agrees(bytes)
     }
 
-    /// Trusts the file's present stamp if its contents are as they were.
-    pub(super) fn recheck(&self, storage: &dyn Storage) -> Result<()> {
-        let changed = |how: String| {
-            let advice = "restore it, or restart to load it as it is";
-            Error::new(Code::SourceChanged, format!("{} changed while in use ({how}); {advice}", storage.name()))
-        };
-        let mut from = self.recheck_from.lock();
-        let stamp = stamp_of(storage)?;
-        if stamp == self.trusted() {
+    /// Notes what a read under a trusted stamp brought, and fails if the range held something else before.
+    pub(super) fn accept(&self, storage: &dyn Storage, range: usize, bytes: &[u8]) -> Result<()> {
+        let may_differ = range >= self.trust.read().unchecked_from;
+        if self.ranges[range].is_known() && !may_differ {
             return Ok(());
         }
-        if stamp.bytes != self.bytes {
-            let verb = if stamp.bytes < self.bytes { "truncated" } else { "extended" };
-            return Err(changed(format!("{verb} from {} to {} bytes", self.bytes, stamp.bytes)));
+        if self.agrees(range, bytes) { Ok(()) } else { Err(self.refuse(storage, range)) }
+    }
+
+    /// Trusts the file's present stamp if its contents look as they did.
+    pub(super) fn check(&self, storage: &dyn Storage) -> Result<()> {
+        let _checking = self.checking.lock();
+        let stamp = stamp_of(storage)?;
+        let trust = *self.trust.read();
+        if stamp == trust.stamp {
+            return trust.mismatch.map_or(Ok(()), |range| Err(self.rewritten(storage, range)));
         }
-        let mut scratch = Scratch::default();
-        for index in (*from..self.ranges.len()).chain(0..*from) {
-            let range = &self.ranges[index];
-            let known = range.checksum.load(Ordering::Relaxed);
-            if known != 0 && checksum(scratch.read(storage, range.offset, range.bytes)?) != known {
-                *from = index;
-                return Err(changed(format!("rewritten near byte {}", range.offset)));
-            }
+        if stamp.bytes != trust.stamp.bytes {
+            let verb = if stamp.bytes < trust.stamp.bytes { "truncated" } else { "extended" };
+            return Err(changed(storage, &format!("{verb} from {} to {} bytes", trust.stamp.bytes, stamp.bytes)));
+        }
+        if let Some(range) = self.find_mismatch(storage, trust.mismatch)? {
+            // The old stamp stays, since a restoring write may land within one tick of the file system's clock.
+            return Err(self.refuse(storage, range));
         }
         if stamp_of(storage)? != stamp {
-            return Err(changed("still being written".to_owned()));
+            return Err(changed(storage, "still being written"));
         }
-        *self.trusted.write() = stamp;
+        *self.trust.write() = Trust { stamp, mismatch: None, unchecked_from: self.samples };
         Ok(())
+    }
+
+    fn find_mismatch(&self, storage: &dyn Storage, suspect: Option<usize>) -> Result<Option<usize>> {
+        let mut scratch = Scratch::default();
+        for index in suspect.into_iter().chain(0..self.samples) {
+            if !self.ranges[index].is_unchanged(storage, &mut scratch)? {
+                return Ok(Some(index));
+            }
+        }
+        let started = Instant::now();
+        let count = self.ranges.len() as u64;
+        let scattered = (0..count).map(|turn| (turn * SCATTER % count) as usize);
+        let while_there_is_time = scattered.take_while(|_| started.elapsed() < CHECK_TIME);
+        for index in while_there_is_time.clone() {
+            if !self.ranges[index].starts_unchanged(storage, &mut scratch)? {
+                return Ok(Some(index));
+            }
+        }
+        for index in while_there_is_time {
+            if !self.ranges[index].is_unchanged(storage, &mut scratch)? {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads one more range again. It fails only as it finds a mismatch: a range that cannot be read is left for later.
+    pub(super) fn recheck_one(&self, storage: &dyn Storage) -> Result<Recheck> {
+        let before = *self.trust.read();
+        let next = (before.unchecked_from..self.ranges.len()).find(|&index| self.ranges[index].is_known());
+        let Some(index) = next.filter(|_| before.mismatch.is_none()) else { return Ok(Recheck::Done) };
+        let Ok(is_unchanged) = self.ranges[index].is_unchanged(storage, &mut Scratch::default()) else {
+            return Ok(Recheck::Done);
+        };
+        if stamp_of(storage).ok() != Some(before.stamp) {
+            return Ok(Recheck::Done);
+        }
+        if !is_unchanged {
+            return Err(self.refuse(storage, index));
+        }
+        let mut trust = self.trust.write();
+        if trust.stamp == before.stamp {
+            trust.unchecked_from = index + 1;
+        }
+        Ok(Recheck::More)
+    }
+
+    fn refuse(&self, storage: &dyn Storage, range: usize) -> Error {
+        self.trust.write().mismatch = Some(range);
+        self.rewritten(storage, range)
+    }
+
+    fn rewritten(&self, storage: &dyn Storage, range: usize) -> Error {
+        changed(storage, &format!("rewritten near byte {}", self.ranges[range].offset))
     }
 }

@@ -2,16 +2,18 @@
 
 use std::borrow::Cow;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::scratch::Scratch;
 use super::storage::{Storage, stamp_of};
 use crate::error::{Code, Error, Result};
-use crate::os::{Access, ModelFile, Stamp};
+use crate::os::{self, Access, ModelFile, Stamp};
 use crate::telemetry::Log;
 
 /// Probes are larger than one FUSE request, since some mounts go wrong only past the first.
 const PROBE_BYTES: u64 = 192 << 10;
+/// Besides one for each of the model's files: for the SSD tier's entries, the memory gauge and the like.
+const OTHER_DESCRIPTORS: usize = 48;
 
 pub(crate) struct NamedFile {
     name: Cow<'static, str>,
@@ -43,15 +45,30 @@ impl Storage for NamedFile {
     }
 }
 
-pub(crate) fn open_file(path: &Path, log: &Log) -> Result<Box<dyn Storage>> {
-    let name = path.display().to_string();
-    let open = |access| match NamedFile::open(path, name.clone(), access) {
-        Ok(file) => Ok(Box::new(file) as Box<dyn Storage>),
-        Err(error) => Err(Error::new(Code::Io, format!("cannot open {name}: {error}"))),
-    };
-    let buffered = open(Access::Buffered)?;
-    let direct = open(Access::Direct);
-    choose(buffered, direct, log)
+/// Opens a model's files, each for direct reads if those can be trusted.
+pub(crate) fn open_files(paths: &[PathBuf], log: &Log) -> Result<Vec<Box<dyn Storage>>> {
+    let needed = paths.len() + OTHER_DESCRIPTORS;
+    os::allow_more_open_files(needed);
+    let mut files = Vec::new();
+    for path in paths {
+        let name = path.display().to_string();
+        let cannot_open = |error: io::Error| {
+            let mut message = format!("cannot open {name}: {error}");
+            if os::is_out_of_descriptors(&error) {
+                message +=
+                    &format!("; the cache needs {needed} open files besides the host's own, so raise `ulimit -n`");
+            }
+            Error::new(Code::Io, message)
+        };
+        let open = |access| NamedFile::open(path, name.clone(), access).map(|file| Box::new(file) as Box<dyn Storage>);
+        let buffered = open(Access::Buffered).map_err(cannot_open)?;
+        let direct = match open(Access::Direct) {
+            Err(error) if os::is_out_of_descriptors(&error) => return Err(cannot_open(error)),
+            outcome => outcome.map_err(cannot_open),
+        };
+        files.push(choose(buffered, direct, log)?);
+    }
+    Ok(files)
 }
 
 /// Takes the direct handle only if it gives the same bytes as the buffered one.

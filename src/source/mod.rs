@@ -2,6 +2,7 @@
 
 mod change_detector;
 #[cfg(test)]
+#[cfg_attr(feature = "loom", allow(dead_code))]
 pub(crate) mod fake;
 mod file;
 mod holes;
@@ -11,7 +12,8 @@ mod read_rate;
 mod scratch;
 mod storage;
 
-pub(crate) use file::{NamedFile, open_file};
+pub(crate) use change_detector::Recheck;
+pub(crate) use file::{NamedFile, open_files};
 pub use holes::find_hole;
 pub(crate) use meter::SourceMeter;
 pub(crate) use model_files::Source;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use sha2::{Digest, Sha256};
 
-use super::change_detector::ChangeDetector;
+use super::change_detector::{ChangeDetector, Recheck};
 use super::storage::{ATTEMPTS, Storage, read_fully, stamp_of};
 use crate::cache::Key;
 use crate::cache::layout::{Extent, Layout};
@@ -97,7 +97,7 @@ impl Source {
             let place = std::fs::canonicalize(storage.name()).unwrap_or_else(|_| storage.name().into());
             digest.update(Sha256::digest(place.as_os_str().as_encoded_bytes()));
             digest.update(detector.file_bytes().to_le_bytes());
-            digest.update(detector.trusted().times.map(i64::to_le_bytes).as_flattened());
+            digest.update(detector.last_trusted().times.map(i64::to_le_bytes).as_flattened());
             for checksum in detector.sample_checksums() {
                 digest.update(checksum.to_le_bytes());
             }
@@ -111,7 +111,18 @@ impl Source {
 
     /// Fails if a file no longer holds what it held at start.
     pub(crate) fn check(&self) -> Result<()> {
-        self.files.iter().try_for_each(|file| file.detector.recheck(&*file.storage))
+        self.files.iter().try_for_each(|file| file.detector.check(&*file.storage))
+    }
+
+    /// One step of reading again what was read before a file's times moved.
+    pub(crate) fn recheck_one(&self) -> Result<Recheck> {
+        for file in &self.files {
+            let progress = file.detector.recheck_one(&*file.storage)?;
+            if progress == Recheck::More {
+                return Ok(Recheck::More);
+            }
+        }
+        Ok(Recheck::Done)
     }
 
     fn locate(&self, key: Key, extent: usize) -> Located<'_> {
@@ -142,13 +153,13 @@ impl Source {
                 end,
             );
             // A writer moves the stamp before the bytes, so looking afterwards covers the whole read.
-            if stamp_of(&**storage)? == trusted {
+            if Some(stamp_of(&**storage)?) == trusted {
                 outcome?;
-                detector.remember(range, &buffer[head..end]);
+                detector.accept(&**storage, range, &buffer[head..end])?;
                 self.bytes_read.fetch_add(extent.source.bytes, Ordering::Relaxed);
                 return Ok(());
             }
-            detector.recheck(&**storage)?;
+            detector.check(&**storage)?;
         }
         Err(Error::new(Code::SourceChanged, format!("{} keeps changing while in use", storage.name())))
     }

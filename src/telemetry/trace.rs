@@ -1,14 +1,16 @@
 //! Route traces: one line of JSON per generated token. See docs/formats.md.
 
+use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::log::Log;
 use crate::error::{Code, Error, Result};
 
-const LINE_START: &[u8] = b"{\"layers\":";
+const LINE_START: &str = "{\"layers\":";
+const USUAL_STEP_BYTES: usize = 64 << 10;
 
 /// The routes of one pass through the model. Its buffers are kept from step to step.
 #[derive(Default)]
@@ -38,28 +40,31 @@ impl StepRoutes {
         self.ids.extend_from_slice(ids);
     }
 
-    fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let tokens = self.layers.iter().map(|layer| layer.ids.len() / layer.top_k).min().unwrap_or(0);
-        for token in 0..tokens {
-            out.write_all(LINE_START)?;
-            out.write_all(b" [")?;
-            for (index, RoutedLayer { ids, top_k }) in self.layers.iter().enumerate() {
-                out.write_all(if index == 0 { b"[" } else { b", [" })?;
-                let routed = self.ids[ids.start + token * top_k..][..*top_k].iter().filter(|&&id| id >= 0);
-                for (rank, id) in routed.enumerate() {
-                    write!(out, "{}{id}", if rank == 0 { "" } else { ", " })?;
-                }
-                out.write_all(b"]")?;
+    fn tokens(&self) -> usize {
+        self.layers.iter().map(|layer| layer.ids.len() / layer.top_k).min().unwrap_or(0)
+    }
+
+    fn append_line(&self, token: usize, text: &mut String) {
+        text.push_str(LINE_START);
+        text.push_str(" [");
+        for (index, RoutedLayer { ids, top_k }) in self.layers.iter().enumerate() {
+            text.push_str(if index == 0 { "[" } else { ", [" });
+            let routed = self.ids[ids.start + token * top_k..][..*top_k].iter().filter(|&&id| id >= 0);
+            for (rank, id) in routed.enumerate() {
+                let _ = write!(text, "{}{id}", if rank == 0 { "" } else { ", " });
             }
-            out.write_all(b"]}\n")?;
+            text.push(']');
         }
-        out.flush()
+        text.push_str("]}\n");
     }
 }
 
 pub(crate) struct TraceWriter {
     path: PathBuf,
-    out: Option<BufWriter<File>>,
+    out: Option<File>,
+    /// Lines on their way to the file, and lines whose tokens may yet be rejected.
+    ready: String,
+    held: String,
     log: Log,
 }
 
@@ -71,19 +76,57 @@ impl TraceWriter {
             if path.is_file() {
                 File::open(path)?.take(LINE_START.len() as u64).read_to_end(&mut start)?;
             }
-            if !start.is_empty() && start != LINE_START {
+            if !start.is_empty() && start != LINE_START.as_bytes() {
                 return Err(io::Error::other("it exists and is not a trace"));
             }
             File::options().append(true).create(true).open(path)
         };
         let file = open()
             .map_err(|error| Error::new(Code::Io, format!("cannot write the trace {}: {error}", path.display())))?;
-        Ok(Self { path: path.to_owned(), out: Some(BufWriter::new(file)), log })
+        Ok(Self {
+            path: path.to_owned(),
+            out: Some(file),
+            ready: String::with_capacity(USUAL_STEP_BYTES),
+            held: String::new(),
+            log,
+        })
     }
 
     pub(crate) fn write(&mut self, step: &StepRoutes) {
-        let Some(out) = &mut self.out else { return };
-        if let Err(error) = step.write(out) {
+        for token in 0..step.tokens() {
+            step.append_line(token, &mut self.ready);
+        }
+        self.flush();
+    }
+
+    /// Keeps a step's lines for `settle`. Returns how many there are.
+    pub(crate) fn hold(&mut self, step: &StepRoutes) -> usize {
+        for token in 0..step.tokens() {
+            step.append_line(token, &mut self.held);
+        }
+        step.tokens()
+    }
+
+    /// Writes the held lines that are to be kept, and forgets them all.
+    pub(crate) fn settle(&mut self, keep: impl ExactSizeIterator<Item = bool>) -> Result<()> {
+        let lines = self.held.lines().count();
+        if keep.len() != lines {
+            return Err(Error::invalid(format!("{lines} lines of the trace are held, not {}", keep.len())));
+        }
+        for (line, is_kept) in self.held.split_inclusive('\n').zip(keep) {
+            if is_kept {
+                self.ready.push_str(line);
+            }
+        }
+        self.held.clear();
+        self.flush();
+        Ok(())
+    }
+
+    fn flush(&mut self) {
+        let outcome = self.out.as_mut().map_or(Ok(()), |out| out.write_all(self.ready.as_bytes()));
+        self.ready.clear();
+        if let Err(error) = outcome {
             self.log.warn(&format!("the trace {} stops here: {error}", self.path.display()));
             self.out = None;
         }

@@ -12,6 +12,7 @@ pub(crate) struct Usage {
     keys: Keys,
     uses: Vec<AtomicU64>,
     heat: Vec<AtomicU32>,
+    batches: AtomicU64,
     /// By layer.
     tokens_since_halving: Vec<AtomicU32>,
 }
@@ -22,11 +23,13 @@ impl Usage {
             keys: keys.clone(),
             uses: (0..keys.count()).map(|_| AtomicU64::new(0)).collect(),
             heat: (0..keys.count()).map(|_| AtomicU32::new(0)).collect(),
+            batches: AtomicU64::new(0),
             tokens_since_halving: (0..keys.layers()).map(|_| AtomicU32::new(0)).collect(),
         }
     }
 
     pub(crate) fn record(&self, routes: &Routes) {
+        self.batches.fetch_add(1, Relaxed);
         let layer = routes.layer();
         for &expert in routes.experts() {
             let key = self.keys.key(layer, expert);
@@ -50,8 +53,9 @@ impl Usage {
         self.uses[key as usize].load(Relaxed)
     }
 
-    pub(crate) fn total_uses(&self) -> u64 {
-        self.uses.iter().map(|uses| uses.load(Relaxed)).sum()
+    /// One for each layer of each batch.
+    pub(crate) fn batches(&self) -> u64 {
+        self.batches.load(Relaxed)
     }
 
     /// Recent uses, which a warm profile starts off.

@@ -1,4 +1,4 @@
-"""A copy of a model on a loop device whose reads the kernel throttles. It needs root."""
+"""A copy of a model on a loop device whose reads or writes the kernel throttles. It needs root."""
 
 import contextlib
 import os
@@ -27,11 +27,11 @@ def slow_copy(original, scratch):
         undo.callback(group.rmdir)
         number = f"{os.major(os.stat(device).st_rdev)}:{os.minor(os.stat(device).st_rdev)}"
 
-        def throttle(rate):
+        def throttle(rate, direction="read"):
             if is_v1:
-                (group / "blkio.throttle.read_bps_device").write_text(f"{number} {rate * 10**6}")
+                (group / f"blkio.throttle.{direction}_bps_device").write_text(f"{number} {rate * 10**6}")
             else:
-                (group / "io.max").write_text(f"{number} rbps={rate * 10**6}")
+                (group / "io.max").write_text(f"{number} {direction[0]}bps={rate * 10**6}")
 
         model = Path(shutil.copyfile(original, scratch / "slow/model.gguf"))
         os.sync()

@@ -17,7 +17,7 @@ WITHOUT_EXPERTS = ["ernie4_5", "paddleocr"]
 WITHOUT_LOGITS = ["llada-moe", "rnd1"]
 WITH_UNUSED_EXPERTS = ["refact"]
 LEFT_OUT = WITHOUT_EXPERTS + WITHOUT_LOGITS + WITH_UNUSED_EXPERTS
-# docs/architecture.md gives this number.
+# docs/testing.md gives this number.
 COMPARED = 70
 
 

@@ -1,10 +1,10 @@
 """What a device is left to compute from when a read fails."""
 
 import shlex
-import subprocess
 
+from c_programs import preloadable
 from models import Shape
-from places import ROOT, STOCK
+from places import STOCK
 from remote import placement
 from serving import cached, completion_request, prompt, stock
 
@@ -28,10 +28,8 @@ def zeroed_tensors(log):
 
 def test_a_read_fault_in_prefill_zeroes_every_copy_of_experts(tiny, tmp_path):
     """The first op to fail has copied its hits, and has stale bytes where its misses should be."""
-    shim = tmp_path / "faulty_reads.so"
-    subprocess.run(["cc", "-shared", "-fPIC", ROOT / "tests/support/faulty_reads.c", "-o", shim], check=True)
     fault = tmp_path / "fault"
-    environment = {"LD_PRELOAD": str(shim), "FAULT_FILE": str(fault)}
+    environment = {"LD_PRELOAD": preloadable("faulty_reads.c", tmp_path), "FAULT_FILE": str(fault)}
     log = tmp_path / "device.log"
     # With room for every expert, the op has one wave.
     flags = ["--expert-cache-l1-k", 12, "--no-expert-cache-prefetch", "--no-expert-cache-warm"]

@@ -5,8 +5,9 @@ import re
 import subprocess
 
 import pytest
+from c_programs import preloadable
 from models import Shape, expert_tensors, shift_experts, write_model
-from places import GRANITE, HOST, ROOT
+from places import GRANITE, HOST
 from serving import cached, completion_request, conversation, prompt, refusal
 
 NAMED = r"stage read, layer \d+, expert \d+, slot \d+, cause: .*"
@@ -14,10 +15,7 @@ NAMED = r"stage read, layer \d+, expert \d+, slot \d+, cause: .*"
 
 @pytest.fixture(scope="module")
 def shim(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "faulty_reads.so"
-    source = ROOT / "tests/support/faulty_reads.c"
-    subprocess.run(["cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", source, "-o", library], check=True)
-    return library
+    return preloadable("faulty_reads.c", tmp_path_factory.mktemp("shim"))
 
 
 @pytest.fixture

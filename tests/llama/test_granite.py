@@ -1,9 +1,7 @@
 """The real model gives stock's token ids and log-probabilities."""
 
-import subprocess
-
 import pytest
-from places import GRANITE, STOCK
+from granite import granite
 from serving import budgets, cached, completion_request, prompt, steps_of, stock
 
 POLICIES = ["reuse", "lru", "lfu", "slfu", "wtinylfu"]
@@ -12,13 +10,7 @@ BUDGETS = ["smallest", "half", "full"]
 
 @pytest.fixture(scope="module", params=["Q8_0", pytest.param("Q4_K_M", marks=pytest.mark.full)])
 def model(request):
-    path = GRANITE.with_name(GRANITE.name.replace("Q8_0", request.param))
-    if not path.exists():
-        partial = path.with_suffix(".partial")
-        command = [STOCK / "llama-quantize", "--allow-requantize", GRANITE, partial, request.param]
-        subprocess.run(command, check=True, capture_output=True)
-        partial.replace(path)
-    return path
+    return granite(request.param)
 
 
 FLAGS = ("-c", 2304, "-cram", 0, "--ctx-checkpoints", 0)

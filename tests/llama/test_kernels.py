@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from architectures import with_mtp_block
+from c_programs import shared_library
 from models import Shape, Type, gguf, quantise, write_model
 from places import HOST, ROOT, SOURCE, STOCK
 from serving import Server, cached, completion_request, conversation, prompt, stock, wait_until
@@ -24,18 +25,11 @@ def is_supported(mode):
     return LIBRARY.expert_arena_has_kernel(MODES[mode], int(Type.Q8_0), ctypes.c_size_t(32)) == 0
 
 
-def compile_c(name, target, *flags):
-    warnings = ["-Wall", "-Wextra", "-Werror"]
-    command = ["cc", "-O2", *warnings, "-shared", "-fPIC", ROOT / "tests/support" / name, "-o", target]
-    subprocess.run([*command, *flags], check=True)
-    return target
-
-
 @pytest.fixture(scope="module")
 def both_products(tmp_path_factory):
     flags = [f"-I{ROOT / 'include'}", f"-I{SOURCE / 'ggml/include'}", HOST / "libexpert_arena.so"]
     flags += [f"-L{STOCK}", f"-Wl,-rpath,{STOCK}", "-lggml-cpu", "-lggml-base"]
-    helper = ctypes.CDLL(str(compile_c("both_products.c", tmp_path_factory.mktemp("c") / "both.so", *flags)))
+    helper = ctypes.CDLL(str(shared_library("both_products.c", tmp_path_factory.mktemp("c") / "both.so", *flags)))
     assert all(LIBRARY.expert_arena_has_kernel(1, int(Type[name]), ctypes.c_size_t(256)) != 0 for name in CODED)
     assert helper.lend_codebooks() == 0
     return helper.both_products
@@ -177,7 +171,7 @@ def test_the_switch_is_not_implemented_in_multi_model_serving(tiny_copy):
 
 def test_the_draft_mtp_loop_allocates_nothing_of_its_own(generator, tmp_path):
     model, flags = with_mtp_block(generator, tmp_path)
-    counter = compile_c("count_draft_allocations.c", tmp_path / "counter.so", "-ldl")
+    counter = shared_library("count_draft_allocations.c", tmp_path / "counter.so", "-ldl")
 
     flags += ["--spec-type", "draft-mtp", "--spec-draft-p-min", 0]
 

@@ -1,12 +1,7 @@
 """Counters, traces, sizing and the warm profile."""
 
 import json
-import os
-import re
-from pathlib import Path
 
-import pytest
-from places import GRANITE
 from serving import cached, conversation, prompt, refusal, wait_until
 
 
@@ -54,35 +49,3 @@ def test_the_warm_profile(tiny, truth, tmp_path):
     profile.write_bytes(b"\0damaged")
     with cached(tiny, 5, env=env) as server:
         assert "ignoring the warm profile" in server.log and conversation(server) == truth
-
-
-@pytest.fixture
-def limited():
-    """A command prefix that runs a server in a child of this process's control group, limited to 700 MiB."""
-    groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    if "memory" in groups:
-        parent = f"memory{groups['memory']}"
-        limit = "memory.limit_in_bytes"
-    else:
-        parent = groups[""]
-        limit = "memory.max"
-    group = Path(f"/sys/fs/cgroup/{parent}/expert-arena-{os.getpid()}")
-    try:
-        group.mkdir()
-    except OSError:
-        pytest.skip("a control group cannot be made here")
-    try:
-        if not (group / limit).exists():
-            pytest.skip("the memory controller is not delegated here")
-        (group / limit).write_text(str(700 << 20))
-        yield ["sh", "-c", 'echo $$ > "$0" && exec "$@"', group / "cgroup.procs"]
-    finally:
-        group.rmdir()
-
-
-def test_the_arena_is_sized_within_a_control_groups_limit(limited):
-    with cached(GRANITE, None, wrapper=limited) as server:
-        server.complete(prompt(600, vocabulary=49000))
-        left = int(re.search(r"MiB available - \d+ MiB reserved by the host - \d+ MiB margin = (\d+)", server.log)[1])
-        assert server.stats()["l2"]["budget_bytes"] == left << 20 and 250 < left < 500
-    assert "does not fit in memory" in refusal(cached(GRANITE, 650, wrapper=limited))

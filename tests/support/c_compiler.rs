@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 /// Compiles `source` to `program`, with the `expert_arena.h` in `include`, and returns a command that runs it.
-pub fn build(source: &Path, include: &Path, program: &Path) -> Command {
+pub(crate) fn build(source: &Path, include: &Path, program: &Path) -> Command {
     let target = env!("EXPERT_ARENA_TARGET");
     let test_program = std::env::current_exe().unwrap();
     let libraries = test_program.parent().unwrap();

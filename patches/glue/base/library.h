@@ -4,9 +4,17 @@
 #include "expert_arena.h"
 #include "llama.h"
 
+#include <stdexcept>
 #include <string>
 
 namespace expert_cache {
+
+constexpr const char * override_advice = "if the system reports too little, state it with --expert-cache-available-mib";
+
+// Memory cannot be had now, and may be later.
+struct memory_shortage : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
 
 // Throws std::runtime_error with the library's message.
 void check(expert_arena_status status);

@@ -25,11 +25,15 @@ struct settings {
     uint32_t    stall_timeout_ms = 0;
     std::string trace_path;
 
-    std::string ssd_directory;
-    uint64_t    ssd_bytes     = 0;  // 0 sizes it from the free space
-    bool        ssd_inclusive = false;
+    std::optional<bool> elastic;
+    uint64_t            available_bytes = 0;  // 0 asks the OS
 
-    std::optional<uint64_t> l1_bytes;  // 0 sizes it from the device memory available
+    std::string ssd_directory;
+    uint64_t    ssd_bytes       = 0;     // 0 sizes it from the free space
+    bool        ssd_inclusive   = false;
+    uint64_t    park_timeout_ms = 2000;  // supervisors allow five seconds for a stop
+
+    std::optional<uint64_t> l1_bytes;    // 0 sizes it from the device memory available
     uint32_t                l1_k       = 0;
     uint32_t                exchange_r = 0;
     uint32_t                elevator_p = 0;
@@ -48,6 +52,8 @@ struct settings {
     void (*log_info)(const char * line) = nullptr;
 
     bool has_l1() const { return l1_k != 0 || l1_bytes.has_value(); }
+
+    bool is_elastic() const;
 
     LLAMA_API bool was_given(const std::string & dependent_flag) const;
 };

@@ -140,6 +140,14 @@ void session::computed() {
     expert_arena_computed(handle);
 }
 
+size_t session::hold_trace() {
+    size_t lines = 0;
+    if (!failed) {
+        note(expert_arena_hold_trace(handle, &lines));
+    }
+    return lines;
+}
+
 bool session::end_step(batch_kind kind) {
     if (tier_used != nullptr) {
         note(expert_arena_tier_end_step(tier_used));

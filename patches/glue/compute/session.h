@@ -57,6 +57,9 @@ class session final : public expert_stream {
 
     bool has_failed() const { return failed; }
 
+    // Keeps this graph's lines of the trace back. Returns how many there are.
+    size_t hold_trace();
+
     // Makes the session ready for another graph. Returns false if this one failed.
     bool end_step(batch_kind kind);
 

@@ -1,5 +1,6 @@
 #include "device/tier.h"
 
+#include "base/library.h"
 #include "base/settings.h"
 #include "src/llama-model.h"
 
@@ -8,9 +9,6 @@
 
 namespace expert_cache {
 namespace {
-
-// What `auto` leaves on each device for compute buffers, besides one layer of experts for prefill.
-constexpr uint64_t device_margin = uint64_t(1) << 30;
 
 expert_arena_tier_config config_from(const settings & chosen) {
     expert_arena_tier_config config = {};
@@ -98,28 +96,17 @@ std::vector<expert_arena_schema> device_tier::specs() const {
     return all;
 }
 
-// Every device holds the same share of its experts, so the fullest one sets the budget.
 uint64_t device_tier::automatic_budget() const {
-    double share = 2;
-    double total = 0;
-    for (size_t device = 0; device < links.size(); ++device) {
-        double expert_bytes  = 0;
-        double largest_layer = 0;
-        for (const schema & each : schemas) {
-            if (each.spec.device != device) {
-                continue;
-            }
-            const double bytes = double(each.spec.expert_bytes) * each.spec.experts;
-            expert_bytes += bytes;
-            largest_layer = std::max(largest_layer, bytes / each.blocks.size());
-        }
+    std::vector<uint64_t> free_bytes;
+    for (const auto & link : links) {
         size_t available = 0;
         size_t installed = 0;
-        ggml_backend_dev_memory(ggml_backend_get_device(links[device]->backend), &available, &installed);
-        share = std::min(share, (double(available) - device_margin - largest_layer) / expert_bytes);
-        total += expert_bytes;
+        ggml_backend_dev_memory(ggml_backend_get_device(link->backend), &available, &installed);
+        free_bytes.push_back(available);
     }
-    return uint64_t(std::max(share * total, 1.0));
+    uint64_t budget = 0;
+    check(expert_arena_tier_budget(specs().data(), schemas.size(), free_bytes.data(), free_bytes.size(), &budget));
+    return budget;
 }
 
 void device_tier::number_layers(const llama_model & model, const tensor_source & source) {

@@ -25,6 +25,10 @@ std::string last_failure() {
     return cause.empty() ? "" : " Expert cache: " + cause;
 }
 
+bool is_short_of_memory() {
+    return last_failure_kind() == failure_kind::memory_shortage;
+}
+
 bool has_lost_device() {
     if (device_loss() == nullptr) {
         return false;

@@ -128,7 +128,7 @@ std::vector<common_arg> flags() {
                    [](common_params &, bool on) { options().enabled = on; })
             .set_env("LLAMA_ARG_EXPERT_CACHE"),
         common_arg({ "--expert-cache-l2-mib" }, "N",
-                   "hard budget for experts in RAM, in MiB, or 'auto' to size it from the memory available, or 0 for "
+                   "the most RAM for experts, in MiB, or 'auto' to size it from the memory available, or 0 for "
                    "none under an L1 (default: auto)",
                    [](common_params &, text value) {
                        settings & chosen = given("--expert-cache-l2-mib");
@@ -136,6 +136,17 @@ std::vector<common_arg> flags() {
                        chosen.l2_bytes   = chosen.has_l2 ? bytes_or_auto(value) : 0;
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_L2_MIB"),
+        common_arg({ "--expert-cache-elastic" }, { "--no-expert-cache-elastic" },
+                   "give RAM back when other programs need it, and take it again when it is free (default: enabled)",
+                   [](common_params &, bool on) { given("--expert-cache-elastic").elastic = on; })
+            .set_env("LLAMA_ARG_EXPERT_CACHE_ELASTIC"),
+        common_arg({ "--expert-cache-available-mib" }, "N",
+                   "the memory that is available once the model has loaded, in MiB, where the system reports too "
+                   "little (default: auto)",
+                   [](common_params &, text value) {
+                       given("--expert-cache-available-mib").available_bytes = bytes_or_auto(value);
+                   })
+            .set_env("LLAMA_ARG_EXPERT_CACHE_AVAILABLE_MIB"),
         common_arg(
             { "--expert-cache-l2-policy" }, "P",
             "which expert leaves RAM: reuse, lru, lfu, slfu (or cumulative-lfu), wtinylfu (or wtinylfu-w10-slru-p80) "
@@ -184,10 +195,10 @@ std::vector<common_arg> flags() {
                    "(default: enabled)",
                    [](common_params &, bool on) { given("--expert-cache-prefill").prefill = on; })
             .set_env("LLAMA_ARG_EXPERT_CACHE_PREFILL"),
-        common_arg(
-            { "--expert-cache-pin" }, { "--no-expert-cache-pin" },
-            "with an L1 on CUDA, pin L2 so that experts go to the device without a copy in RAM (default: enabled)",
-            [](common_params &, bool on) { given("--expert-cache-pin").pin_l2             = on; })
+        common_arg({ "--expert-cache-pin" }, { "--no-expert-cache-pin" },
+                   "with an L1 on CUDA, pin L2 so that experts go to the device without a copy in RAM; a pinned L2 is "
+                   "not elastic (default: only if it is not)",
+                   [](common_params &, bool on) { given("--expert-cache-pin").pin_l2      = on; })
             .set_env("LLAMA_ARG_EXPERT_CACHE_PIN"),
         common_arg(
             { "--expert-cache-roll" }, "off|deepseek4",
@@ -218,6 +229,13 @@ std::vector<common_arg> flags() {
                        given("--expert-cache-ssd-mode").ssd_inclusive = !is_first_of(value, "exclusive", "inclusive");
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_SSD_MODE"),
+        common_arg({ "--expert-cache-ssd-park-timeout" }, "N",
+                   "on exit, spend at most N seconds writing RAM's experts to DIR, the hottest first (default: 2)",
+                   [](common_params &, text value) {
+                       const uint64_t seconds = whole_number(value, max_seconds, "seconds");
+                       given("--expert-cache-ssd-park-timeout").park_timeout_ms = 1000 * seconds;
+                   })
+            .set_env("LLAMA_ARG_EXPERT_CACHE_SSD_PARK_TIMEOUT"),
         common_arg({ "--expert-cache-control" }, { "--no-expert-cache-control" },
                    "let programs on this machine switch kernels, at /expert-cache/kernel (default: disabled)",
                    [](common_params &, bool on) { set_opt_in("--expert-cache-control", &settings::control, on); })

@@ -1,99 +1,69 @@
 #include "hooks/startup.h"
 
-#include "base/backends.h"
 #include "base/library.h"
 #include "base/logging.h"
 #include "base/settings.h"
+#include "load/ram-use.h"
 #include "load/target.h"
 #include "src/llama-context.h"
-#include "src/llama-ext.h"
 #include "src/llama-impl.h"
 
 #include <algorithm>
+#include <atomic>
+#include <optional>
 
 namespace expert_cache {
 namespace {
 
 constexpr uint64_t mib = 1 << 20;
 
-// When memory is short, the server's prompt cache gets one part in this many.
-constexpr uint64_t prompt_cache_share = 16;
-
-// Left to the page cache, for the rows of lookup tables that are in use.
-constexpr uint64_t most_table_row_bytes = 64 * mib;
-
 // Thread-local: common_init_from_params() lies between the server and start(), and has no parameter for this.
 thread_local bool is_start_put_off = false;
 
-// What the host has in RAM, besides experts.
-struct ram_use {
-    uint64_t dense_bytes    = 0;
-    uint64_t kv_cache_bytes = 0;
-    uint64_t compute_bytes  = 0;
-    uint64_t table_bytes    = 0;  // mapped, and read by row
-    uint64_t ring_bytes     = 0;  // for copies to and from L1
+// Global: it must outlive the model, since it is asked for while the server sleeps.
+std::atomic<uint64_t> bytes_needed_to_wake{ 0 };
+
+struct host_limits {
+    uint64_t prompt_cache_bytes = 0;
+    uint32_t checkpoints        = 0;
 };
 
-struct ram_split {
-    uint64_t reserved_bytes;   // that the arena must leave free
-    uint64_t table_row_bytes;  // of those
-    int32_t  prompt_cache_mib;
-};
-
-// Weights and KV cache have been written, so the OS counts them as taken. The rest has not, and must be reserved.
-// `prompt_cache_mib` is the server's limit: 0 for no prompt cache, and negative for no limit.
-ram_split split_ram(const ram_use & use, uint64_t full_budget, int32_t prompt_cache_mib) {
-    ram_split split        = {};
-    split.table_row_bytes  = std::min(use.table_bytes, most_table_row_bytes);
-    split.reserved_bytes   = use.compute_bytes + split.table_row_bytes + use.ring_bytes;
-    split.prompt_cache_mib = prompt_cache_mib;
-
-    const bool is_automatic = options().has_l2 && options().l2_bytes == 0;
-    if (!is_automatic || prompt_cache_mib == 0) {
-        return split;
+std::optional<host_limits> limits_now(uint64_t held_bytes) {
+    const auto           cache = target_cache();
+    const expert_arena * arena = cache ? cache->started_arena() : nullptr;
+    if (arena == nullptr) {
+        return std::nullopt;
     }
-    uint64_t available = 0;
-    check(expert_arena_available_memory(&available));
-    const uint64_t spare     = available - std::min(available, split.reserved_bytes + full_budget);
-    const int32_t  limit_mib = int32_t(std::max({ spare / 2, available / prompt_cache_share, mib }) / mib);
-    if (prompt_cache_mib < 0 || prompt_cache_mib > limit_mib) {
-        split.prompt_cache_mib = limit_mib;
-    }
-    split.reserved_bytes += split.prompt_cache_mib * mib;
-    return split;
+    host_limits limits;
+    const auto  status = expert_arena_host_limits(arena, held_bytes, &limits.prompt_cache_bytes, &limits.checkpoints);
+    return status == EXPERT_ARENA_OK ? std::optional(limits) : std::nullopt;
 }
 
-ram_use measure_ram_use(const llama_context * ctx, const model_cache & cache, const device_tier * tier) {
-    ram_use  use;
-    uint64_t weight_bytes = 0;
-    for (const auto & [type, bytes] : llama_get_memory_breakdown(ctx)) {
-        if (is_in_ram(type)) {
-            weight_bytes += bytes.model;
-            use.kv_cache_bytes += bytes.context;
-            use.compute_bytes += bytes.compute;
-        }
+void log_lowered_limits(const expert_arena_host_memory & asked) {
+    const host_limits limits = limits_now(0).value_or(host_limits{ asked.prompt_cache_bytes, asked.checkpoints });
+    if (limits.prompt_cache_bytes < asked.prompt_cache_bytes) {
+        log_info(format("the prompt cache is held to %d MiB, until more memory is free",
+                        int(limits.prompt_cache_bytes / mib)));
     }
-    use.table_bytes = cache.table_bytes;
-    use.dense_bytes = weight_bytes - cache.table_bytes;
-    if (tier != nullptr) {
-        use.ring_bytes = tier->ring_bytes();
+    if (limits.checkpoints < asked.checkpoints) {
+        log_info(format("each slot is held to %u context checkpoints, until more memory is free", limits.checkpoints));
     }
-    return use;
 }
 
-double in_mib(uint64_t bytes) {
-    return double(bytes) / mib;
-}
-
-std::string describe(const ram_use & use, const ram_split & split) {
-    std::string text =
-        format("the host has %.0f MiB of dense weights and %.0f MiB of KV cache, and reserves %.0f MiB for compute",
-               in_mib(use.dense_bytes), in_mib(use.kv_cache_bytes), in_mib(use.compute_bytes));
-    if (use.table_bytes != 0) {
-        text += format(" and %.0f MiB for rows of %.0f MiB of lookup tables that stay on disk",
-                       in_mib(split.table_row_bytes), in_mib(use.table_bytes));
+std::string describe(const ram_use & use, uint64_t table_bytes) {
+    const auto in_mib = [](uint64_t bytes) {
+        return double(bytes) / mib;
+    };
+    std::string text = format("the host has %.0f MiB of dense weights and %.0f MiB of KV cache",
+                              in_mib(use.weight_bytes - table_bytes), in_mib(use.kv_cache_bytes));
+    if (table_bytes != 0) {
+        text += format(", and %.0f MiB of lookup tables that stay on disk", in_mib(table_bytes));
     }
     return text;
+}
+
+uint64_t total_of(const ram_use & use) {
+    return use.weight_bytes + use.kv_cache_bytes + use.compute_bytes;
 }
 
 // Null if the context has no L1.
@@ -107,19 +77,31 @@ device_tier * tier_of(const llama_context * ctx, model_cache & cache) {
     return nullptr;
 }
 
-void start_tiers(const llama_context * ctx, model_cache & cache, int32_t & prompt_cache_mib) {
-    device_tier *   tier  = tier_of(ctx, cache);
-    const ram_use   use   = measure_ram_use(ctx, cache, tier);
-    const ram_split split = split_ram(use, cache.full_budget(), prompt_cache_mib);
-    if (split.prompt_cache_mib != prompt_cache_mib) {
-        prompt_cache_mib = split.prompt_cache_mib;
-        log_info(format("the prompt cache is held to %d MiB; set --expert-cache-l2-mib to divide memory yourself",
-                        prompt_cache_mib));
+void start_tiers(const llama_context * ctx, model_cache & cache, const server_setup & server) {
+    const ram_use target  = ram_use_of(ctx);
+    const ram_use encoder = ram_use_of_encoder(server.encoder_usage, server.encoder_path);
+    ram_use       draft   = ram_use_of(server.draft);
+    if (server.draft != nullptr && llama_get_model(server.draft) == llama_get_model(ctx)) {
+        draft.weight_bytes = 0;
     }
-    const std::string summary = describe(use, split);
+    expert_arena_host_memory host = {};
+    host.size                     = sizeof(host);
+    host.compute_bytes            = target.compute_bytes;
+    host.companion_bytes          = draft.compute_bytes + encoder.compute_bytes;
+    host.table_bytes              = cache.table_bytes;
+    host.prompt_cache_bytes       = server.prompt_cache_mib < 0 ? UINT64_MAX : server.prompt_cache_mib * mib;
+    host.checkpoints              = std::max(server.checkpoints, 0);
+    host.checkpoint_bytes         = checkpoint_bytes_of(ctx) + checkpoint_bytes_of(server.draft);
+
+    device_tier * tier = tier_of(ctx, cache);
+    cache.reserve(host, tier != nullptr ? tier->ring_bytes() : 0);
+    bytes_needed_to_wake =
+        total_of(target) - cache.table_bytes + total_of(draft) + total_of(encoder) + cache.smallest_budget();
+    const std::string summary = describe(target, cache.table_bytes);
     log_info(summary);
 
-    const expert_arena * arena = cache.start(split.reserved_bytes);
+    const expert_arena * arena = cache.start();
+    log_lowered_limits(host);
     if (tier != nullptr) {
         check(tier->start(arena));
     }
@@ -128,17 +110,18 @@ void start_tiers(const llama_context * ctx, model_cache & cache, int32_t & promp
     }
 }
 
-bool try_start(const llama_context * ctx, int32_t & prompt_cache_mib) {
+bool try_start(const llama_context * ctx, const server_setup & server) {
     const auto cache = cache_of(*llama_get_model(ctx));
     if (!cache) {
         return true;
     }
     try {
-        start_tiers(ctx, *cache, prompt_cache_mib);
+        start_tiers(ctx, *cache, server);
         return true;
     } catch (const std::exception & error) {
         log_error(error.what());
-        return false;
+        // A server ends its process if it fails to wake.
+        return server.is_waking;
     }
 }
 
@@ -148,8 +131,7 @@ bool start(llama_context * ctx) {
     if (is_start_put_off) {
         return true;
     }
-    int32_t no_prompt_cache = 0;
-    return try_start(ctx, no_prompt_cache);
+    return try_start(ctx, server_setup{});
 }
 
 late_start::late_start() {
@@ -160,8 +142,30 @@ late_start::~late_start() {
     is_start_put_off = false;
 }
 
-bool late_start::finish(llama_context * ctx, int32_t & prompt_cache_mib) {
-    return try_start(ctx, prompt_cache_mib);
+bool late_start::finish(llama_context * ctx, const server_setup & server) {
+    return try_start(ctx, server);
+}
+
+size_t prompt_cache_limit(size_t own_limit, size_t held_bytes) {
+    const std::optional<host_limits> limits = limits_now(held_bytes);
+    return limits ? limits->prompt_cache_bytes : own_limit;
+}
+
+size_t checkpoint_limit(size_t own_limit, size_t held_bytes) {
+    const std::optional<host_limits> limits = limits_now(held_bytes);
+    return limits && limits->checkpoints != 0 ? limits->checkpoints : own_limit;
+}
+
+std::string obstacle_to_waking() {
+    // A user who states the memory available does not believe the figure that this would go by.
+    if (bytes_needed_to_wake == 0 || options().available_bytes != 0) {
+        return "";
+    }
+    if (expert_arena_make_room(bytes_needed_to_wake) == EXPERT_ARENA_OK) {
+        return "";
+    }
+    return format("Expert cache: the model cannot wake, even with the smallest arena: %s; %s",
+                  expert_arena_last_error(), override_advice);
 }
 
 }  // namespace expert_cache

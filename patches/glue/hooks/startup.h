@@ -1,12 +1,26 @@
-// What a tool calls once it has a context. For a model without the cache, these do nothing.
+// What a tool calls once it has a context, and a server as its own memory grows. Without the cache, these do nothing.
 #pragma once
 
 #include "llama.h"
+
+#include <map>
+#include <stdexcept>
+#include <string>
 
 namespace expert_cache {
 
 // Sizes the arena and takes its memory. Logs why, if it cannot.
 LLAMA_API bool start(llama_context * ctx);
+
+// What a server has besides the target's context.
+struct server_setup {
+    const llama_context *                draft = nullptr;
+    std::map<ggml_backend_dev_t, size_t> encoder_usage;
+    std::string                          encoder_path;
+    int32_t                              prompt_cache_mib = 0;  // 0 for none, and negative for no limit
+    int32_t                              checkpoints      = 0;  // for each slot; 0 if the model needs none
+    bool                                 is_waking        = false;
+};
 
 // Puts start() off while a server loads its other models, so that the sizing sees them.
 class LLAMA_API late_start {
@@ -14,8 +28,20 @@ class LLAMA_API late_start {
     late_start();
     ~late_start();
 
-    // As start(). It lowers the prompt cache's limit, if the arena is sized automatically and both would not fit.
-    bool finish(llama_context * ctx, int32_t & prompt_cache_mib);
+    // As start(). But a server that wakes to a shortage of memory carries on, and each request tries again.
+    bool finish(llama_context * ctx, const server_setup & server);
+};
+
+// The limits that a server's caches have now, given its own. `held_bytes` is what they hold.
+LLAMA_API size_t prompt_cache_limit(size_t own_limit, size_t held_bytes);
+LLAMA_API size_t checkpoint_limit(size_t own_limit, size_t held_bytes);
+
+// Why there is no room to load again what was loaded last, or "".
+LLAMA_API std::string obstacle_to_waking();
+
+// For a server to answer with 503.
+struct unavailable : std::runtime_error {
+    using std::runtime_error::runtime_error;
 };
 
 }  // namespace expert_cache

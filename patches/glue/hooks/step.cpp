@@ -1,10 +1,14 @@
 #include "hooks/step.h"
 
 #include "base/failure-record.h"
+#include "base/library.h"
 #include "compute/active-session.h"
 #include "compute/kernels.h"
 #include "hooks/failures.h"
 #include "load/target.h"
+#include "src/llama-batch.h"
+
+#include <algorithm>
 
 namespace expert_cache {
 namespace {
@@ -19,6 +23,9 @@ std::unique_ptr<session> take_session(model_cache & cache) {
         taken->kernel_mode             = kernel_mode();
         forget_last_failure();
         return taken;
+    } catch (const memory_shortage & error) {
+        record_failure(error.what(), failure_kind::memory_shortage);
+        return nullptr;
     } catch (const std::exception & error) {
         record_failure(error.what());
         return nullptr;
@@ -35,9 +42,10 @@ dry_run_scope::~dry_run_scope() {
     is_dry_run = false;
 }
 
-step::step(const llama_model & model, uint32_t tokens, uint32_t outputs) :
+step::step(const llama_model & model, const llama_ubatch & batch, uint32_t outputs) :
     cache(cache_of(model)),
-    has_output_for_every_token(outputs >= tokens) {
+    ubatch(batch),
+    has_output_for_every_token(outputs >= batch.n_tokens) {
     if (!cache) {
         return;
     }
@@ -63,6 +71,14 @@ bool step::can_run() const {
     return true;
 }
 
+void step::hold_trace() {
+    const size_t lines = experts->hold_trace();
+    for (size_t line = 0; line < lines; ++line) {
+        const size_t token = std::min<size_t>(line, ubatch.n_tokens - 1);
+        cache->drafts.add(ubatch.seq_id[token][0], ubatch.pos[token]);
+    }
+}
+
 bool step::finish() {
     if (!cache) {
         return true;
@@ -71,6 +87,9 @@ bool step::finish() {
     if (!experts) {
         // The experts counted as zero, which only a dry run can accept.
         return is_dry_run;
+    }
+    if (has_output_for_every_token && cache->drafts.is_holding()) {
+        hold_trace();
     }
     const bool succeeded = experts->end_step(has_output_for_every_token ? batch_kind::generated : batch_kind::prompt);
     cache->return_session(std::move(experts));

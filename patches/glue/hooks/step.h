@@ -5,6 +5,8 @@
 
 #include <memory>
 
+struct llama_ubatch;
+
 namespace expert_cache {
 
 class model_cache;
@@ -20,7 +22,7 @@ class LLAMA_API dry_run_scope {
 // Lives for one graph's computation, on the thread that starts it.
 class step {
   public:
-    step(const llama_model & model, uint32_t tokens, uint32_t outputs);
+    step(const llama_model & model, const llama_ubatch & batch, uint32_t outputs);
     ~step();
 
     // False if even the rest of the graph would not be safe to compute.
@@ -30,7 +32,10 @@ class step {
     bool finish();
 
   private:
+    void hold_trace();
+
     const std::shared_ptr<model_cache> cache;
+    const llama_ubatch &               ubatch;
     const bool                         has_output_for_every_token;
     std::unique_ptr<session>           experts;
 };

@@ -43,7 +43,8 @@ void check_ssd(const settings & chosen) {
     if (!chosen.ssd_directory.empty()) {
         return;
     }
-    for (const std::string flag : { "--expert-cache-ssd-mib", "--expert-cache-ssd-mode" }) {
+    for (const std::string flag :
+         { "--expert-cache-ssd-mib", "--expert-cache-ssd-mode", "--expert-cache-ssd-park-timeout" }) {
         refuse_if(chosen.was_given(flag), flag + " needs a directory: add --expert-cache-ssd DIR");
     }
 }

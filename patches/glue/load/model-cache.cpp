@@ -55,6 +55,11 @@ expert_arena_config config_from(const settings & chosen) {
     config.trace_path          = path_or_null(chosen.trace_path);
     config.ssd_directory       = path_or_null(chosen.ssd_directory);
     config.ssd_budget_bytes    = chosen.ssd_bytes;
+    config.available_bytes     = chosen.available_bytes;
+    config.park_timeout_ms     = chosen.park_timeout_ms;
+    if (chosen.is_elastic()) {
+        config.flags |= EXPERT_ARENA_ELASTIC;
+    }
     if (!chosen.deferred_wait) {
         config.flags |= EXPERT_ARENA_NO_DEFERRED_WAIT;
     }
@@ -81,6 +86,7 @@ model_cache::model_cache(const llama_model &              owner,
     model(owner),
     layers(std::move(cached)) {
     log_info(version());
+    host_memory.size = sizeof(host_memory);
     for (uint32_t layer = 0; layer < layers.size(); ++layer) {
         for (uint32_t part = 0; part < layers[layer].tensors.size(); ++part) {
             const ggml_tensor * weights = layers[layer].tensors[part];
@@ -119,45 +125,61 @@ bool model_cache::uses_kernel(uint32_t mode) const {
     return false;
 }
 
-uint64_t model_cache::full_budget() const {
+uint64_t model_cache::smallest_budget() const {
     uint64_t smallest = 0;
     uint64_t full     = 0;
     check(expert_arena_model_budgets(files, &smallest, &full));
-    return full;
+    return smallest;
 }
 
 expert_arena_status model_cache::check_files() const {
     return expert_arena_model_check(files);
 }
 
-const expert_arena * model_cache::start(uint64_t reserved_bytes) {
+void model_cache::reserve(const expert_arena_host_memory & host, uint64_t other_bytes) {
+    std::lock_guard<std::mutex> lock(mutex);
+    host_memory    = host;
+    reserved_bytes = other_bytes;
+}
+
+const expert_arena * model_cache::start() {
     std::lock_guard<std::mutex> lock(mutex);
     if (arena == nullptr) {
-        make_arena(reserved_bytes);
+        make_arena();
         watch_for_device_loss();
     }
     return arena;
 }
 
-void model_cache::make_arena(uint64_t reserved_bytes) {
+const expert_arena * model_cache::started_arena() {
+    std::lock_guard<std::mutex> lock(mutex);
+    return arena;
+}
+
+void model_cache::make_arena() {
     const settings & chosen = options();
     if (chosen.prefetch && chosen.deferred_wait) {
         set_routers(model, layers, files);
     }
     expert_arena_config config = config_from(chosen);
+    config.host_memory         = &host_memory;
     config.reserved_bytes      = reserved_bytes;
 
     const expert_arena_status status = expert_arena_new(files, &config, &arena);
-    const bool is_budget_at_fault    = status == EXPERT_ARENA_BUDGET_TOO_SMALL || status == EXPERT_ARENA_OUT_OF_MEMORY;
-    if (is_budget_at_fault && chosen.l2_bytes != 0) {
-        throw std::runtime_error(std::string("--expert-cache-l2-mib: ") + expert_arena_last_error());
+    const std::string         flag   = chosen.l2_bytes != 0 ? "--expert-cache-l2-mib: " : "";
+    if (status == EXPERT_ARENA_OUT_OF_MEMORY) {
+        throw memory_shortage(flag + expert_arena_last_error() + "; " + override_advice);
+    }
+    if (status == EXPERT_ARENA_BUDGET_TOO_SMALL) {
+        throw std::runtime_error(flag + expert_arena_last_error());
     }
     check(status);
 }
 
 std::unique_ptr<session> model_cache::take_session() {
-    // A tool that makes its context by itself has not started the cache.
-    const expert_arena * started = start(0);
+    // A tool that makes its context by itself has not started the cache, and a server may have woken without room
+    // for it.
+    const expert_arena * started = start();
 
     std::lock_guard<std::mutex> lock(mutex);
     if (!idle_sessions.empty()) {

@@ -1,6 +1,7 @@
 // The target model's cache: the library's handles, from load to unload.
 #pragma once
 
+#include "compute/held-trace.h"
 #include "compute/session.h"
 #include "device/front.h"
 #include "device/tier.h"
@@ -27,14 +28,19 @@ class model_cache final : public tensor_source {
     // Whether any tensor is multiplied by one of the library's kernels in this mode.
     bool uses_kernel(uint32_t mode) const;
 
-    // The RAM that would hold every expert.
-    uint64_t full_budget() const;
+    uint64_t smallest_budget() const;
 
     // Fails if a file has been truncated or rewritten.
     expert_arena_status check_files() const;
 
-    // Makes the arena, unless it has been made. `reserved_bytes` is RAM that the host will need. Throws on failure.
-    const expert_arena * start(uint64_t reserved_bytes);
+    // What the host will need besides the arena. Call it before start().
+    void reserve(const expert_arena_host_memory & host, uint64_t other_bytes);
+
+    // Makes the arena, unless it has been made. Throws on failure, and can then be called again.
+    const expert_arena * start();
+
+    // Null until the arena has been made.
+    const expert_arena * started_arena();
 
     // Sessions are kept between steps, since they learn from the routes that they see. Throws on failure.
     std::unique_ptr<session> take_session();
@@ -56,15 +62,19 @@ class model_cache final : public tensor_source {
     std::vector<std::unique_ptr<front>> fronts;
     uint64_t                            table_bytes = 0;  // of lookup tables that are mapped, and read by row
 
+    held_trace drafts;
+
   private:
-    void make_arena(uint64_t reserved_bytes);
+    void make_arena();
 
     const std::vector<cached_layer>                        layers;
     std::unordered_map<const ggml_tensor *, cached_tensor> tensors;
     expert_arena_model *                                   files = nullptr;
 
     std::mutex                            mutex;  // guards all below
-    expert_arena *                        arena = nullptr;
+    expert_arena *                        arena          = nullptr;
+    expert_arena_host_memory              host_memory    = {};
+    uint64_t                              reserved_bytes = 0;
     std::vector<std::unique_ptr<session>> idle_sessions;
     std::vector<device_tier *>            tiers;
 };

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::fixture::{Fixture, LAYERS, wait_until};
+use crate::prefetch::WarmProfile;
 use crate::source::fake::Fault;
 use crate::{Arena, Code, Config, PolicyKind, Session};
 
@@ -118,6 +119,20 @@ fn a_warm_profile_loads_the_hot_experts_and_a_bad_one_is_ignored() {
 }
 
 #[test]
+fn a_profile_that_cannot_be_saved_gets_one_warning() {
+    let fixture = Fixture::new(5);
+    let not_a_directory = tempfile::NamedTempFile::new().unwrap();
+    let arena = fixture.arena(fixture.model.full_budget(), Config::default());
+    let mut profile = WarmProfile::new(not_a_directory.path(), &fixture.model.source, &fixture.model.log);
+    profile.apply(arena.ram(), &arena.tiers().usage).unwrap();
+    for _minute in 0..3 {
+        fixture.layer(&mut Session::new(&arena), 0, &[2, 5, 7], &[2, 5, 7]).unwrap();
+        profile.save(&arena.tiers().usage);
+    }
+    assert_eq!(fixture.warnings.lock().matches("warm profile").count(), 1);
+}
+
+#[test]
 fn the_trace_has_a_line_per_generated_token_and_never_damages_another_file() {
     let (fixture, directory) = (Fixture::new(6), tempfile::tempdir().unwrap());
     let path = directory.path().join("routes.jsonl");
@@ -132,6 +147,24 @@ fn the_trace_has_a_line_per_generated_token_and_never_damages_another_file() {
     assert_eq!(std::fs::read_to_string(&path).unwrap(), lines.repeat(2));
     std::fs::write(&path, "GGUF").unwrap();
     assert!(Arena::new(&fixture.model, &config).err().unwrap().to_string().contains("is not a trace"));
+}
+
+#[test]
+fn held_lines_reach_the_trace_only_if_they_are_kept() {
+    let fixture = Fixture::new(6);
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("routes.jsonl");
+    let arena = fixture.arena(fixture.model.full_budget(), Config { trace: Some(path.clone()), ..Config::default() });
+    let mut session = Session::new(&arena);
+    for ids in [[1, 2], [3, 4]] {
+        session.route(0, &ids, 1).unwrap();
+        assert_eq!(session.hold_trace(), 2);
+        session.end_step(true);
+    }
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), "");
+    assert_eq!(arena.settle_trace([true].into_iter()).unwrap_err().code(), Code::InvalidArgument);
+    arena.settle_trace([true, false, false, true].into_iter()).unwrap();
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), "{\"layers\": [[1]]}\n{\"layers\": [[4]]}\n");
 }
 
 #[test]

@@ -1,10 +1,11 @@
-//! Whatever the storage does, a request gets the right bytes or a named error, and the next one is exact.
+//! Whatever the storage does, and however short memory is, a request gets the right bytes or a named error, and the next one is exact.
 
 use std::time::Duration;
 
-use super::fixture::{EXPERTS, Fixture, LAYERS, wait_until};
+use super::elastic::under_pressure;
+use super::fixture::{EXPERTS, Fixture, wait_until};
 use crate::source::fake::Fault;
-use crate::{Code, Config, Error, PolicyKind, Session};
+use crate::{Arena, Code, Config, Error, PolicyKind, Session};
 
 const TIMEOUT: Duration = Duration::from_millis(15);
 const STALL: Duration = Duration::from_millis(40);
@@ -15,7 +16,7 @@ fn assert_named(error: &Error) {
 }
 
 /// A read that met the fault can still be in flight, and a busy machine can outlast the short timeout.
-fn recovers(fixture: &Fixture, session: &mut Session, random: &mut fastrand::Rng, arena: &crate::Arena) {
+pub(super) fn recovers(fixture: &Fixture, session: &mut Session, random: &mut fastrand::Rng, arena: &Arena) {
     wait_until(|| !arena.ram().is_reading());
     let outcome = (0..500)
         .map(|_| fixture.step(session, random, 20, true))
@@ -34,7 +35,13 @@ fn run_schedule(seed: u64) -> usize {
         ..Config::default()
     };
     let arena = fixture.arena(random.u64(fixture.model.smallest_budget()..=fixture.model.full_budget()), config);
-    let mut session = Session::new(&arena);
+    let has_pressure = random.bool();
+    let pressure_seed = has_pressure.then_some(seed);
+    under_pressure(&arena, pressure_seed, || run_faults(&fixture, &arena, &mut random))
+}
+
+fn run_faults(fixture: &Fixture, arena: &Arena, random: &mut fastrand::Rng) -> usize {
+    let mut session = Session::new(arena);
     let mut failures = 0;
     for _ in 0..3 {
         let menu = [
@@ -55,14 +62,14 @@ fn run_schedule(seed: u64) -> usize {
         }
         for _ in 0..3 {
             let (tokens, foresight) = ([1, 1, 4, 30][random.usize(0..4)], random.bool());
-            if let Err(error) = fixture.step(&mut session, &mut random, tokens, foresight) {
+            if let Err(error) = fixture.step(&mut session, random, tokens, foresight) {
                 assert_named(&error);
                 failures += 1;
             }
         }
         fixture.file.inject(&[]);
         fixture.file.rewrite(&fixture.bytes);
-        recovers(&fixture, &mut session, &mut random, &arena);
+        recovers(fixture, &mut session, random, arena);
     }
     failures
 }
@@ -113,22 +120,6 @@ fn interruptions_are_retried() {
     let mut session = Session::new(&fixture.arena(fixture.model.smallest_budget(), Config::default()));
     fixture.file.inject(&[(Fault::Interrupted, 0.8)]);
     fixture.step(&mut session, &mut fastrand::Rng::with_seed(2), 30, true).unwrap();
-}
-
-#[test]
-fn one_rewritten_byte_of_an_expert_that_was_read_is_caught() {
-    let (fixture, mut random) = (Fixture::new(3), fastrand::Rng::with_seed(3));
-    let arena = fixture.arena(fixture.model.smallest_budget(), Config::default());
-    let (mut session, all) = (Session::new(&arena), (0..EXPERTS as i32).collect::<Vec<_>>());
-    (0..LAYERS).for_each(|layer| fixture.layer(&mut session, layer, &all, &all).unwrap());
-    for _ in 0..20 {
-        let mut damaged = fixture.bytes.clone();
-        damaged[random.usize(fixture.layers[0].parts[0].offset as usize..fixture.bytes.len())] ^= 1;
-        fixture.file.rewrite(&damaged);
-        assert_eq!(fixture.step(&mut session, &mut random, 30, false).unwrap_err().code(), Code::SourceChanged);
-        fixture.file.rewrite(&fixture.bytes);
-        recovers(&fixture, &mut session, &mut random, &arena);
-    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A small model of random bytes on fake storage, and requests that check every byte that they are lent.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -37,21 +38,27 @@ pub(crate) struct Fixture {
 impl Fixture {
     /// Offsets are unaligned, sizes differ by layer, odd layers are expert-major, and the file has no final pad.
     pub(crate) fn new(seed: u64) -> Self {
-        Self::with_sizes_shared_by(seed, 1)
+        Self::build(seed, 1, 8..6000)
     }
 
     /// Layers 0 and 1 have the same part sizes, and so do 2 and 3.
     pub(crate) fn paired(seed: u64) -> Self {
-        Self::with_sizes_shared_by(seed, 2)
+        Self::build(seed, 2, 8..6000)
     }
 
-    fn with_sizes_shared_by(seed: u64, neighbours: u32) -> Self {
+    /// Large enough that the samples taken at start cover little of it.
+    pub(crate) fn large(seed: u64) -> Self {
+        Self::build(seed, 1, 60_000..90_000)
+    }
+
+    /// So many `neighbours` in a row have the same part sizes.
+    fn build(seed: u64, neighbours: u32, part_bytes: Range<u64>) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut end = random.u64(0..5000);
         let mut layers = Vec::new();
         for block in 0..LAYERS {
             let mut for_sizes = fastrand::Rng::with_seed(seed * 100 + u64::from(block / neighbours));
-            let sizes: Vec<u64> = (0..PARTS).map(|_| for_sizes.u64(8..6000)).collect();
+            let sizes: Vec<u64> = (0..PARTS).map(|_| for_sizes.u64(part_bytes.clone())).collect();
             let (mut parts, mut offset, whole) = (Vec::new(), end, sizes.iter().sum::<u64>());
             for bytes in sizes {
                 let is_packed = block % 2 == 1;

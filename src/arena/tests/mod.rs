@@ -1,5 +1,7 @@
 mod behaviour;
+mod elastic;
 mod faults;
+mod file_changes;
 pub(crate) mod fixture;
 mod released;
 mod ssd;

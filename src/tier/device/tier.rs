@@ -177,6 +177,12 @@ impl DeviceTier {
     }
 
     fn pin(&mut self) -> Result<()> {
+        // Pinned memory cannot be given back while a copy may be reading it.
+        if self.options.pin_l2 && self.arena.config().is_elastic() && self.devices.iter().any(|device| device.uses_ring)
+        {
+            self.arena.model().log.info("L2 is elastic, and so is not pinned: uploads pass through P");
+            self.options.pin_l2 = false;
+        }
         for device in &mut self.devices {
             if device.uses_ring && self.options.pin_l2 {
                 let l2 = self.arena.ram().memory();

@@ -3,18 +3,18 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-pub use loom::sync::atomic::AtomicU64;
+pub(crate) use loom::sync::atomic::AtomicU64;
 
-pub struct Mutex<T>(loom::sync::Mutex<T>);
-pub struct MutexGuard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
-pub struct Condvar(loom::sync::Condvar);
+pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
+pub(crate) struct MutexGuard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
+pub(crate) struct Condvar(loom::sync::Condvar);
 
 impl<T> Mutex<T> {
-    pub fn new(value: T) -> Self {
+    pub(crate) fn new(value: T) -> Self {
         Self(loom::sync::Mutex::new(value))
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, T> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         MutexGuard(Some(self.0.lock().unwrap()))
     }
 }
@@ -34,23 +34,23 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 }
 
 impl Condvar {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(loom::sync::Condvar::new())
     }
 
-    pub fn wait<T>(&self, guard: &mut MutexGuard<T>) {
+    pub(crate) fn wait<T>(&self, guard: &mut MutexGuard<T>) {
         guard.0 = Some(self.0.wait(guard.0.take().unwrap()).unwrap());
     }
 
-    pub fn wait_for<T>(&self, guard: &mut MutexGuard<T>, _: Duration) {
+    pub(crate) fn wait_for<T>(&self, guard: &mut MutexGuard<T>, _: Duration) {
         self.wait(guard);
     }
 
-    pub fn notify_one(&self) {
+    pub(crate) fn notify_one(&self) {
         self.0.notify_one();
     }
 
-    pub fn notify_all(&self) {
+    pub(crate) fn notify_all(&self) {
         self.0.notify_all();
     }
 }

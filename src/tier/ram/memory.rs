@@ -51,6 +51,17 @@ impl Memory {
         Ok(())
     }
 
+    /// # Safety
+    /// Nothing uses the slots until they have been committed again.
+    pub(super) unsafe fn decommit(&self, slots: Range<SlotId>) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.reservation.decommit(self.bytes_of(slots)) };
+    }
+
+    pub(super) fn slot_bytes(&self, slot: SlotId) -> usize {
+        self.bytes_of(slot..slot + 1).len()
+    }
+
     pub(super) fn start(&self) -> *mut u8 {
         self.reservation.start()
     }

@@ -1,7 +1,7 @@
 //! The RAM tier (L2): fixed slots, the reads that fill them, and the leases that lend them out.
 //!
 //! One mutex guards all of its state, and only this module can take it. No I/O is done under it, and no other lock is
-//! taken. Letting go of it publishes every slot that has changed and wakes whoever can now go on (see `monitor`), so no
+//! taken under it. Letting go of it publishes every slot that has changed and wakes whoever can now go on (see `monitor`), so no
 //! operation can forget either. A hit takes no lock: it reads one published word (see `hit_index`).
 //!
 //! Slot memory is touched outside the lock, by the holder of one of three proofs. None can be made elsewhere:
@@ -19,6 +19,8 @@ mod memory;
 mod monitor;
 #[allow(unsafe_code)]
 mod reader;
+#[allow(unsafe_code)]
+mod resize;
 mod schedule;
 mod sync;
 #[cfg(all(test, feature = "loom"))]
@@ -33,7 +35,7 @@ mod write_back_queue;
 pub(crate) use hit_index::HitIndex;
 pub use lease::ExpertLease;
 pub(crate) use schedule::PrefetchHint;
-pub(crate) use tier::{PolicySees, RamConfig, RamTier};
+pub(crate) use tier::{PolicySees, RamConfig, RamSize, RamTier};
 pub(crate) use wave::{Leases, ReadAhead};
 pub(crate) use write_back::WriteBack;
 pub(crate) use write_back_queue::{WriteBackConfig, WriteBackMode};

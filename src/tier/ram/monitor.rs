@@ -76,6 +76,21 @@ impl ReadPace {
     }
 }
 
+/// The lists of one resize, kept so that it allocates nothing.
+pub(super) struct ResizeBuffers {
+    pub slots: Vec<SlotId>,
+    /// By pool.
+    pub added: Vec<u32>,
+    pub is_exhausted: Vec<bool>,
+}
+
+impl ResizeBuffers {
+    fn new(pools: &[Pool]) -> Self {
+        let slots = pools.iter().map(|pool| pool.shape.slots as usize).sum();
+        Self { slots: Vec::with_capacity(slots), added: vec![0; pools.len()], is_exhausted: vec![false; pools.len()] }
+    }
+}
+
 pub(super) struct Monitor {
     pub layout: Arc<Layout>,
     pub pools: Vec<Pool>,
@@ -83,6 +98,8 @@ pub(super) struct Monitor {
     pub hits: Arc<HitIndex>,
     pub resident: KeySet,
     pub stall_timeout: Duration,
+    /// Held for the whole of a resize, and taken before the tier's lock.
+    pub resizing: parking_lot::Mutex<ResizeBuffers>,
     state: CachePadded<Mutex<State>>,
     read_queued: Condvar,
     write_back_queued: Condvar,
@@ -116,6 +133,7 @@ impl Monitor {
         Ok(Self {
             hits: Arc::new(HitIndex::new(layout.clone(), memory.slot_addresses())),
             resident: KeySet::new(&layout.keys),
+            resizing: parking_lot::Mutex::new(ResizeBuffers::new(&pools)),
             layout,
             pools,
             memory,

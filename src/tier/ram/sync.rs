@@ -5,7 +5,7 @@
 mod loom_sync;
 
 #[cfg(all(test, feature = "loom"))]
-pub use loom_sync::{AtomicU64, Condvar, Mutex, MutexGuard};
+pub(super) use loom_sync::{AtomicU64, Condvar, Mutex, MutexGuard};
 #[cfg(not(all(test, feature = "loom")))]
 pub(super) use {
     parking_lot::{Condvar, Mutex, MutexGuard},

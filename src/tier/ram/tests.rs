@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 
-use super::{PrefetchHint, RamConfig, RamTier, ReadAhead, WriteBackConfig, WriteBackMode};
+use super::{PrefetchHint, RamConfig, RamSize, RamTier, ReadAhead, WriteBackConfig, WriteBackMode};
 use crate::cache::ExtentSet;
 use crate::cache::layout::Layout;
 use crate::os::SECTOR;
@@ -30,6 +30,7 @@ impl World {
         let part = Part { file: 0, offset: 0, stride: BYTES, bytes: BYTES };
         let layout = Layout::new(&[Layer { block: 0, experts: EXPERTS, top_k: 1, parts: vec![part] }], 1).unwrap();
         let config = RamConfig {
+            size: RamSize::All,
             pools: pools::divide(&layout, slots * BYTES).unwrap(),
             policy: PolicyKind::Lru,
             stall_timeout: Duration::from_secs(3600),
@@ -149,4 +150,14 @@ fn hand_off_keeps_a_slot_intact_until_it_is_written_back() {
     let threads: [fn(&World) -> bool; 2] = [|world| (1..4).all(|expert| world.consume(expert)), write_back];
     let mode = Some(WriteBackMode::OnEviction { spares: vec![1] });
     explore(Scenario { slots: 2, mode, threads, ..ONE_SLOT });
+}
+
+#[test]
+fn hand_off_never_retires_a_slot_under_its_reader() {
+    let resize = |world: &World| {
+        let released = world.ram.shrink(BYTES).unwrap();
+        world.ram.grow(released).unwrap() == released
+    };
+    let threads: [fn(&World) -> bool; 2] = [|world| [1, 2, 1].iter().all(|&expert| world.consume(expert)), resize];
+    explore(Scenario { slots: 2, threads, ..ONE_SLOT });
 }

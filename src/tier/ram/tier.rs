@@ -7,6 +7,7 @@ use super::hit_index::HitIndex;
 use super::lease::ExpertLease;
 use super::monitor::Monitor;
 use super::reader::{self, Reader};
+use super::resize;
 use super::schedule::{PrefetchHint, Schedule};
 use super::wave::{self, Leases};
 use super::write_back::WriteBacks;
@@ -18,7 +19,16 @@ use crate::error::Result;
 use crate::sizing::pools::Pool;
 use crate::telemetry::{KeySet, LayerStats, PrefetchStats, TierStats};
 
+/// How much of its pools a new tier takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RamSize {
+    All,
+    /// The least that works. `grow` takes more.
+    Least,
+}
+
 pub(crate) struct RamConfig {
+    pub size: RamSize,
     pub pools: Vec<Pool>,
     pub policy: PolicyKind,
     pub stall_timeout: Duration,
@@ -59,11 +69,21 @@ impl RamTier {
     pub(crate) fn new(layout: Arc<Layout>, config: RamConfig) -> Result<Self> {
         let shapes: Vec<_> = config.pools.iter().map(|pool| pool.shape.clone()).collect();
         let mut cache = Cache::new(&layout.keys, &shapes, config.policy);
-        let slots = cache.slots().len() as u32;
         let write_backs = config.write_back.map(|config| WriteBackQueue::new(config, &mut cache));
+        let mut in_service = Vec::new();
+        let mut first = 0;
+        for (index, pool) in config.pools.iter().enumerate() {
+            if config.size == RamSize::Least {
+                cache.limit_capacity(index, pool.least_slots);
+            }
+            in_service.push(first..first + pool.shape.slots - cache.retired(index).len() as u32);
+            first += pool.shape.slots;
+        }
         let schedule = Schedule::new(layout.clone(), cache, write_backs);
         let monitor = Monitor::new(layout, config.pools, schedule, config.stall_timeout)?;
-        monitor.memory.commit(0..slots)?;
+        for slots in in_service {
+            monitor.memory.commit(slots)?;
+        }
         Ok(Self(Arc::new(monitor)))
     }
 
@@ -132,6 +152,30 @@ impl RamTier {
         Ok(())
     }
 
+    /// Gives at least `bytes` back to the OS at the cost of the coldest experts, as far as idle slots and the smallest
+    /// working size allow. Returns how much.
+    pub(crate) fn shrink(&self, bytes: u64) -> Result<u64> {
+        resize::shrink(&self.0, bytes)
+    }
+
+    /// Takes up to `bytes` more, within the pools. Returns how much.
+    pub(crate) fn grow(&self, bytes: u64) -> Result<u64> {
+        resize::grow(&self.0, bytes)
+    }
+
+    pub(crate) fn allocated_bytes(&self) -> u64 {
+        self.0.inspect(|state| self.bytes_in_service(&state.schedule.cache))
+    }
+
+    fn bytes_in_service(&self, cache: &Cache) -> u64 {
+        let retired = |(index, pool): (usize, &Pool)| pool.bytes(cache.retired(index).len() as u32);
+        self.most_bytes() - self.0.pools.iter().enumerate().map(retired).sum::<u64>()
+    }
+
+    pub(crate) fn most_bytes(&self) -> u64 {
+        self.0.memory.reserved_bytes() as u64
+    }
+
     /// Ends the readers' and the writer's loops.
     pub(crate) fn close(&self) {
         if let Ok(mut state) = self.0.lock() {
@@ -172,7 +216,7 @@ impl RamTier {
         self.0.memory.is_locked()
     }
 
-    /// Every slot's bytes, for a device to pin.
+    /// Every slot's bytes, for a device to pin. Only a tier that is never resized has them all.
     pub(crate) fn memory(&self) -> *const [u8] {
         std::ptr::slice_from_raw_parts(self.0.memory.start(), self.0.memory.reserved_bytes())
     }
@@ -188,13 +232,7 @@ impl RamTier {
             let in_service = |(index, pool): (usize, &Pool)| pool.shape.slots - cache.retired(index).len() as u32;
             let slots_in_service: Vec<u32> = self.0.pools.iter().enumerate().map(in_service).collect();
             let tier = TierStats {
-                allocated_bytes: self
-                    .0
-                    .pools
-                    .iter()
-                    .zip(&slots_in_service)
-                    .map(|(pool, &slots)| pool.bytes(slots))
-                    .sum(),
+                allocated_bytes: self.bytes_in_service(cache),
                 slots: cache.capacity(),
                 resident: cache.residents(),
                 leases: cache.slots().iter().map(|slot| u64::from(slot.leases)).sum(),

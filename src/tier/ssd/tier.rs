@@ -15,7 +15,7 @@ use crate::MIB;
 use crate::cache::Key;
 use crate::cache::layout::{LayerLayout, Layout};
 use crate::error::{Error, Result};
-use crate::os::Access;
+use crate::os::{self, Access};
 use crate::source::{NamedFile, Scratch, Source, Storage, read_fully};
 use crate::telemetry::{KeySet, Log, SsdStats};
 
@@ -179,6 +179,8 @@ impl SsdTier {
         let file = match NamedFile::open(self.path(key, buffers), "an SSD entry", access) {
             Ok(file) => file,
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Found::Bad,
+            // The entry is still there.
+            Err(error) if os::is_out_of_descriptors(&error) => return Found::Nothing,
             Err(_) => {
                 self.present.remove(key);
                 return Found::Nothing;

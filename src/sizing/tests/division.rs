@@ -1,6 +1,6 @@
-use super::device::{self, DevicePlan, DeviceRequest, Schema};
-use super::{ArenaLimits, Budget, HostMemory, RamRequest, pools};
 use crate::cache::layout::Layout;
+use crate::sizing::device::{self, DevicePlan, DeviceRequest, Schema};
+use crate::sizing::{ArenaLimits, Budget, HostMemory, RamRequest, pools};
 use crate::{Code, Layer, MIB, Part, Result};
 
 fn layer(block: u32, top_k: u32, part_bytes: &[u64]) -> Layer {

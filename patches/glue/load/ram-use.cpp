@@ -1,0 +1,75 @@
+#include "load/ram-use.h"
+
+#include "base/backends.h"
+#include "src/llama-ext.h"
+#include "src/llama-kv-cache-iswa.h"
+#include "src/llama-memory-hybrid-iswa.h"
+#include "src/llama-memory-hybrid.h"
+
+#include <algorithm>
+#include <filesystem>
+
+namespace expert_cache {
+namespace {
+
+uint64_t bytes_of(const llama_memory_i & memory) {
+    uint64_t total = 0;
+    for (const auto & [type, bytes] : memory.memory_breakdown()) {
+        total += bytes;
+    }
+    return total;
+}
+
+}  // namespace
+
+ram_use ram_use_of(const llama_context * ctx) {
+    ram_use use;
+    if (ctx == nullptr) {
+        return use;
+    }
+    for (const auto & [type, bytes] : llama_get_memory_breakdown(ctx)) {
+        if (is_in_ram(type)) {
+            use.weight_bytes += bytes.model;
+            use.kv_cache_bytes += bytes.context;
+            use.compute_bytes += bytes.compute;
+        }
+    }
+    return use;
+}
+
+ram_use ram_use_of_encoder(const std::map<ggml_backend_dev_t, size_t> & usage, const std::string & path) {
+    uint64_t total = 0;
+    for (const auto & [device, bytes] : usage) {
+        if (is_cpu(device)) {
+            total += bytes;
+        }
+    }
+    std::error_code error;
+    const uint64_t  file_bytes = std::filesystem::file_size(std::filesystem::u8path(path), error);
+
+    // With its weights on a device, all that it has in RAM is for compute.
+    const bool has_weights_in_ram = !error && usage.size() == 1;
+    ram_use    use;
+    use.weight_bytes  = has_weights_in_ram ? std::min(total, file_bytes) : 0;
+    use.compute_bytes = total - use.weight_bytes;
+    return use;
+}
+
+uint64_t checkpoint_bytes_of(const llama_context * ctx) {
+    const llama_memory_i * memory = ctx != nullptr ? llama_get_memory(ctx) : nullptr;
+    if (memory == nullptr) {
+        return 0;
+    }
+    if (const auto * windowed = dynamic_cast<const llama_kv_cache_iswa *>(memory)) {
+        return bytes_of(*windowed->get_swa());
+    }
+    if (const auto * hybrid = dynamic_cast<const llama_memory_hybrid *>(memory)) {
+        return bytes_of(*hybrid->get_mem_recr());
+    }
+    if (const auto * both = dynamic_cast<const llama_memory_hybrid_iswa *>(memory)) {
+        return bytes_of(*both->get_mem_recr()) + bytes_of(*both->get_mem_attn()->get_swa());
+    }
+    return bytes_of(*memory);
+}
+
+}  // namespace expert_cache

@@ -1,0 +1,96 @@
+//! An arena that shrinks and grows while it serves. Memory that has been given back faults if it is touched.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::fixture::{Fixture, LAYERS, TOP_K};
+use crate::{Arena, Code, Config, MIB, PolicyKind, Session, SsdConfig};
+
+/// Ends the resizing even if the test panics.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// Does `work` while another thread resizes the arena at random, if there is a seed for that.
+pub(super) fn under_pressure<T>(arena: &Arena, seed: Option<u64>, work: impl FnOnce() -> T) -> T {
+    let is_done = AtomicBool::new(false);
+    let resize = |mut random: fastrand::Rng| {
+        while !is_done.load(Relaxed) {
+            let bytes = random.u64(0..arena.ram().most_bytes());
+            let outcome = if random.bool() { arena.ram().shrink(bytes) } else { arena.ram().grow(bytes) };
+            outcome.unwrap();
+            std::thread::sleep(Duration::from_micros(random.u64(0..400)));
+        }
+    };
+    std::thread::scope(|scope| {
+        if let Some(seed) = seed {
+            scope.spawn(move || resize(fastrand::Rng::with_seed(seed)));
+        }
+        let _done = SetOnDrop(&is_done);
+        work()
+    })
+}
+
+#[test]
+fn sessions_get_the_right_bytes_while_the_arena_is_resized() {
+    for (seed, &policy) in (0..).zip(PolicyKind::ALL) {
+        let fixture = &Fixture::paired(seed);
+        let directory = tempfile::tempdir().unwrap();
+        let ssd = Some(SsdConfig { inclusive: seed == 1, ..SsdConfig::new(directory.path()) }).filter(|_| seed < 3);
+        let arena = &fixture.arena(fixture.model.full_budget() * 3 / 4, Config { policy, ssd, ..Config::default() });
+        let serve = |thread: u64| {
+            let mut session = Session::new(arena);
+            let mut random = fastrand::Rng::with_seed(thread);
+            for step in 0..60 {
+                fixture.step(&mut session, &mut random, [1, 1, 40, 4][step % 4], thread > 0).unwrap();
+            }
+        };
+        under_pressure(arena, Some(seed), || {
+            std::thread::scope(|scope| {
+                scope.spawn(|| serve(0));
+                scope.spawn(|| serve(1));
+            });
+        });
+    }
+}
+
+#[test]
+fn shrinking_keeps_the_hottest_experts_and_stops_at_the_smallest_that_works() {
+    let fixture = Fixture::paired(1);
+    let full = fixture.model.full_budget();
+    let arena = fixture.arena(full, Config { policy: PolicyKind::Lru, prefetch: false, ..Config::default() });
+    let mut session = Session::new(&arena);
+    for ids in [[0, 1, 2], [3, 4, 5], [6, 7, 8], [9, 10, 11]] {
+        fixture.layer(&mut session, LAYERS - 1, &ids, &ids).unwrap();
+    }
+    session.end_step(false);
+
+    let released = arena.ram().shrink(u64::MAX).unwrap();
+    let shrunk = arena.stats();
+    assert_eq!(shrunk.l2.allocated_bytes, full - released);
+    assert_eq!(shrunk.l2.slots, arena.ram().pools().len() as u64 * u64::from(TOP_K));
+    assert_eq!(arena.map()[LAYERS as usize - 1].tiers, ".........222");
+    fixture.layer(&mut session, LAYERS - 1, &[9, 10, 11], &[9, 10, 11]).unwrap();
+    assert_eq!(arena.stats().source.reads, shrunk.source.reads);
+
+    assert_eq!(arena.ram().grow(u64::MAX).unwrap(), released);
+    assert_eq!(arena.stats().l2.allocated_bytes, full);
+}
+
+#[test]
+fn a_stated_figure_for_available_memory_replaces_the_systems() {
+    let fixture = Fixture::large(1);
+    let start = |elastic, budget_bytes, available_mib: u64| {
+        let config = Config { elastic, budget_bytes, available_bytes: Some(available_mib * MIB), ..Config::default() };
+        Arena::new(&fixture.model, &config).map(|arena| arena.stats().l2)
+    };
+    assert_eq!(start(false, None, 1).unwrap_err().code(), Code::OutOfMemory);
+    assert_eq!(start(true, None, 4000).unwrap().allocated_bytes, fixture.model.full_budget());
+    let squeezed = start(true, Some(100 * MIB), 20).unwrap();
+    assert_eq!(squeezed.budget_bytes, 100 * MIB);
+    assert!(squeezed.allocated_bytes <= fixture.model.smallest_budget().next_multiple_of(MIB));
+}

@@ -1,0 +1,142 @@
+//! Memory limits on this process's control group and its parents, in either version.
+
+use std::path::{Path, PathBuf};
+
+use super::kernel_file::{KernelFile, sum_of};
+
+/// Version 1 writes no limit as a number just under 2^63.
+const UNLIMITED: u64 = 1 << 62;
+
+struct Version {
+    mount: &'static str,
+    limits: &'static [&'static str],
+    usage: &'static str,
+    page_cache: [&'static str; 2],
+}
+
+const V1: Version = Version {
+    mount: "memory",
+    limits: &["memory.limit_in_bytes"],
+    usage: "memory.usage_in_bytes",
+    page_cache: ["total_inactive_file", "total_active_file"],
+};
+const V2: Version = Version {
+    mount: "",
+    limits: &["memory.max", "memory.high"],
+    usage: "memory.current",
+    page_cache: ["inactive_file", "active_file"],
+};
+
+struct Group {
+    version: &'static Version,
+    limits: Vec<KernelFile>,
+    usage: KernelFile,
+    stat: KernelFile,
+}
+
+impl Group {
+    /// `None` where the memory controller is not on.
+    fn open(directory: &Path, version: &'static Version) -> Option<Self> {
+        let open = |name: &str| KernelFile::open(&directory.join(name));
+        let usage = open(version.usage);
+        if !usage.exists() {
+            return None;
+        }
+        Some(Self {
+            version,
+            limits: version.limits.iter().map(|name| open(name)).collect(),
+            usage,
+            stat: open("memory.stat"),
+        })
+    }
+
+    fn headroom(&mut self) -> Option<u64> {
+        let limit = self.limits.iter_mut().filter_map(KernelFile::number).min().filter(|&limit| limit < UNLIMITED)?;
+        let reclaimable = sum_of(self.stat.read(), &self.version.page_cache, 1);
+        Some(limit.saturating_sub(self.usage.number()?.saturating_sub(reclaimable)))
+    }
+}
+
+/// It follows a limit that changes, and a move to another group.
+pub(super) struct ControlGroups {
+    root: PathBuf,
+    membership: KernelFile,
+    /// What `groups` were opened for.
+    membership_seen: String,
+    groups: Vec<Group>,
+}
+
+impl ControlGroups {
+    pub(super) fn new(membership: &Path, root: &Path) -> Self {
+        Self {
+            root: root.to_owned(),
+            membership: KernelFile::open(membership),
+            membership_seen: String::new(),
+            groups: Vec::new(),
+        }
+    }
+
+    /// The least room left under any limit.
+    pub(super) fn headroom(&mut self) -> Option<u64> {
+        let membership = self.membership.read();
+        if membership != self.membership_seen {
+            self.groups = groups_in(&self.root, membership);
+            self.membership_seen = membership.to_owned();
+        }
+        self.groups.iter_mut().filter_map(Group::headroom).min()
+    }
+}
+
+/// Each line of `membership` is `ID:CONTROLLERS:PATH`. A container sees its own group at the root, so every parent counts.
+fn groups_in(root: &Path, membership: &str) -> Vec<Group> {
+    let mut groups = Vec::new();
+    for line in membership.lines() {
+        let mut fields = line.splitn(3, ':').skip(1);
+        let version = match fields.next() {
+            Some("") => &V2,
+            Some(controllers) if controllers.split(',').any(|name| name == "memory") => &V1,
+            _ => continue,
+        };
+        let own = Path::new(fields.next().unwrap_or_default().trim_start_matches('/'));
+        groups.extend(own.ancestors().filter_map(|path| Group::open(&root.join(version.mount).join(path), version)));
+    }
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::os::linux::kernel_file::tree_of;
+
+    #[test]
+    fn a_parents_limit_binds_page_cache_is_room_and_a_new_limit_is_seen() {
+        let root = tree_of(&[
+            ("membership", "0::/a/b\n"),
+            ("a/b/memory.max", "max\n"),
+            ("a/b/memory.high", "max\n"),
+            ("a/b/memory.current", "10\n"),
+            ("a/memory.max", "1000\n"),
+            ("a/memory.current", "900\n"),
+            ("a/memory.stat", "anon 400\ninactive_file 300\nactive_file 200\n"),
+        ]);
+        let mut groups = ControlGroups::new(&root.path().join("membership"), root.path());
+        assert_eq!(groups.headroom(), Some(600));
+        fs::write(root.path().join("a/b/memory.high"), "50\n").unwrap();
+        assert_eq!(groups.headroom(), Some(40));
+    }
+
+    #[test]
+    fn version_one_is_found_at_a_containers_root_and_a_move_is_followed() {
+        let root = tree_of(&[
+            ("membership", "5:cpu:/x\n4:memory:/docker/abc\n0::/\n"),
+            ("memory/memory.limit_in_bytes", "500\n"),
+            ("memory/memory.usage_in_bytes", "120\n"),
+        ]);
+        let mut groups = ControlGroups::new(&root.path().join("membership"), root.path());
+        assert_eq!(groups.headroom(), Some(380));
+        fs::write(root.path().join("membership"), "0::/\n").unwrap();
+        assert_eq!(groups.headroom(), None);
+    }
+}

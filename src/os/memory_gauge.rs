@@ -1,0 +1,62 @@
+//! How much memory this process can still take without swapping or being killed.
+
+use std::time::Duration;
+
+#[cfg(target_os = "linux")]
+use super::linux::SystemGauge;
+#[cfg(not(target_os = "linux"))]
+use super::memory::SystemGauge;
+
+/// A virtual machine's balloon borrows free pages for up to 0.2 s at a time.
+const LONGER_THAN_A_DIP: Duration = Duration::from_millis(300);
+
+/// Cheap enough to read a hundred times a second, and a reading allocates nothing.
+pub(crate) struct MemoryGauge {
+    system: SystemGauge,
+    /// Added to every reading, for a user who knows better than the OS.
+    correction: i64,
+}
+
+impl MemoryGauge {
+    pub(crate) fn new() -> Self {
+        Self { system: SystemGauge::new(), correction: 0 }
+    }
+
+    /// Takes `available` for the truth now, and follows the OS's figure up and down from there.
+    pub(crate) fn starting_at(available: u64) -> Self {
+        let mut system = SystemGauge::new();
+        let correction = available.min(i64::MAX as u64) as i64 - system.available() as i64;
+        Self { system, correction }
+    }
+
+    /// Another with the same correction.
+    pub(crate) fn duplicate(&self) -> Self {
+        Self { system: SystemGauge::new(), correction: self.correction }
+    }
+
+    pub(crate) fn available(&mut self) -> u64 {
+        self.system.available().saturating_add_signed(self.correction)
+    }
+
+    /// Slower, and never caught in a dip.
+    pub(crate) fn settled(&mut self) -> u64 {
+        let first = self.available();
+        std::thread::sleep(LONGER_THAN_A_DIP);
+        first.max(self.available())
+    }
+}
+
+/// Bytes that this process can still take without swapping or being killed.
+pub fn available_memory() -> u64 {
+    MemoryGauge::new().available()
+}
+
+/// The same, from two looks that no passing dip can both catch.
+pub fn settled_available_memory() -> u64 {
+    MemoryGauge::new().settled()
+}
+
+/// What a control group, or on Windows a fixed commit limit, still allows this process.
+pub fn memory_headroom() -> Option<u64> {
+    SystemGauge::new().headroom()
+}
