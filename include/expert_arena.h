@@ -76,7 +76,6 @@ expert_arena_status expert_arena_available_memory(uint64_t *bytes);
 expert_arena_status expert_arena_make_room(uint64_t bytes);
 
 /* Asks the OS for huge pages under the host's own memory, and never to page it out. Best called before it is filled.
- * It first does as expert_arena_make_room().
  * Returns 1 if the memory is now locked, else 0. */
 uint32_t expert_arena_keep_resident(const void *address, size_t bytes);
 

@@ -30,9 +30,9 @@ expert_cache_add(llama
     compute/active-session.cpp compute/held-trace.cpp compute/kernel-check.cpp compute/kernels.cpp
     compute/session.cpp
     device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp device/tier.cpp
-    load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/expert-tensors.cpp load/flag-rules.cpp
-    load/lookup-tables.cpp load/model-cache.cpp load/model-load.cpp load/ram-use.cpp load/routers.cpp
-    load/target-status.cpp load/target.cpp
+    load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/expert-tensors.cpp load/first-touch.cpp
+    load/flag-rules.cpp load/lookup-tables.cpp load/model-cache.cpp load/model-load.cpp load/ram-use.cpp
+    load/routers.cpp load/target-status.cpp load/target.cpp
     hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp hooks/loader.cpp hooks/moe-cache.cpp hooks/startup.cpp
     hooks/step.cpp)
 expert_cache_add(llama-common hooks/flags.cpp)

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::config::Config;
 use super::threads::{StopSignal, Threads, Woken};
 use super::tiers::Tiers;
@@ -49,7 +51,7 @@ pub(super) fn start(
     tiers: &Arc<Tiers>,
     config: &Config,
     writer: Option<SsdWriter>,
-    gauge: &MemoryGauge,
+    gauge: &Arc<Mutex<MemoryGauge>>,
 ) -> Result<Threads> {
     let threads = Threads::new(tiers.clone(), config.park_timeout);
     if let Some(writer) = writer {
@@ -62,8 +64,8 @@ pub(super) fn start(
         threads.spawn("expert-profile", move |tiers, stop| keep_profile(profile, &tiers.usage, stop))?;
     }
     if config.is_elastic() {
-        let gauge = gauge.duplicate();
-        threads.spawn("expert-governor", move |tiers, stop| elastic::govern(tiers, gauge, stop))?;
+        let gauge = gauge.clone();
+        threads.spawn("expert-governor", move |tiers, stop| elastic::govern(tiers, &gauge, stop))?;
     }
     threads.spawn("expert-recheck", recheck_while_idle)?;
     for _ in 0..READERS {

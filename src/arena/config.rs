@@ -71,7 +71,7 @@ impl Config {
     pub(super) fn ram_request(&self, limits: ArenaLimits) -> RamRequest {
         let budget = match self.budget_bytes {
             _ if self.staging_only => Budget::Fixed(limits.smallest),
-            bytes if self.elastic => Budget::Ceiling(bytes.unwrap_or(u64::MAX)),
+            bytes if self.elastic => bytes.map_or(Budget::NO_CEILING, Budget::Ceiling),
             Some(bytes) => Budget::Fixed(bytes),
             None => Budget::Automatic,
         };

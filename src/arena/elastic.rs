@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::time::Instant;
 
+use parking_lot::Mutex;
+
 use super::threads::{StopSignal, Woken};
 use super::tiers::Tiers;
 use crate::MIB;
@@ -28,20 +30,30 @@ enum Change {
     Grew,
 }
 
-pub(super) fn govern(tiers: &Tiers, mut gauge: MemoryGauge, stop: &StopSignal) {
+pub(super) fn govern(tiers: &Tiers, gauge: &Mutex<MemoryGauge>, stop: &StopSignal) {
     os::prefer_quick_wakeups();
     let Tiers { ram, usage, log, source, .. } = tiers;
     let mut governor = Governor::new(source.layout().largest_slot_bytes() as u64);
     // Only this thread changes it, so looking at memory need not take the tier's lock.
     let mut arena_bytes = ram.allocated_bytes();
     let mut last_change = None;
+    let mut fell_short = false;
     let started = Instant::now();
     loop {
-        let available = gauge.available();
+        let available = gauge.lock().available();
         let seen = Observation { time: started.elapsed(), available, arena_bytes, work_done: usage.batches() };
         // If the OS refuses, the arena is merely as large as it was.
         match governor.decide(seen) {
-            Resize::Shrink(bytes) => arena_bytes -= ram.shrink(bytes).unwrap_or(0),
+            Resize::Shrink(bytes) => {
+                let released = ram.shrink(bytes).unwrap_or(0);
+                arena_bytes -= released;
+                fell_short = released < bytes;
+            }
+            // The shortage has passed, so waves may use every slot again.
+            _ if fell_short => {
+                let _ = ram.shrink(0);
+                fell_short = false;
+            }
             Resize::Grow(bytes) if arena_bytes < ram.most_bytes() => arena_bytes += ram.grow(bytes).unwrap_or(0),
             Resize::Grow(_) | Resize::Keep => {}
         }

@@ -26,7 +26,7 @@ struct Parts {
     config: Config,
     request: RamRequest,
     budget_bytes: u64,
-    gauge: Mutex<MemoryGauge>,
+    gauge: Arc<Mutex<MemoryGauge>>,
     trace: Option<Mutex<TraceWriter>>,
     device: DeviceReport,
     /// Time that hosts have spent in expert products, less stalls.
@@ -41,7 +41,7 @@ impl Arena {
     /// Takes its memory now, and reads no experts unless there is a warm profile.
     pub fn new(model: &Arc<Model>, config: &Config) -> Result<Self> {
         let request = config.ram_request(ArenaLimits::of(&model.layout));
-        let mut gauge = config.available_bytes.map_or_else(MemoryGauge::new, MemoryGauge::starting_at);
+        let mut gauge = start_size::open_gauge(config)?;
         let size = start_size::choose(config, request, &mut gauge, &model.log)?;
         let trace = config.trace.as_ref().map(|path| TraceWriter::open(path, model.log.clone())).transpose()?;
         let (tiers, writer) = Tiers::open(model, config, size)?;
@@ -49,6 +49,7 @@ impl Arena {
             elastic::fill_to(&tiers.ram, size.start_bytes, &mut gauge);
         }
         let tiers = Arc::new(tiers);
+        let gauge = Arc::new(Mutex::new(gauge));
         let arena = Self(Arc::new(Parts {
             _threads: background::start(&tiers, config, writer, &gauge)?,
             tiers,
@@ -56,7 +57,7 @@ impl Arena {
             config: config.clone(),
             request,
             budget_bytes: config.budget_bytes.unwrap_or(size.most_bytes),
-            gauge: Mutex::new(gauge),
+            gauge,
             trace: trace.map(Mutex::new),
             device: DeviceReport::new(&model.layout.keys),
             compute_nanos: AtomicU64::new(0),

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
+use parking_lot::Mutex;
 
 use crate::MIB;
 use crate::error::{Code, Error, Result};
@@ -11,6 +12,8 @@ use crate::sizing::elastic::{self, START_UP_MARGIN};
 
 /// How long it waits for a neighbour to give way, before it concludes that none will.
 const PATIENCE: Duration = Duration::from_millis(500);
+const PAUSE: Duration = Duration::from_millis(5);
+const MOST_STEP: u64 = 64 * MIB;
 /// It leaves one part in this many of what was available. Any elastic neighbour has reacted by then.
 const UNTOUCHED_SHARE: u64 = 8;
 
@@ -27,6 +30,9 @@ fn touched(bytes: u64) -> Option<MmapMut> {
 
 /// Sees to it that `bytes` can be taken at once. If they are available already, it does nothing.
 pub(crate) fn make_room(bytes: u64) -> Result<()> {
+    // Two at once would each take what both had seen as free.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let mut gauge = MemoryGauge::new();
     let untouched = gauge.available() / UNTOUCHED_SHARE;
     let mut held = Vec::new();
@@ -37,7 +43,11 @@ pub(crate) fn make_room(bytes: u64) -> Result<()> {
         if held_bytes + available >= bytes.saturating_add(START_UP_MARGIN) {
             return Ok(());
         }
-        let step = if available > untouched && bytes <= MOST_BYTES { elastic::start_up_step(available) } else { 0 };
+        let step = if available > untouched && bytes <= MOST_BYTES {
+            elastic::start_up_step(available).min(MOST_STEP)
+        } else {
+            0
+        };
         if let Some(memory) = touched(step).filter(|memory| !memory.is_empty()) {
             held.push(memory);
             held_bytes += step;
@@ -48,6 +58,6 @@ pub(crate) fn make_room(bytes: u64) -> Result<()> {
                 format!("{needed} MiB of memory are needed, and {} MiB can be had", (held_bytes + available) / MIB);
             return Err(Error::new(Code::OutOfMemory, message));
         }
-        std::thread::sleep(elastic::look_interval(available));
+        std::thread::sleep(PAUSE);
     }
 }

@@ -4,10 +4,19 @@ use super::config::Config;
 use super::make_room::make_room;
 use super::tiers::ArenaSize;
 use crate::MIB;
-use crate::error::Result;
-use crate::os::MemoryGauge;
+use crate::error::{Code, Error, Result};
+use crate::os::{self, MemoryGauge};
 use crate::sizing::{RamDivision, RamRequest};
 use crate::telemetry::Log;
+
+pub(super) fn open_gauge(config: &Config) -> Result<MemoryGauge> {
+    let gauge = config.available_bytes.map_or_else(MemoryGauge::new, MemoryGauge::starting_at);
+    // The gauge takes a file that it cannot open for a limit that is not there. If none is left now, that may be why.
+    if !os::can_open_a_file() {
+        return Err(Error::new(Code::Io, "cannot watch memory, as too many files are open; raise `ulimit -n` by 32"));
+    }
+    Ok(gauge)
+}
 
 pub(super) fn choose(config: &Config, request: RamRequest, gauge: &mut MemoryGauge, log: &Log) -> Result<ArenaSize> {
     let division = match config.available_bytes {
@@ -26,7 +35,7 @@ fn divide_memory(request: RamRequest, gauge: &mut MemoryGauge) -> RamDivision {
         return division;
     }
     // If this fails, so does the division, with the whole sum.
-    let _ = make_room(request.limits.smallest);
+    let _ = make_room(division.least_available());
     request.divide(gauge.settled())
 }
 

@@ -35,13 +35,16 @@ fn write_back_mode(config: &SsdConfig, at_start: &[Pool], pools: &[Pool], log: &
     if config.inclusive {
         return WriteBackMode::OnArrival;
     }
-    let lacks_a_spare = at_start.iter().any(|pool| !pool.is_complete() && pool.spares() == 0);
+    // Leftover bytes can give a pool a slot at one size that it lacks at a larger one.
+    let spares_in = |(start, pool): (&Pool, &Pool)| start.spares().min(pool.shape.slots - pool.least_slots);
+    let spares: Vec<u32> = at_start.iter().zip(pools).map(spares_in).collect();
+    let lacks_a_spare = at_start.iter().zip(&spares).any(|(pool, &spares)| !pool.is_complete() && spares == 0);
     // An arena that starts very small has one pool for layers of every size.
     if lacks_a_spare || at_start.len() != pools.len() {
         log.warn("the SSD tier is inclusive, as RAM has no slot to spare for experts on their way out");
         return WriteBackMode::OnArrival;
     }
-    WriteBackMode::OnEviction { spares: at_start.iter().map(Pool::spares).collect() }
+    WriteBackMode::OnEviction { spares }
 }
 
 impl Tiers {

@@ -92,6 +92,13 @@ struct Pool {
     policy: Box<dyn Policy>,
 }
 
+impl Pool {
+    fn set_capacity(&mut self, capacity: u32) {
+        self.capacity = capacity;
+        self.policy.resized(capacity);
+    }
+}
+
 pub(crate) struct Cache {
     keys: Keys,
     slots: Vec<Slot>,
@@ -138,7 +145,7 @@ impl Cache {
     /// Holds back so many of a pool's slots for `evict_for_write_back`. Call it while the cache is empty.
     pub(crate) fn keep_spares(&mut self, pool: usize, count: u32) {
         let pool = &mut self.pools[pool];
-        pool.capacity -= count;
+        pool.set_capacity(pool.capacity - count);
         pool.spares = pool.free.split_off(pool.capacity as usize);
     }
 
@@ -147,7 +154,7 @@ impl Cache {
         let pool = &mut self.pools[pool];
         let surplus = pool.capacity - capacity;
         pool.retired.extend(pool.free.drain(..surplus as usize));
-        pool.capacity = capacity;
+        pool.set_capacity(capacity);
     }
 
     /// The experts that can be resident at once.
@@ -157,6 +164,10 @@ impl Cache {
 
     pub(crate) fn pool_capacity(&self, pool: usize) -> u32 {
         self.pools[pool].capacity
+    }
+
+    pub(crate) fn pool_of_layer(&self, layer: usize) -> usize {
+        self.pool_of_layer[layer]
     }
 
     /// The capacity of this layer's pool.
@@ -310,7 +321,7 @@ impl Cache {
         let pool = &mut self.pools[pool];
         let place = pool.retired.partition_point(|&id| id > retirement.slot);
         pool.retired.insert(place, retirement.slot);
-        pool.capacity -= 1;
+        pool.set_capacity(pool.capacity - 1);
         Some(retirement)
     }
 
@@ -324,7 +335,7 @@ impl Cache {
         let pool = &mut self.pools[pool];
         let slot = pool.retired.pop().expect("a slot is retired");
         pool.free.push(slot);
-        pool.capacity += 1;
+        pool.set_capacity(pool.capacity + 1);
         self.change(slot);
         slot
     }

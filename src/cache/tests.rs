@@ -232,6 +232,20 @@ fn a_prompt_does_not_flush_the_hot_set() {
 }
 
 #[test]
+fn a_pool_that_has_shrunk_evicts_as_one_of_that_size_does() {
+    for &policy in PolicyKind::ALL {
+        let mut shrunk = cache_of(1, 64, policy);
+        shrunk.limit_capacity(0, 6);
+        let mut small = cache_of(1, 6, policy);
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let expert = [random.u32(0..20).min(random.u32(0..20))];
+            assert_eq!(serve(&mut shrunk, 0, 1, &expert), serve(&mut small, 0, 1, &expert), "{policy}");
+        }
+    }
+}
+
+#[test]
 fn retiring_costs_the_coldest_expert_and_takes_the_highest_slot() {
     let mut cache = cache_of(1, 4, PolicyKind::Lru);
     for expert in [10, 11, 12, 13, 10] {

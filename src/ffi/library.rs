@@ -52,14 +52,8 @@ extern "C" fn expert_arena_make_room(bytes: u64) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_keep_resident(address: *const c_void, bytes: usize) -> u32 {
-    let mut is_locked = false;
-    guarded(|| {
-        if !address.is_null() {
-            // Locking fills memory faster than a neighbour could give way. If none does, the host must try all the same.
-            let _ = make_room(bytes as u64);
-            is_locked = os::keep_resident(address.addr(), bytes);
-        }
-        Ok(())
-    });
-    is_locked.into()
+    if address.is_null() {
+        return 0;
+    }
+    os::keep_resident(address.addr(), bytes).into()
 }

@@ -16,4 +16,6 @@ pub(crate) enum Access {
 pub(crate) struct Stamp {
     pub bytes: u64,
     pub times: [i64; 4],
+    /// Moves only with a real write, where the system tells of those.
+    pub writes: u64,
 }

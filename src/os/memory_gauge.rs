@@ -29,11 +29,6 @@ impl MemoryGauge {
         Self { system, correction }
     }
 
-    /// Another with the same correction.
-    pub(crate) fn duplicate(&self) -> Self {
-        Self { system: SystemGauge::new(), correction: self.correction }
-    }
-
     pub(crate) fn available(&mut self) -> u64 {
         self.system.available().saturating_add_signed(self.correction)
     }

@@ -14,6 +14,8 @@ mod reported;
 #[cfg_attr(windows, path = "windows.rs")]
 #[allow(unsafe_code)]
 mod system;
+#[allow(unsafe_code)]
+mod write_watch;
 
 use std::path::PathBuf;
 
@@ -24,8 +26,9 @@ pub(crate) use memory_gauge::MemoryGauge;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory};
 pub use system::drop_from_page_cache;
 pub(crate) use system::{
-    ModelFile, allow_more_open_files, create_file, holes, is_out_of_descriptors, prefer_quick_wakeups,
+    ModelFile, allow_more_open_files, can_open_a_file, create_file, holes, is_out_of_descriptors, prefer_quick_wakeups,
 };
+pub(crate) use write_watch::WriteWatch;
 
 /// Where the project keeps what it can make again: `EXPERT_ARENA_CACHE`, or a folder in the user's cache directory.
 pub fn cache_directory() -> Option<PathBuf> {

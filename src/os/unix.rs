@@ -81,7 +81,11 @@ impl ModelFile {
 
     pub(crate) fn stamp(&self) -> io::Result<Stamp> {
         let file = self.file.metadata()?;
-        Ok(Stamp { bytes: file.len(), times: [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()] })
+        Ok(Stamp {
+            bytes: file.len(),
+            times: [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()],
+            writes: 0,
+        })
     }
 }
 
@@ -130,6 +134,10 @@ pub(crate) fn allow_more_open_files(count: usize) {
             libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
         }
     }
+}
+
+pub(crate) fn can_open_a_file() -> bool {
+    File::open("/dev/null").err().is_none_or(|error| !is_out_of_descriptors(&error))
 }
 
 pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {

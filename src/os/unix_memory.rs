@@ -84,14 +84,14 @@ impl Drop for Reservation {
 }
 
 #[cfg(target_os = "macos")]
-pub struct SystemGauge {
+pub(crate) struct SystemGauge {
     total: u64,
     host: libc::mach_port_t,
 }
 
 #[cfg(target_os = "macos")]
 impl SystemGauge {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         // SAFETY: neither call has preconditions.
         #[allow(deprecated, reason = "libc points to another crate for the one Mach call that gives a port")]
         unsafe {
@@ -100,11 +100,11 @@ impl SystemGauge {
         }
     }
 
-    pub fn headroom(&mut self) -> Option<u64> {
+    pub(crate) fn headroom(&mut self) -> Option<u64> {
         None
     }
 
-    pub fn available(&mut self) -> u64 {
+    pub(crate) fn available(&mut self) -> u64 {
         let mut count = libc::HOST_VM_INFO64_COUNT;
         // SAFETY: the struct is plain integers, and the call gets its size. If it fails, they stay zero.
         let pages = unsafe {

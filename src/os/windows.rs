@@ -22,7 +22,7 @@ use super::file::{Access, SECTOR, Stamp};
 const SHARING: u32 = FILE_SHARE_READ | FILE_SHARE_DELETE;
 
 /// Makes a new file.
-pub fn create_file(path: &Path, access: Access) -> io::Result<File> {
+pub(crate) fn create_file(path: &Path, access: Access) -> io::Result<File> {
     let flags = if access == Access::Direct { FILE_FLAG_NO_BUFFERING } else { 0 };
     OpenOptions::new().write(true).create_new(true).custom_flags(flags).open(path)
 }
@@ -33,7 +33,7 @@ pub fn drop_from_page_cache(path: &Path) -> io::Result<()> {
 }
 
 /// A file opened for reading at any offset from many threads.
-pub struct ModelFile {
+pub(crate) struct ModelFile {
     original: File,
     /// Windows serves one read at a time on a handle, so each reader takes its own.
     idle_handles: Mutex<Vec<File>>,
@@ -41,7 +41,7 @@ pub struct ModelFile {
 }
 
 impl ModelFile {
-    pub fn open(path: &Path, access: Access) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path, access: Access) -> io::Result<Self> {
         let original = OpenOptions::new().read(true).share_mode(SHARING).open(path)?;
         if !original.metadata()?.is_file() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
@@ -49,7 +49,7 @@ impl ModelFile {
         Ok(Self { original, idle_handles: Mutex::default(), access })
     }
 
-    pub fn is_direct(&self) -> bool {
+    pub(crate) fn is_direct(&self) -> bool {
         self.access == Access::Direct
     }
 
@@ -64,7 +64,7 @@ impl ModelFile {
         }
     }
 
-    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    pub(crate) fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         // Windows refuses anything else. Wine does not, and would hide the mistake.
         let is_aligned = [buffer.as_ptr().addr(), buffer.len(), offset as usize].iter().all(|n| n % SECTOR == 0);
         assert!(is_aligned || !self.is_direct(), "an unbuffered read is not sector-aligned");
@@ -75,7 +75,7 @@ impl ModelFile {
         outcome
     }
 
-    pub fn stamp(&self) -> io::Result<Stamp> {
+    pub(crate) fn stamp(&self) -> io::Result<Stamp> {
         let handle = self.original.as_raw_handle();
         let mut info = FILE_BASIC_INFO::default();
         // SAFETY: the handle is open, and the size is the struct's.
@@ -88,12 +88,13 @@ impl ModelFile {
         Ok(Stamp {
             bytes: self.original.metadata()?.len(),
             times: [info.LastWriteTime, info.ChangeTime, info.CreationTime, 0],
+            writes: 0,
         })
     }
 }
 
 /// The ranges that a file has no data for. Only a sparse file has any.
-pub fn holes(file: &File) -> impl Iterator<Item = std::ops::Range<u64>> {
+pub(crate) fn holes(file: &File) -> impl Iterator<Item = std::ops::Range<u64>> {
     let length = file.metadata().map_or(0, |metadata| metadata.len());
     // The start of the first allocated range at or after `from`, and its end.
     let data_from = move |from: u64| {
@@ -127,14 +128,18 @@ pub fn holes(file: &File) -> impl Iterator<Item = std::ops::Range<u64>> {
 }
 
 /// Windows has no soft limit on handles.
-pub fn allow_more_open_files(_: usize) {}
+pub(crate) fn allow_more_open_files(_: usize) {}
 
-pub fn is_out_of_descriptors(_: &io::Error) -> bool {
+pub(crate) fn can_open_a_file() -> bool {
+    true
+}
+
+pub(crate) fn is_out_of_descriptors(_: &io::Error) -> bool {
     false
 }
 
 /// Asks that this thread, which runs for microseconds at a time, need not wait out a compute thread's time slice.
-pub fn prefer_quick_wakeups() {
+pub(crate) fn prefer_quick_wakeups() {
     // SAFETY: the current thread's pseudo-handle is always valid.
     unsafe { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_ABOVE_NORMAL) };
 }

@@ -15,7 +15,7 @@ use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetProcessWorking
 use super::file::SECTOR;
 use super::reported::WindowsCommit;
 
-pub struct SystemGauge;
+pub(crate) struct SystemGauge;
 
 fn memory_status() -> MEMORYSTATUSEX {
     let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
@@ -25,12 +25,12 @@ fn memory_status() -> MEMORYSTATUSEX {
 }
 
 impl SystemGauge {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self
     }
 
     /// Windows does not overcommit, so a limit on commits binds even while RAM is free.
-    pub fn headroom(&mut self) -> Option<u64> {
+    pub(crate) fn headroom(&mut self) -> Option<u64> {
         let status = memory_status();
         let mut system = PERFORMANCE_INFORMATION::default();
         // SAFETY: the call gets the struct's size. If it fails, the figures stay zero, and the limit counts as fixed.
@@ -44,7 +44,7 @@ impl SystemGauge {
         commit.headroom()
     }
 
-    pub fn available(&mut self) -> u64 {
+    pub(crate) fn available(&mut self) -> u64 {
         let status = memory_status();
         // The limit is slow to ask about, and matters only if it is the lower.
         if status.ullAvailPageFile >= status.ullAvailPhys {
@@ -79,13 +79,13 @@ pub fn keep_resident(address: usize, bytes: usize) -> bool {
 }
 
 /// Addresses with no memory behind them until they are committed.
-pub struct Reservation {
+pub(crate) struct Reservation {
     address: usize,
     bytes: usize,
 }
 
 impl Reservation {
-    pub fn new(bytes: usize) -> io::Result<Self> {
+    pub(crate) fn new(bytes: usize) -> io::Result<Self> {
         // SAFETY: the kernel chooses the place, so nothing is overwritten.
         let start = unsafe { VirtualAlloc(std::ptr::null(), bytes, MEM_RESERVE, PAGE_NOACCESS) };
         if start.is_null() {
@@ -94,17 +94,16 @@ impl Reservation {
         Ok(Self { address: start.expose_provenance(), bytes })
     }
 
-    pub fn start(&self) -> *mut u8 {
+    pub(crate) fn start(&self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.address)
     }
 
     /// Makes every page that the range touches usable. Those that already are keep their contents.
-    pub fn commit(&self, range: Range<usize>) -> io::Result<()> {
+    pub(crate) fn commit(&self, range: Range<usize>) -> io::Result<()> {
         assert!(range.end <= self.bytes);
         let start = self.start().wrapping_add(range.start).cast();
         // SAFETY: the pages are this reservation's, and only gain rights.
-        let committed =
-            unsafe { VirtualAlloc(start, range.len(), MEM_COMMIT, MEM_DECOMMIT, VirtualUnlock, PAGE_READWRITE) };
+        let committed = unsafe { VirtualAlloc(start, range.len(), MEM_COMMIT, PAGE_READWRITE) };
         if committed.is_null() { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
 
@@ -112,7 +111,7 @@ impl Reservation {
     ///
     /// # Safety
     /// Nothing uses the range until it has been committed again.
-    pub unsafe fn decommit(&self, range: Range<usize>) {
+    pub(crate) unsafe fn decommit(&self, range: Range<usize>) {
         assert!(range.end <= self.bytes && range.start.is_multiple_of(SECTOR) && range.end.is_multiple_of(SECTOR));
         let start = self.start().wrapping_add(range.start);
         // SAFETY: the pages are this reservation's, and the caller has done with them.

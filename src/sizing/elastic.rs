@@ -135,7 +135,7 @@ impl Governor {
         }
         // Growing raises the margin and the band too.
         let shares = if is_idle { 2 + MOST_IDLE_SHARES } else { 2 };
-        match step.min(spare * MARGIN_SHARE / (MARGIN_SHARE + shares)) {
+        match step.min(spare / (MARGIN_SHARE + shares) * MARGIN_SHARE) {
             0 => Resize::Keep,
             bytes => Resize::Grow(bytes),
         }

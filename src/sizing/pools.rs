@@ -93,6 +93,8 @@ pub(crate) fn divide(layout: &Layout, budget: u64) -> Result<Vec<Pool>> {
 pub struct ArenaLimits {
     /// Room for one token's experts in any one layer.
     pub smallest: u64,
+    /// The same in each pool, which an arena that may grow cannot go below.
+    pub smallest_elastic: u64,
     /// Room for every expert.
     pub full: u64,
 }
@@ -107,7 +109,8 @@ impl ArenaLimits {
     pub(crate) fn of(layout: &Layout) -> Self {
         let full = pools_by_size(layout).iter().map(|pool| pool.bytes(pool.experts)).sum();
         let pool = one_pool(layout);
-        Self { smallest: pool.bytes(pool.least_slots).min(full), full }
+        let smallest = pool.bytes(pool.least_slots).min(full);
+        Self { smallest, smallest_elastic: least_bytes(&pools_by_size(layout)).max(smallest), full }
     }
 
     /// Fails if `budget` is too small, naming the smallest that works.

@@ -57,6 +57,11 @@ pub enum Budget {
     Fixed(u64),
 }
 
+impl Budget {
+    /// An elastic arena with no stated budget.
+    pub const NO_CEILING: Self = Self::Ceiling(u64::MAX);
+}
+
 /// The claims on memory, apart from how much there is.
 #[derive(Clone, Copy, Debug)]
 pub struct RamRequest {
@@ -160,13 +165,28 @@ impl RamDivision {
         text
     }
 
+    fn smallest_arena(&self) -> u64 {
+        let limits = self.request.limits;
+        let bytes =
+            if matches!(self.request.budget, Budget::Ceiling(_)) { limits.smallest_elastic } else { limits.smallest };
+        bytes.next_multiple_of(MIB).min(self.request.most_arena_bytes())
+    }
+
+    /// What must be available for an elastic arena to start. It may use the margin, since the alternative is not to
+    /// answer at all. A user who states a budget answers for the compute buffers.
+    pub fn least_available(&self) -> u64 {
+        let RamRequest { host, budget, .. } = self.request;
+        let for_compute = if budget == Budget::NO_CEILING { host.compute_bytes } else { 0 };
+        self.smallest_arena().saturating_add(for_compute)
+    }
+
     /// The size that the arena starts with, or why it cannot start.
     pub fn arena_bytes(&self) -> Result<u64> {
         let RamRequest { limits, budget, .. } = self.request;
-        let smallest = limits.smallest.next_multiple_of(MIB);
+        let smallest = self.smallest_arena();
         let most = self.request.most_arena_bytes();
         let smallest_does_not_fit = || {
-            let problem = format!("the smallest arena, {} MiB, does not fit in memory", smallest / MIB);
+            let problem = format!("the smallest arena, {} MiB, does not fit in memory", smallest.div_ceil(MIB));
             Error::new(Code::OutOfMemory, format!("{problem}: {}; free some, or lower the context size", self.sum()))
         };
         if let Budget::Ceiling(bytes) | Budget::Fixed(bytes) = budget {
@@ -178,10 +198,9 @@ impl RamDivision {
                 Err(Error::new(Code::OutOfMemory, format!("{problem}: {}; lower it, or leave it out", self.sum())))
             }
             Budget::Fixed(_) => Ok(most),
-            // The smallest arena may use the margin: the alternative is not to answer at all.
-            Budget::Ceiling(_) if smallest > self.available => Err(smallest_does_not_fit()),
+            Budget::Ceiling(_) if self.least_available() > self.available => Err(smallest_does_not_fit()),
             Budget::Automatic if smallest > self.comfortable() => Err(smallest_does_not_fit()),
-            Budget::Ceiling(_) | Budget::Automatic => Ok(self.comfortable().max(smallest).min(most)),
+            Budget::Ceiling(_) | Budget::Automatic => Ok(self.comfortable().clamp(smallest, most)),
         }
     }
 }

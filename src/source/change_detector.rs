@@ -1,7 +1,8 @@
 //! Evidence that a file still holds what it held at start.
 //!
-//! Every read is followed by a look at the file's stamp. `touch` and `chmod` move that just as a write does, and reading
-//! the model again could take minutes, so a new stamp is checked in three ways:
+//! Every read is followed by a look at the file's stamp. If the system tells of a write, no read is used until the samples
+//! taken at start, and every range read since, have been checked. But `touch` and `chmod` move the stamp too, and reading
+//! the model again could take minutes, so a change that may be only that is checked in three ways:
 //!
 //! 1. At once: the samples taken at start, and then for up to half a second, the first bytes of the ranges that have been
 //!    read, and those ranges whole.
@@ -177,18 +178,26 @@ impl ChangeDetector {
             let verb = if stamp.bytes < trust.stamp.bytes { "truncated" } else { "extended" };
             return Err(changed(storage, &format!("{verb} from {} to {} bytes", trust.stamp.bytes, stamp.bytes)));
         }
-        if let Some(range) = self.find_mismatch(storage, trust.mismatch)? {
+        let was_written = stamp.writes != trust.stamp.writes;
+        let time_allowed = if was_written { Duration::MAX } else { CHECK_TIME };
+        if let Some(range) = self.find_mismatch(storage, trust.mismatch, time_allowed)? {
             // The old stamp stays, since a restoring write may land within one tick of the file system's clock.
             return Err(self.refuse(storage, range));
         }
         if stamp_of(storage)? != stamp {
             return Err(changed(storage, "still being written"));
         }
-        *self.trust.write() = Trust { stamp, mismatch: None, unchecked_from: self.samples };
+        let unchecked_from = if was_written { usize::MAX } else { self.samples };
+        *self.trust.write() = Trust { stamp, mismatch: None, unchecked_from };
         Ok(())
     }
 
-    fn find_mismatch(&self, storage: &dyn Storage, suspect: Option<usize>) -> Result<Option<usize>> {
+    fn find_mismatch(
+        &self,
+        storage: &dyn Storage,
+        suspect: Option<usize>,
+        time_allowed: Duration,
+    ) -> Result<Option<usize>> {
         let mut scratch = Scratch::default();
         for index in suspect.into_iter().chain(0..self.samples) {
             if !self.ranges[index].is_unchanged(storage, &mut scratch)? {
@@ -198,7 +207,7 @@ impl ChangeDetector {
         let started = Instant::now();
         let count = self.ranges.len() as u64;
         let scattered = (0..count).map(|turn| (turn * SCATTER % count) as usize);
-        let while_there_is_time = scattered.take_while(|_| started.elapsed() < CHECK_TIME);
+        let while_there_is_time = scattered.take_while(|_| started.elapsed() < time_allowed);
         for index in while_there_is_time.clone() {
             if !self.ranges[index].starts_unchanged(storage, &mut scratch)? {
                 return Ok(Some(index));

@@ -23,6 +23,7 @@ pub(crate) enum Fault {
 struct State {
     bytes: Vec<u8>,
     version: i64,
+    writes: u64,
     random: fastrand::Rng,
     /// Each fault, with its chance per read.
     faults: Vec<(Fault, f32)>,
@@ -37,6 +38,7 @@ impl FakeFile {
         Self(Arc::new(Mutex::new(State {
             bytes,
             version: 0,
+            writes: 0,
             random: fastrand::Rng::with_seed(seed),
             faults: vec![],
             reads: 0,
@@ -49,7 +51,16 @@ impl FakeFile {
 
     pub(crate) fn rewrite(&self, bytes: &[u8]) {
         let mut state = self.0.lock();
-        (state.bytes, state.version) = (bytes.to_vec(), state.version + 1);
+        state.bytes = bytes.to_vec();
+        state.version += 1;
+        state.writes += 1;
+    }
+
+    /// Moves only the times, as `touch` does, and as a write from another machine does.
+    pub(crate) fn rewrite_untold(&self, bytes: &[u8]) {
+        let mut state = self.0.lock();
+        state.bytes = bytes.to_vec();
+        state.version += 1;
     }
 
     pub(crate) fn reads(&self) -> u64 {
@@ -95,6 +106,6 @@ impl Storage for FakeFile {
 
     fn stamp(&self) -> io::Result<Stamp> {
         let state = self.0.lock();
-        Ok(Stamp { bytes: state.bytes.len() as u64, times: [state.version; 4] })
+        Ok(Stamp { bytes: state.bytes.len() as u64, times: [state.version; 4], writes: state.writes })
     }
 }

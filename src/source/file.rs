@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::scratch::Scratch;
 use super::storage::{Storage, stamp_of};
 use crate::error::{Code, Error, Result};
-use crate::os::{self, Access, ModelFile, Stamp};
+use crate::os::{self, Access, ModelFile, Stamp, WriteWatch};
 use crate::telemetry::Log;
 
 /// Probes are larger than one FUSE request, since some mounts go wrong only past the first.
@@ -18,12 +19,13 @@ const OTHER_DESCRIPTORS: usize = 48;
 pub(crate) struct NamedFile {
     name: Cow<'static, str>,
     file: ModelFile,
+    watch: Option<Arc<WriteWatch>>,
 }
 
 impl NamedFile {
     /// `name` is what messages call it.
     pub(crate) fn open(path: &Path, name: impl Into<Cow<'static, str>>, access: Access) -> io::Result<Self> {
-        Ok(Self { name: name.into(), file: ModelFile::open(path, access)? })
+        Ok(Self { name: name.into(), file: ModelFile::open(path, access)?, watch: None })
     }
 }
 
@@ -41,7 +43,8 @@ impl Storage for NamedFile {
     }
 
     fn stamp(&self) -> io::Result<Stamp> {
-        self.file.stamp()
+        let writes = self.watch.as_ref().map_or(0, |watch| watch.writes());
+        Ok(Stamp { writes, ..self.file.stamp()? })
     }
 }
 
@@ -49,6 +52,7 @@ impl Storage for NamedFile {
 pub(crate) fn open_files(paths: &[PathBuf], log: &Log) -> Result<Vec<Box<dyn Storage>>> {
     let needed = paths.len() + OTHER_DESCRIPTORS;
     os::allow_more_open_files(needed);
+    let watch = Arc::new(WriteWatch::new(paths));
     let mut files = Vec::new();
     for path in paths {
         let name = path.display().to_string();
@@ -60,7 +64,10 @@ pub(crate) fn open_files(paths: &[PathBuf], log: &Log) -> Result<Vec<Box<dyn Sto
             }
             Error::new(Code::Io, message)
         };
-        let open = |access| NamedFile::open(path, name.clone(), access).map(|file| Box::new(file) as Box<dyn Storage>);
+        let open = |access| {
+            let file = NamedFile::open(path, name.clone(), access)?;
+            io::Result::Ok(Box::new(NamedFile { watch: Some(watch.clone()), ..file }) as Box<dyn Storage>)
+        };
         let buffered = open(Access::Buffered).map_err(cannot_open)?;
         let direct = match open(Access::Direct) {
             Err(error) if os::is_out_of_descriptors(&error) => return Err(cannot_open(error)),

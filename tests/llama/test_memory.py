@@ -106,9 +106,11 @@ def test_with_no_room_to_wake_a_request_gets_503_and_the_server_lives(
     with cached(model, 500, *flags, wrapper=group.wrapper) as server, group.neighbour() as neighbour:
         fall_asleep(server)
         neighbour.resize(neighbour_mib - group.anonymous_mib())
-        status, reply = server.call("/completion", completion_request(QUESTION))
-        assert status == 503 and cause in reply["error"]["message"]
-        assert "--expert-cache-available-mib" in reply["error"]["message"]
+        with ThreadPoolExecutor(4) as pool:
+            replies = list(pool.map(server.call, ["/completion"] * 4, [completion_request(QUESTION)] * 4))
+        for status, reply in replies:
+            assert status == 503 and cause in reply["error"]["message"]
+            assert "--expert-cache-available-mib" in reply["error"]["message"]
         neighbour.resize(0)
         assert short_answer(server) == expected["answer"][:8]
 

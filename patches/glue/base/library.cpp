@@ -1,5 +1,6 @@
 #include "base/library.h"
 
+#include "base/settings.h"
 #include "src/llama-impl.h"
 
 #include <stdexcept>
@@ -9,6 +10,13 @@ namespace expert_cache {
 void check(expert_arena_status status) {
     if (status != EXPERT_ARENA_OK) {
         throw std::runtime_error(expert_arena_last_error());
+    }
+}
+
+void make_room(uint64_t bytes) {
+    // A user who states the memory available does not believe the figure that this would go by.
+    if (bytes != 0 && options().available_bytes == 0) {
+        expert_arena_make_room(bytes);
     }
 }
 

@@ -19,6 +19,10 @@ struct memory_shortage : std::runtime_error {
 // Throws std::runtime_error with the library's message.
 void check(expert_arena_status status);
 
+// Has elastic arenas, this process's and others', give way before memory is filled faster than they could. If they do
+// not, the caller must try all the same.
+void make_room(uint64_t bytes);
+
 // The library's build and both ABI versions. Throws if the library is too old for this host.
 LLAMA_API std::string version();
 

@@ -97,6 +97,9 @@ void start_tiers(const llama_context * ctx, model_cache & cache, const server_se
     cache.reserve(host, tier != nullptr ? tier->ring_bytes() : 0);
     bytes_needed_to_wake =
         total_of(target) - cache.table_bytes + total_of(draft) + total_of(encoder) + cache.smallest_budget();
+    if (options().is_elastic()) {
+        cache.buffers.expect(target.compute_bytes, llama_n_ubatch(ctx), encoder.compute_bytes);
+    }
     const std::string summary = describe(target, cache.table_bytes);
     log_info(summary);
 
@@ -154,6 +157,12 @@ size_t prompt_cache_limit(size_t own_limit, size_t held_bytes) {
 size_t checkpoint_limit(size_t own_limit, size_t held_bytes) {
     const std::optional<host_limits> limits = limits_now(held_bytes);
     return limits && limits->checkpoints != 0 ? limits->checkpoints : own_limit;
+}
+
+void make_room_for_encoder() {
+    if (const auto cache = target_cache()) {
+        cache->buffers.before_encoding();
+    }
 }
 
 std::string obstacle_to_waking() {

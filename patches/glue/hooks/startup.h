@@ -36,6 +36,9 @@ class LLAMA_API late_start {
 LLAMA_API size_t prompt_cache_limit(size_t own_limit, size_t held_bytes);
 LLAMA_API size_t checkpoint_limit(size_t own_limit, size_t held_bytes);
 
+// Before an image or a sound is encoded.
+LLAMA_API void make_room_for_encoder();
+
 // Why there is no room to load again what was loaded last, or "".
 LLAMA_API std::string obstacle_to_waking();
 

@@ -52,6 +52,9 @@ step::step(const llama_model & model, const llama_ubatch & batch, uint32_t outpu
     if (!is_dry_run) {
         experts = take_session(*cache);
     }
+    if (experts) {
+        cache->buffers.before_batch(batch.n_tokens);
+    }
     enter_graph(experts.get());
 }
 

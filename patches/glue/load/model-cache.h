@@ -6,6 +6,7 @@
 #include "device/front.h"
 #include "device/tier.h"
 #include "load/cached-layer.h"
+#include "load/first-touch.h"
 
 #include <memory>
 #include <mutex>
@@ -62,7 +63,8 @@ class model_cache final : public tensor_source {
     std::vector<std::unique_ptr<front>> fronts;
     uint64_t                            table_bytes = 0;  // of lookup tables that are mapped, and read by row
 
-    held_trace drafts;
+    held_trace  drafts;
+    first_touch buffers;
 
   private:
     void make_arena();

@@ -1,6 +1,7 @@
 #include "load/model-load.h"
 
 #include "base/backends.h"
+#include "base/library.h"
 #include "base/logging.h"
 #include "base/settings.h"
 #include "device/front-banks.h"
@@ -57,6 +58,7 @@ void check_not_replaced([[maybe_unused]] const llama_model_loader &       loader
 
 // Asks for huge pages under the buffer, and that it is never paged out.
 void keep_resident(ggml_backend_buffer_t buffer) {
+    make_room(ggml_backend_buffer_get_size(buffer));
     const bool is_locked =
         expert_arena_keep_resident(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer)) != 0;
     if (!is_locked) {

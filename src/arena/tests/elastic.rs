@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::fixture::{Fixture, LAYERS, TOP_K};
+use super::fixture::{EXPERTS, Fixture, LAYERS, TOP_K, wait_until};
+use crate::arena::tiers::{ArenaSize, Tiers};
+use crate::sizing::ArenaLimits;
 use crate::{Arena, Code, Config, MIB, PolicyKind, Session, SsdConfig};
 
 /// Ends the resizing even if the test panics.
@@ -82,6 +84,51 @@ fn shrinking_keeps_the_hottest_experts_and_stops_at_the_smallest_that_works() {
 }
 
 #[test]
+fn a_prompt_that_holds_every_slot_leaves_some_idle_for_a_shrink_that_fell_short() {
+    let fixture = Fixture::paired(1);
+    let arena = fixture.arena(fixture.model.full_budget(), Config { prefetch: false, ..Config::default() });
+    let all: Vec<i32> = (0..EXPERTS as i32).collect();
+    let mut session = Session::new(&arena);
+    fixture.layer(&mut session, 0, &all, &all).unwrap();
+    arena.ram().shrink(u64::MAX).unwrap();
+    assert_eq!(arena.ram().capacity_for(0), EXPERTS);
+
+    fixture.layer(&mut session, 1, &all, &all).unwrap();
+    arena.ram().shrink(u64::MAX).unwrap();
+    assert_eq!(arena.ram().capacity_for(0), TOP_K);
+
+    arena.ram().grow(u64::MAX).unwrap();
+    session.route(0, &all, TOP_K).unwrap();
+    assert_eq!(session.wave(1).unwrap().remaining(), 0);
+}
+
+#[test]
+fn an_arena_that_held_every_expert_feeds_the_ssd_once_it_has_shrunk() {
+    let fixture = Fixture::paired(1);
+    let directory = tempfile::tempdir().unwrap();
+    let config = Config { ssd: Some(SsdConfig::new(directory.path())), ..Config::default() };
+    let arena = fixture.arena(fixture.model.full_budget(), config);
+    arena.ram().shrink(fixture.model.full_budget() / 2).unwrap();
+    fixture.step(&mut Session::new(&arena), &mut fastrand::Rng::with_seed(1), 30, true).unwrap();
+    wait_until(|| arena.stats().ssd.unwrap().writes > 0);
+}
+
+#[test]
+fn any_starting_size_works_under_any_ceiling_with_an_ssd_tier() {
+    let fixture = Fixture::large(2);
+    let directory = tempfile::tempdir().unwrap();
+    let limits = ArenaLimits::of(&fixture.model.layout);
+    let mut random = fastrand::Rng::with_seed(2);
+    for _ in 0..100 {
+        let most_bytes = random.u64(limits.smallest..limits.full / 2);
+        let size = ArenaSize { start_bytes: random.u64(limits.smallest..=most_bytes), most_bytes };
+        let config = Config { elastic: true, ssd: Some(SsdConfig::new(directory.path())), ..Config::default() };
+        let (tiers, _) = Tiers::open(&fixture.model, &config, size).unwrap();
+        assert!((0..LAYERS as usize).all(|layer| tiers.ram.capacity_for(layer) == TOP_K));
+    }
+}
+
+#[test]
 fn a_stated_figure_for_available_memory_replaces_the_systems() {
     let fixture = Fixture::large(1);
     let start = |elastic, budget_bytes, available_mib: u64| {
@@ -92,5 +139,5 @@ fn a_stated_figure_for_available_memory_replaces_the_systems() {
     assert_eq!(start(true, None, 4000).unwrap().allocated_bytes, fixture.model.full_budget());
     let squeezed = start(true, Some(100 * MIB), 20).unwrap();
     assert_eq!(squeezed.budget_bytes, 100 * MIB);
-    assert!(squeezed.allocated_bytes <= fixture.model.smallest_budget().next_multiple_of(MIB));
+    assert!(squeezed.allocated_bytes <= ArenaLimits::of(&fixture.model.layout).smallest_elastic.next_multiple_of(MIB));
 }

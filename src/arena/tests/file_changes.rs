@@ -34,7 +34,7 @@ fn a_touch_on_a_slow_disk_does_not_make_a_request_wait_for_every_expert() {
     let arena = after_a_long_run(&fixture);
     let reads_of_every_expert = arena.stats().source.reads;
     let samples = fixture.bytes.len().div_ceil(4096).min(128) as u64;
-    fixture.file.rewrite(&fixture.bytes);
+    fixture.file.rewrite_untold(&fixture.bytes);
     fixture.file.inject(&SLOW);
     let before = fixture.file.reads();
     fixture.layer(&mut Session::new(&arena), 0, &[1, 2, 3], &[1, 2, 3]).unwrap();
@@ -47,7 +47,7 @@ fn a_rewrite_that_the_quick_check_misses_is_caught_by_the_read_and_while_idle() 
     let arena = after_a_long_run(&fixture);
     let mut session = Session::new(&arena);
     for is_read in [true, false] {
-        fixture.file.rewrite(&damaged(&fixture, 7));
+        fixture.file.rewrite_untold(&damaged(&fixture, 7));
         fixture.file.inject(&SLOW);
         fixture.model.check().expect("the quick check found it, so this test proves nothing");
         fixture.file.inject(&[]);
@@ -60,6 +60,15 @@ fn a_rewrite_that_the_quick_check_misses_is_caught_by_the_read_and_while_idle() 
         fixture.file.rewrite(&fixture.bytes);
         recovers(&fixture, &mut session, &mut fastrand::Rng::with_seed(1), &arena);
     }
+}
+
+#[test]
+fn a_write_that_the_system_tells_of_is_checked_whole_however_slow_the_disk() {
+    let fixture = Fixture::large(3);
+    let _arena = after_a_long_run(&fixture);
+    fixture.file.rewrite(&damaged(&fixture, 7));
+    fixture.file.inject(&SLOW);
+    assert_eq!(fixture.model.check().unwrap_err().code(), Code::SourceChanged);
 }
 
 #[test]

@@ -9,6 +9,8 @@ pub(crate) trait Policy: Send {
     fn record(&mut self, key: Key, uses: Uses);
     /// The batch's routes are all in.
     fn recorded(&mut self) {}
+    /// The pool now has so many slots.
+    fn resized(&mut self, _slots: u32) {}
     /// The expert was given a slot.
     fn loaded(&mut self, _key: Key) {}
     /// The expert lost its slot. It is not on offer.

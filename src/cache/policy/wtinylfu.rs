@@ -28,7 +28,10 @@ struct Entry {
 
 pub(super) struct WTinyLfu {
     clock: u64,
+    /// Counts halve with each period.
     period: u64,
+    uses_in_period: u64,
+    uses_per_period: u64,
     entries: Vec<Entry>,
     idle: [Heap<u64>; 3],
     members: [u32; 3],
@@ -38,21 +41,24 @@ pub(super) struct WTinyLfu {
 
 impl WTinyLfu {
     pub(super) fn new(keys: &Keys, slots: u32) -> Self {
-        let window_slots = slots.div_ceil(10);
-        Self {
+        let mut policy = Self {
             clock: 0,
-            period: SAMPLE_PER_SLOT * u64::from(slots.max(1)),
+            period: 0,
+            uses_in_period: 0,
+            uses_per_period: 0,
             entries: vec![Entry::default(); keys.count()],
             idle: std::array::from_fn(|_| Heap::new(keys, slots)),
             members: [0; 3],
-            window_slots,
-            protected_slots: (slots - window_slots) * 4 / 5,
-        }
+            window_slots: 0,
+            protected_slots: 0,
+        };
+        policy.resized(slots);
+        policy
     }
 
     fn frequency(&self, key: Key) -> u32 {
         let entry = &self.entries[key as usize];
-        entry.count >> (self.clock / self.period - entry.counted_in_period).min(31)
+        entry.count >> (self.period - entry.counted_in_period).min(31)
     }
 
     fn oldest(&self, segment: Segment) -> Option<Key> {
@@ -84,15 +90,26 @@ impl WTinyLfu {
 }
 
 impl Policy for WTinyLfu {
+    fn resized(&mut self, slots: u32) {
+        self.uses_per_period = SAMPLE_PER_SLOT * u64::from(slots.max(1));
+        self.window_slots = slots.div_ceil(10);
+        self.protected_slots = (slots - self.window_slots) * 4 / 5;
+    }
+
     fn record(&mut self, key: Key, uses: Uses) {
         if uses.is_scan() {
             return;
         }
         self.clock += 1;
+        self.uses_in_period += 1;
+        if self.uses_in_period >= self.uses_per_period {
+            self.period += 1;
+            self.uses_in_period = 0;
+        }
         let count = self.frequency(key) + uses.count;
         let entry = &mut self.entries[key as usize];
         entry.count = count;
-        entry.counted_in_period = self.clock / self.period;
+        entry.counted_in_period = self.period;
         entry.last_use = self.clock;
         match entry.segment {
             Some(Segment::Probation) => {

@@ -43,7 +43,7 @@ fn shard_paths(path: &Path, header: &Header) -> Result<Vec<PathBuf>> {
 /// Fails if the layers are beyond the library's limits.
 fn arena_limits(layers: &[Layer]) -> Result<ArenaLimits> {
     if layers.is_empty() {
-        return Ok(ArenaLimits { smallest: 0, full: 0 });
+        return Ok(ArenaLimits { smallest: 0, smallest_elastic: 0, full: 0 });
     }
     Ok(ArenaLimits::of_layers(layers)?)
 }

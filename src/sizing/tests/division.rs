@@ -10,7 +10,12 @@ fn layer(block: u32, top_k: u32, part_bytes: &[u64]) -> Layer {
 }
 
 fn request(budget: Budget, host: HostMemory) -> RamRequest {
-    RamRequest { limits: ArenaLimits { smallest: 10 * MIB, full: 1200 * MIB }, budget, host, reserved_bytes: 0 }
+    RamRequest {
+        limits: ArenaLimits { smallest: 10 * MIB, smallest_elastic: 18 * MIB, full: 1200 * MIB },
+        budget,
+        host,
+        reserved_bytes: 0,
+    }
 }
 
 const SERVER: HostMemory = HostMemory {
@@ -35,7 +40,7 @@ fn budgets_are_divided_without_waste_and_never_exceeded() {
         let mut random = fastrand::Rng::with_seed(seed);
         let layers: Vec<_> = (0..4).map(|block| layer(block, 3, &[random.u64(8..60_000); 3])).collect();
         let layout = Layout::new(&layers, 1).unwrap();
-        let ArenaLimits { smallest, full } = ArenaLimits::of(&layout);
+        let ArenaLimits { smallest, full, .. } = ArenaLimits::of(&layout);
         assert_eq!(pools::divide(&layout, smallest - 1).unwrap_err().code(), Code::BudgetTooSmall);
         for bytes in [smallest, random.u64(smallest..full), full, u64::MAX] {
             let pools = pools::divide(&layout, bytes).unwrap();
@@ -82,8 +87,10 @@ fn what_cannot_fit_is_refused_with_the_sum() {
     let error = arena_bytes(Budget::Automatic, 50).unwrap_err();
     assert!(error.to_string().contains("50 MiB available - 48 MiB margin = 2 MiB"), "{error}");
     assert_eq!(arena_bytes(Budget::Fixed(51 * MIB), 50).unwrap_err().code(), Code::OutOfMemory);
-    assert_eq!(arena_bytes(Budget::Ceiling(51 * MIB), 50).unwrap(), 10 * MIB);
-    assert_eq!(arena_bytes(Budget::Ceiling(51 * MIB), 9).unwrap_err().code(), Code::OutOfMemory);
+    assert_eq!(arena_bytes(Budget::Ceiling(51 * MIB), 50).unwrap(), 18 * MIB);
+    assert_eq!(arena_bytes(Budget::Ceiling(51 * MIB), 17).unwrap_err().code(), Code::OutOfMemory);
+    assert!(request(Budget::NO_CEILING, SERVER).divide(47 * MIB).arena_bytes().is_err());
+    assert_eq!(request(Budget::NO_CEILING, SERVER).divide(48 * MIB).arena_bytes().unwrap(), 18 * MIB);
     assert_eq!(arena_bytes(Budget::Ceiling(9 * MIB), 5000).unwrap_err().code(), Code::BudgetTooSmall);
 }
 

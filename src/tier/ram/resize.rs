@@ -45,6 +45,7 @@ pub(super) fn shrink(monitor: &Monitor, bytes: u64) -> Result<u64> {
             break;
         }
     }
+    monitor.lock()?.schedule.shrink_shortfall = bytes.saturating_sub(released);
     Ok(released)
 }
 
@@ -111,6 +112,7 @@ pub(super) fn grow(monitor: &Monitor, bytes: u64) -> Result<u64> {
         return Err(error);
     }
     let mut state = monitor.lock()?;
+    state.schedule.shrink_shortfall = 0;
     for (pool, &count) in added.iter().enumerate() {
         for _ in 0..count {
             state.schedule.cache.reinstate(pool);

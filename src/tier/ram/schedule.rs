@@ -75,6 +75,8 @@ pub(super) struct Schedule {
     pub write_backs: Option<WriteBackQueue>,
     pub layer_stats: Vec<LayerStats>,
     pub prefetch_stats: PrefetchStats,
+    /// What the last shrink could not get. A prompt could otherwise keep every slot leased from layer to layer.
+    pub shrink_shortfall: u64,
     layout: Arc<Layout>,
     notes: Vec<SlotNotes>,
     in_flight: u32,
@@ -95,6 +97,7 @@ impl Schedule {
             write_backs,
             layer_stats: layout.layers.iter().map(counters).collect(),
             prefetch_stats: PrefetchStats::default(),
+            shrink_shortfall: 0,
             notes: vec![SlotNotes::default(); slots],
             in_flight: 0,
             demanded: VecDeque::with_capacity(slots * layout.most_extents()),
@@ -160,6 +163,14 @@ impl Schedule {
         }
     }
 
+    /// All of the layer's, less those that a shrink is waiting for, and never less than a token needs.
+    fn leasable_slots(&self, layer: usize) -> u32 {
+        let shape = &self.layout.layers[layer];
+        let awaited = self.shrink_shortfall.div_ceil(shape.slot_bytes as u64);
+        let left = u64::from(self.cache.capacity_for(layer)).saturating_sub(awaited);
+        (left as u32).max(shape.top_k)
+    }
+
     fn lease_where(
         &mut self,
         layer: usize,
@@ -167,10 +178,11 @@ impl Schedule {
         leases: &mut Vec<Lease>,
         is_chosen: impl Fn(&Self, Key) -> bool,
     ) {
+        let most = self.leasable_slots(layer) as usize;
         let mut left = 0;
         for index in 0..pending.len() {
             let key = self.layout.keys.key(layer, pending[index]);
-            let lease = if is_chosen(self, key) { self.lease(key) } else { None };
+            let lease = if leases.len() < most && is_chosen(self, key) { self.lease(key) } else { None };
             if let Some(lease) = lease {
                 leases.push(lease);
             } else {
@@ -266,7 +278,7 @@ impl Schedule {
             self.notes[job.slot as usize].fault = None;
         }
         if is_complete && let Some(write_backs) = &mut self.write_backs {
-            write_backs.arrived(job.key);
+            write_backs.arrived(job.key, &self.cache, &self.layout);
         }
     }
 
@@ -299,7 +311,7 @@ impl Schedule {
             return held;
         }
         let layer = self.layout.keys.layer(key);
-        if self.holds.len() as u32 >= self.cache.capacity_for(layer) / HELD_SHARE {
+        if self.holds.len() as u32 >= self.leasable_slots(layer) / HELD_SHARE {
             return None;
         }
         let lease = self.lease(key)?;

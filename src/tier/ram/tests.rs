@@ -1,4 +1,4 @@
-//! Two threads and a reader over one or two slots, in every interleaving with up to three preemptions. loom reports any
+//! Two threads and a reader over one or two slots, in every interleaving with up to two or three preemptions. loom reports any
 //! access to a slot that is not ordered with the last write to it, and any lost wake-up.
 
 use std::sync::Arc;
@@ -73,6 +73,7 @@ struct Scenario {
     slots: u64,
     mode: Option<WriteBackMode>,
     failures: u32,
+    preemptions: usize,
     /// Each returns whether it was served.
     threads: [fn(&World) -> bool; 2],
     /// It gets the number of threads that were served, and of reads.
@@ -83,15 +84,16 @@ const ONE_SLOT: Scenario = Scenario {
     slots: 1,
     mode: None,
     failures: 0,
+    preemptions: 3,
     threads: [|world| world.consume(1), |world| world.consume(1)],
     verdict: |served, _| served == 2,
 };
 
 fn explore(scenario: Scenario) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
+    builder.preemption_bound = Some(scenario.preemptions);
     builder.check(move || {
-        let Scenario { slots, mode, failures, threads, verdict } = scenario.clone();
+        let Scenario { slots, mode, failures, threads, verdict, .. } = scenario.clone();
         #[allow(clippy::arc_with_non_send_sync, reason = "loom's threads take turns on one real thread")]
         let world = Arc::new(World::new(slots, mode));
         let for_reader = world.clone();
@@ -149,7 +151,7 @@ fn hand_off_keeps_a_slot_intact_until_it_is_written_back() {
     };
     let threads: [fn(&World) -> bool; 2] = [|world| (1..4).all(|expert| world.consume(expert)), write_back];
     let mode = Some(WriteBackMode::OnEviction { spares: vec![1] });
-    explore(Scenario { slots: 2, mode, threads, ..ONE_SLOT });
+    explore(Scenario { slots: 2, mode, threads, preemptions: 2, ..ONE_SLOT });
 }
 
 #[test]

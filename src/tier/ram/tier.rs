@@ -153,7 +153,7 @@ impl RamTier {
     }
 
     /// Gives at least `bytes` back to the OS at the cost of the coldest experts, as far as idle slots and the smallest
-    /// working size allow. Returns how much.
+    /// working size allow. Returns how much. Until the next resize, waves leave idle what it could not get.
     pub(crate) fn shrink(&self, bytes: u64) -> Result<u64> {
         resize::shrink(&self.0, bytes)
     }

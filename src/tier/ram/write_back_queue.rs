@@ -28,7 +28,7 @@ pub(super) enum Queued {
 
 pub(super) struct WriteBackQueue {
     config: WriteBackConfig,
-    /// It has room for every slot, and so for every spare.
+    /// Arrivals may fill it only as far as leaves room for every spare.
     queue: VecDeque<Queued>,
     skipped: u64,
 }
@@ -40,7 +40,7 @@ impl WriteBackQueue {
                 cache.keep_spares(pool, count);
             }
         }
-        Self { config, queue: VecDeque::with_capacity(cache.slots().len()), skipped: 0 }
+        Self { config, queue: VecDeque::with_capacity(2 * cache.slots().len()), skipped: 0 }
     }
 
     /// Makes the eviction that leasing `key` would, if any, and queues the victim.
@@ -62,11 +62,17 @@ impl WriteBackQueue {
     }
 
     /// The expert has just become complete in RAM.
-    pub(super) fn arrived(&mut self, key: Key) {
-        if self.config.mode != WriteBackMode::OnArrival || self.config.below.contains(key) {
+    pub(super) fn arrived(&mut self, key: Key, cache: &Cache, layout: &Layout) {
+        let pool = cache.pool_of_layer(layout.keys.layer(key));
+        let writes_on_arrival = match &self.config.mode {
+            WriteBackMode::OnArrival => true,
+            // A pool that started with every expert has no spares, so once it has shrunk this is the only chance.
+            WriteBackMode::OnEviction { spares } => spares[pool] == 0 && !cache.retired(pool).is_empty(),
+        };
+        if !writes_on_arrival || self.config.below.contains(key) {
             return;
         }
-        if self.queue.len() < self.queue.capacity() {
+        if self.queue.len() < cache.slots().len() {
             self.queue.push_back(Queued::Arrived(key));
         } else {
             self.skipped += 1;
