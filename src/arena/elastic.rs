@@ -1,6 +1,5 @@
 //! Carries out the governor's decisions: watches memory, and resizes the RAM tier.
 
-use std::cmp::Ordering;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -11,6 +10,9 @@ use crate::MIB;
 use crate::os::{self, MemoryGauge};
 use crate::sizing::elastic::{self, Governor, Observation, Resize};
 use crate::tier::ram::RamTier;
+
+/// A change of less than one part in this many is not logged.
+const REPORTED_SHARE: u64 = 16;
 
 /// Grows a new arena to `bytes`, in steps, and stops short if others take the memory meanwhile.
 pub(super) fn fill_to(ram: &RamTier, bytes: u64, gauge: &mut MemoryGauge) {
@@ -36,7 +38,7 @@ pub(super) fn govern(tiers: &Tiers, gauge: &Mutex<MemoryGauge>, stop: &StopSigna
     let mut governor = Governor::new(source.layout().largest_slot_bytes() as u64);
     // Only this thread changes it, so looking at memory need not take the tier's lock.
     let mut arena_bytes = ram.allocated_bytes();
-    let mut last_change = None;
+    let mut reporter = Reporter { direction: None, turning_point: arena_bytes };
     let mut fell_short = false;
     let started = Instant::now();
     loop {
@@ -57,19 +59,11 @@ pub(super) fn govern(tiers: &Tiers, gauge: &Mutex<MemoryGauge>, stop: &StopSigna
             Resize::Grow(bytes) if arena_bytes < ram.most_bytes() => arena_bytes += ram.grow(bytes).unwrap_or(0),
             Resize::Grow(_) | Resize::Keep => {}
         }
-        let change = match arena_bytes.cmp(&seen.arena_bytes) {
-            Ordering::Less => Some(Change::Shrank),
-            Ordering::Greater => Some(Change::Grew),
-            Ordering::Equal => None,
-        };
-        if change == Some(Change::Grew) {
+        if arena_bytes > seen.arena_bytes {
             governor.note_growth(seen.time);
         }
-        if let Some(change) = change
-            && last_change != Some(change)
-        {
-            log.info(&explain(change, seen));
-            last_change = Some(change);
+        if let Some(message) = reporter.observe(arena_bytes, available) {
+            log.info(&message);
         }
         if stop.sleep(elastic::look_interval(available)) == Woken::ToStop {
             return;
@@ -77,14 +71,47 @@ pub(super) fn govern(tiers: &Tiers, gauge: &Mutex<MemoryGauge>, stop: &StopSigna
     }
 }
 
-fn explain(change: Change, seen: Observation) -> String {
-    let change = match change {
-        Change::Shrank => "shrinking, as memory is short",
-        Change::Grew => "growing, as memory is free",
-    };
-    format!(
-        "L2 is {change}: it had {} MiB, and {} MiB were available",
-        seen.arena_bytes.div_ceil(MIB),
-        seen.available / MIB
-    )
+/// Says once why the size changes, each time that it turns. The small steps that follow the host's own needs go unsaid.
+struct Reporter {
+    direction: Option<Change>,
+    /// The furthest that the size has gone in that direction.
+    turning_point: u64,
+}
+
+impl Reporter {
+    fn observe(&mut self, arena_bytes: u64, available: u64) -> Option<String> {
+        let change = if arena_bytes < self.turning_point { Change::Shrank } else { Change::Grew };
+        if self.direction == Some(change) {
+            self.turning_point = arena_bytes;
+            return None;
+        }
+        if arena_bytes.abs_diff(self.turning_point) <= self.turning_point / REPORTED_SHARE {
+            return None;
+        }
+        let why = match change {
+            Change::Shrank => "shrinking, as memory is short",
+            Change::Grew => "growing, as memory is free",
+        };
+        let had = self.turning_point.div_ceil(MIB);
+        self.direction = Some(change);
+        self.turning_point = arena_bytes;
+        Some(format!("L2 is {why}: it had {had} MiB, and {} MiB are available", available / MIB))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_turn_is_told_once_and_small_steps_are_not() {
+        let mut reporter = Reporter { direction: None, turning_point: 500 * MIB };
+        let sizes = [500, 520, 490, 400, 400, 200, 210, 190, 230, 230, 500, 480];
+        let told: Vec<_> = sizes.iter().filter_map(|mib| reporter.observe(mib * MIB, 70 * MIB)).collect();
+        let expected = [
+            "L2 is shrinking, as memory is short: it had 500 MiB, and 70 MiB are available",
+            "L2 is growing, as memory is free: it had 190 MiB, and 70 MiB are available",
+        ];
+        assert_eq!(told, expected);
+    }
 }

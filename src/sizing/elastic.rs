@@ -32,7 +32,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(900);
 const IDLE_AFTER: Duration = Duration::from_secs(15);
 
 /// Memory is looked at often enough that nothing slower than this could use it all between two looks.
-const FASTEST_GROWTH_PER_SECOND: f64 = (8_u64 << 30) as f64;
+const FASTEST_GROWTH_PER_SECOND: f64 = (4_u64 << 30) as f64;
 const LEAST_LOOK_INTERVAL: Duration = Duration::from_millis(5);
 const MOST_LOOK_INTERVAL: Duration = Duration::from_millis(200);
 

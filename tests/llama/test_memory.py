@@ -73,7 +73,7 @@ def test_a_neighbour_grows_and_both_live(model, expected, group, work):
         assert server.log.count("L2 is shrinking, as memory is short") == 1
 
         neighbour.resize(0)
-        wait_until(lambda: arena_mib(server) > shrunk + 16)
+        wait_until(lambda: arena_mib(server) > shrunk + 32)
         assert short_answer(server) == expected["answer"][:8]
         assert "L2 is growing, as memory is free" in server.log
 

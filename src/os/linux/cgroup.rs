@@ -50,14 +50,20 @@ impl Group {
         })
     }
 
-    fn headroom(&mut self) -> Option<u64> {
+    /// `None` if it has no limit, or plainly more room than `enough`.
+    fn headroom(&mut self, enough: u64) -> Option<u64> {
         let limit = self.limits.iter_mut().filter_map(KernelFile::number).min().filter(|&limit| limit < UNLIMITED)?;
+        let usage = self.usage.number()?;
+        // The statistics are slow to gather, and can only add.
+        if limit.saturating_sub(usage) >= enough {
+            return None;
+        }
         let reclaimable = sum_of(self.stat.read(), &self.version.page_cache, 1);
-        Some(limit.saturating_sub(self.usage.number()?.saturating_sub(reclaimable)))
+        Some(limit.saturating_sub(usage.saturating_sub(reclaimable)))
     }
 }
 
-/// It follows a limit that changes, and a move to another group.
+/// It follows a limit that changes.
 pub(super) struct ControlGroups {
     root: PathBuf,
     membership: KernelFile,
@@ -76,14 +82,23 @@ impl ControlGroups {
         }
     }
 
-    /// The least room left under any limit.
-    pub(super) fn headroom(&mut self) -> Option<u64> {
+    pub(super) fn follow_any_move(&mut self) {
         let membership = self.membership.read();
         if membership != self.membership_seen {
             self.groups = groups_in(&self.root, membership);
             self.membership_seen = membership.to_owned();
         }
-        self.groups.iter_mut().filter_map(Group::headroom).min()
+    }
+
+    /// The least room left under any limit.
+    pub(super) fn headroom(&mut self) -> Option<u64> {
+        let mut least: Option<u64> = None;
+        for group in &mut self.groups {
+            if let Some(headroom) = group.headroom(least.unwrap_or(u64::MAX)) {
+                least = Some(least.map_or(headroom, |least| least.min(headroom)));
+            }
+        }
+        least
     }
 }
 
@@ -122,6 +137,7 @@ mod tests {
             ("a/memory.stat", "anon 400\ninactive_file 300\nactive_file 200\n"),
         ]);
         let mut groups = ControlGroups::new(&root.path().join("membership"), root.path());
+        groups.follow_any_move();
         assert_eq!(groups.headroom(), Some(600));
         fs::write(root.path().join("a/b/memory.high"), "50\n").unwrap();
         assert_eq!(groups.headroom(), Some(40));
@@ -135,8 +151,10 @@ mod tests {
             ("memory/memory.usage_in_bytes", "120\n"),
         ]);
         let mut groups = ControlGroups::new(&root.path().join("membership"), root.path());
+        groups.follow_any_move();
         assert_eq!(groups.headroom(), Some(380));
         fs::write(root.path().join("membership"), "0::/\n").unwrap();
+        groups.follow_any_move();
         assert_eq!(groups.headroom(), None);
     }
 }
