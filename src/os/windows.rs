@@ -104,7 +104,8 @@ pub(crate) fn holes(file: &File) -> impl Iterator<Item = std::ops::Range<u64>> {
         let mut filled = 0;
         // SAFETY: the handle is open and synchronous, and both buffers are locals of the stated size.
         let succeeded = unsafe {
-            let (input, output) = ((&raw const query).cast(), (&raw mut found).cast());
+            let input = (&raw const query).cast();
+            let output = (&raw mut found).cast();
             let code = FSCTL_QUERY_ALLOCATED_RANGES;
             DeviceIoControl(file.as_raw_handle(), code, input, size, output, size, &mut filled, std::ptr::null_mut())
         };

@@ -1,5 +1,6 @@
 """A server shares a memory limit with other programs, lives, and stays exact."""
 
+import base64
 import os
 import re
 import time
@@ -9,7 +10,7 @@ import pytest
 from architectures import generate
 from control_group import limited_to
 from granite import granite
-from models import Shape, write_model
+from models import Shape, write_image_encoder, write_model
 from places import HOST
 from serving import Server, cached, completion_request, conversation, prompt, refusal, stock, wait_until
 
@@ -174,6 +175,18 @@ def test_a_draft_models_buffers_are_counted(tiny, tmp_path):
     draft = write_model(tmp_path / "draft.gguf", Shape(layers=2))
     with cached(tiny, 5, "-md", draft, "--spec-type", "draft-simple") as server:
         assert re.search(r"sized from memory: .* MiB for the draft model", server.log)
+
+
+def test_an_image_encoders_buffers_are_counted(tiny, tmp_path):
+    def describe_a_picture(server):
+        picture = base64.b64encode(b"P6 2 2 255 " + bytes(range(0, 240, 20))).decode()
+        marker = server.ok("/props")["media_marker"]
+        return server.complete({"prompt_string": marker, "multimodal_data": [picture]})
+
+    flags = ("--mmproj", write_image_encoder(tmp_path / "encoder.gguf", Shape()))
+    with stock(tiny, *flags) as plain, cached(tiny, 5, *flags) as server:
+        assert describe_a_picture(server) == describe_a_picture(plain)
+        assert re.search(r"sized from memory: .* MiB for the draft model and image encoder", server.log)
 
 
 @pytest.mark.parametrize("architecture", ["gpt-oss", "qwen35moe"])

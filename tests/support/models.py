@@ -68,6 +68,49 @@ def write_lora(path, shape):
     return path
 
 
+def write_image_encoder(path, shape):
+    """One layer of Gemma 3's kind, whose output is as wide as the model's."""
+    random = np.random.default_rng(8)
+    width = 64
+    patch = 14
+    side = 32
+    writer = gguf.GGUFWriter(path, "clip")
+    writer.add_bool("clip.has_vision_encoder", True)
+    writer.add_string("clip.projector_type", "gemma3")
+    numbers = {
+        "embedding_length": width,
+        "feed_forward_length": 2 * width,
+        "attention.head_count": 2,
+        "block_count": 1,
+        "projection_dim": shape.width,
+        "image_size": patch * side,
+        "patch_size": patch,
+    }
+    for key, number in numbers.items():
+        writer.add_uint32(f"clip.vision.{key}", number)
+    writer.add_float32("clip.vision.attention.layer_norm_epsilon", 1e-6)
+    writer.add_array("clip.vision.image_mean", [0.5] * 3)
+    writer.add_array("clip.vision.image_std", [0.5] * 3)
+    sizes = {
+        "v.patch_embd": (width, 3, patch, patch),
+        "v.position_embd": (side * side, width),
+        **{f"v.blk.0.attn_{part}": (width, width) for part in ("q", "k", "v", "out")},
+        "v.blk.0.ln1": (width,),
+        "v.blk.0.ln2": (width,),
+        "v.blk.0.ffn_up": (2 * width, width),
+        "v.blk.0.ffn_down": (width, 2 * width),
+        "mm.soft_emb_norm": (width,),
+        "mm.input_projection": (width, shape.width),
+    }
+    for name, size in sizes.items():
+        writer.add_tensor(f"{name}.weight", random.normal(0, 0.1, size).astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
 def expert_tensors(path, mode="r"):
     tensors = gguf.GGUFReader(path, mode).tensors
     return [tensor for tensor in tensors if tensor.name.endswith("exps.weight") and len(tensor.shape) == 3]

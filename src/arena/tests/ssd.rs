@@ -155,8 +155,8 @@ fn models_and_servers_share_one_cap() {
     let directory = tempfile::tempdir().unwrap();
     let (first, second) = (Fixture::paired(4), Fixture::paired(5));
     warm(&first, directory.path(), PLENTY);
-    let shelf = entries(directory.path())[0].parent().unwrap().to_owned();
-    let own = [directory.path().join("notes"), shelf.join("0-0.expert"), shelf.with_file_name("notes")];
+    let of_the_model = entries(directory.path())[0].parent().unwrap().to_owned();
+    let own = [directory.path().join("notes"), of_the_model.join("0-0.expert"), of_the_model.with_file_name("notes")];
     own.iter().for_each(|path| fs::write(path, "").unwrap());
     assert!(size(directory.path()) > CAP);
     let arenas = [&first, &first, &second].map(|fixture| (fixture, arena(fixture, directory.path(), CAP, false)));

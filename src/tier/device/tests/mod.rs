@@ -1,3 +1,4 @@
+mod allocation;
 mod fencing;
 #[cfg(target_os = "linux")]
 mod pinning;
