@@ -124,11 +124,11 @@ impl Governor {
             return Resize::Shrink(shortfall);
         }
         let spare = seen.available.saturating_sub(margin + most_idle_margin + band);
-        if spare == 0 && self.has_passed_up_room {
-            // Had the arena grown, this would be a shortage.
+        let step = (seen.arena_bytes / GROWTH_SHARE).max(LEAST_GROWTH).max(self.largest_slot);
+        if self.has_passed_up_room && spare < step / 2 {
+            // Had the arena grown, this would be a shortage. Half a step, so that mere noise does not count.
             self.note_shortage(seen.time);
         }
-        let step = (seen.arena_bytes / GROWTH_SHARE).max(LEAST_GROWTH).max(self.largest_slot);
         if !self.may_grow(seen.time) {
             self.has_passed_up_room |= spare >= step && !self.is_calm(seen.time);
             return Resize::Keep;
