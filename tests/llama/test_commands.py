@@ -23,7 +23,7 @@ from harness.server import free_port
 
 def test_doctor(tiny_copy, tmp_path):
     found = report("doctor", tiny_copy)
-    assert "library ABI 2, host ABI 2" in found["host"]["build"] and found["host"]["devices"] == []
+    assert "library ABI 3, host ABI 3" in found["host"]["build"] and found["host"]["devices"] == []
     assert min(found["memory_bytes_per_second"], found["disk"]["bytes_per_second"], found["machine"]["cores"]) > 0
     tiny_copy.write_bytes(tiny_copy.read_bytes()[:100_000])
     text = command("doctor", tiny_copy, "--programs", STOCK).stdout
