@@ -58,7 +58,7 @@ fn a_full_tier_evicts_without_the_lock_that_decode_needs() {
     fixture.layer(&mut Session::new(&arena), LAYERS - 1, &[1, 2, 3], &[1, 2, 3]).unwrap();
     wait_until(|| arena.stats().l2.leases == 1);
     arena.ram().while_locked(|| {
-        ledger.unlock().unwrap();
+        drop(ledger);
         wait_until(|| arena.tiers().ssd.as_ref().unwrap().stats().evictions > 0);
     });
 }
