@@ -87,7 +87,8 @@ fn tokens_allocate_nothing() {
         config.policy = policy;
         config.elastic = true;
         config.trace = Some(directory.path().join("trace"));
-        if policy == PolicyKind::default() {
+        // On Windows, the standard library allocates to open a file by name, as each SSD hit does.
+        if policy == PolicyKind::default() && cfg!(unix) {
             config.ssd = Some(ssd.clone());
         }
         let mut session = Session::new(&Arena::new(&model, &config).unwrap());
