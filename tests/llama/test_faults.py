@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from c_programs import preloadable
@@ -11,6 +12,7 @@ from places import GRANITE, HOST
 from serving import cached, completion_request, conversation, prompt, refusal
 
 NAMED = r"stage read, layer \d+, expert \d+, slot \d+, cause: .*"
+DATA_LIMIT = ["prlimit", f"--data={900 << 20}"]
 
 
 @pytest.fixture(scope="module")
@@ -96,9 +98,18 @@ def test_a_file_touched_replaced_or_deleted_goes_on_being_served(tiny_copy, trut
             assert conversation(server) == truth
 
 
-def test_an_arena_that_cannot_be_allocated_is_refused():
-    log = refusal(cached(GRANITE, 1200, wrapper=["prlimit", f"--data={900 << 20}"]))
+def test_a_fixed_arena_that_cannot_be_allocated_is_refused():
+    mistaken = ["--expert-cache-available-mib", 20000]
+    log = refusal(cached(GRANITE, 1200, "--no-expert-cache-elastic", *mistaken, wrapper=DATA_LIMIT))
     assert "cannot allocate an arena" in log
+
+
+def test_an_elastic_arena_leaves_the_host_room_under_the_data_limit():
+    with cached(GRANITE, 1200, wrapper=DATA_LIMIT) as server:
+        assert server.stats()["l2"]["allocated_bytes"] > 100 << 20
+        server.complete(prompt(4), 2)
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+    assert int(re.search(r"VmData:\s+(\d+)", status)[1]) < 860 << 10
 
 
 def test_llama_cli_exits_non_zero(tiny_copy, tmp_path):

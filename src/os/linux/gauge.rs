@@ -1,4 +1,4 @@
-//! The least of what the machine and this process's control groups have left.
+//! The least of what the machine and this process's limits have left.
 //!
 //! When memory is short this is read a hundred times a second, on a core that decode could use. Whichever of the two has
 //! far more room cannot run out between two full readings, so only the other is read in between.
@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::cgroup::ControlGroups;
+use super::data_limit::DataLimit;
 use super::machine::Machine;
 use crate::MIB;
 
@@ -16,6 +17,7 @@ const FAR_MORE: u64 = 1024 * MIB;
 pub(crate) struct SystemGauge {
     machine: Machine,
     groups: ControlGroups,
+    data_limit: Option<DataLimit>,
     last_full_reading: Option<Instant>,
     on_machine: u64,
     in_groups: u64,
@@ -26,6 +28,7 @@ impl SystemGauge {
         Self {
             machine: Machine::new(Path::new("/proc")),
             groups: ControlGroups::new(Path::new("/proc/self/cgroup"), Path::new("/sys/fs/cgroup")),
+            data_limit: DataLimit::new(Path::new("/proc/self")),
             last_full_reading: None,
             on_machine: 0,
             in_groups: 0,
@@ -49,6 +52,7 @@ impl SystemGauge {
         if is_full || self.on_machine < self.in_groups.saturating_add(FAR_MORE) {
             self.on_machine = self.machine.reported() + self.machine.unreported();
         }
-        self.on_machine.min(self.in_groups)
+        let under_data_limit = self.data_limit.as_mut().map_or(u64::MAX, DataLimit::headroom);
+        self.on_machine.min(self.in_groups).min(under_data_limit)
     }
 }
