@@ -14,6 +14,7 @@ from places import SOURCE
 from serving import cached, prompt, refusal
 
 from harness.server import Refused
+from harness.shell import Failure
 
 FLAGS = ("-t", 1, "-c", 256, "--fit", "off", "--no-warmup", "--expert-cache-memory-report")
 MIB = 1 << 20
@@ -191,7 +192,7 @@ def assert_same_figures(model, folder, *flags):
     with cached(model, None, *FLAGS, "--no-expert-cache-prefetch", "--expert-cache-ssd", ssd, *flags) as server:
         stats = server.stats()
         log = server.log
-        with contextlib.suppress(AssertionError):  # A few architectures load and give no logits.
+        with contextlib.suppress(Failure):  # A few architectures load and give no logits.
             server.complete(prompt(12))
         assert server.stats()["source"]["bytes_read"] == 0
     shutil.rmtree(ssd)
@@ -275,7 +276,7 @@ def test_the_same_figures_for_every_architecture(generator, tmp_path):
     for model in models:
         try:
             assert_same_figures(model, tmp_path)
-        except (Refused, AssertionError) as error:
+        except (Failure, AssertionError) as error:
             failures[model.name] = str(error)[-300:]
         model.unlink()
     assert not failures

@@ -81,7 +81,7 @@ def test_a_large_lookup_table_is_read_by_row(tmp_path):
     with stock(model) as server:
         truth = conversation(server)
     with cached(model, 2) as server:
-        assert conversation(server) == truth and "rows of 129 MiB of lookup tables that stay on disk" in server.log
+        assert conversation(server) == truth and "129 MiB of lookup tables that stay on disk" in server.log
         mapped = re.search(r"model.gguf\n(?:.*\n)*?Rss: +(\d+)", Path(f"/proc/{server.process.pid}/smaps").read_text())
         assert int(mapped[1]) < 16 << 10
         os.truncate(model, 1 << 20)
