@@ -258,6 +258,39 @@ expert_arena_status expert_arena_hold_trace(expert_arena_session *session, size_
 /* Since ABI 3. Writes each held line whose item of `keep` is not 0, and forgets them all. `lines` is how many it holds. */
 expert_arena_status expert_arena_settle_trace(const expert_arena *arena, const uint8_t *keep, size_t lines);
 
+/* ---- One pass for a long prompt. Since ABI 3. ---- */
+
+/* A host may take several micro-batches through one layer before any goes on to the next, so that each expert is read
+ * once for them all. It routes and takes waves for each of them as usual. */
+typedef struct expert_arena_pass_size {
+    uint32_t size;
+    uint32_t uploads_experts; /* not 0 if a device computes them */
+    uint64_t batches;
+    uint64_t tokens;
+    uint64_t carry_bytes;  /* what they carry from one layer to the next, which the arena lends */
+    uint64_t record_bytes; /* what the host keeps of them in its own memory */
+} expert_arena_pass_size;
+
+#define EXPERT_ARENA_PASS_FITS 0
+#define EXPERT_ARENA_PASS_TOO_LARGE 1
+#define EXPERT_ARENA_PASS_NEEDLESS 2 /* the experts are resident, or nearly so */
+
+/* Whether so much should go in one pass, with the arena at its present size. */
+expert_arena_status expert_arena_judge_pass(const expert_arena *arena, const expert_arena_pass_size *pass,
+                                            uint32_t *verdict);
+
+/* Not 0 if a device may keep one layer's experts during a pass, so that each is uploaded once. */
+uint32_t expert_arena_may_stage_layer(uint64_t layer_bytes, uint64_t free_device_bytes);
+
+/* Between steps. The pass, and the loan of `carry_bytes`, last until expert_arena_end_step(). It fails with
+ * EXPERT_ARENA_OUT_OF_MEMORY if the arena has shrunk since it judged the pass; the session is then as it was. */
+expert_arena_status expert_arena_begin_pass(expert_arena_session *session, size_t carry_bytes);
+
+/* They copy to and from the lent memory. */
+expert_arena_status expert_arena_store_carry(expert_arena_session *session, size_t offset, const void *bytes,
+                                             size_t count);
+expert_arena_status expert_arena_load_carry(expert_arena_session *session, size_t offset, void *bytes, size_t count);
+
 /* ---- Devices ---- */
 
 /* The host owns device memory, as numbered banks, and the stream that computes. The library decides what goes where and

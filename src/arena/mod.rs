@@ -6,6 +6,7 @@ mod elastic;
 mod handle;
 mod make_room;
 mod model;
+mod one_pass;
 mod report;
 mod session;
 mod start_size;

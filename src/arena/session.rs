@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::handle::Arena;
+use super::one_pass::OnePass;
 use crate::cache::layout::{LayerLayout, MAX_BATCH_IDS};
 use crate::cache::{Routes, SCAN_TOKENS};
 use crate::error::{Code, Error, Result};
 use crate::prefetch::{Forecaster, Pace};
 use crate::telemetry::StepRoutes;
-use crate::tier::ram::{ExpertLease, Leases, PolicySees, ReadAhead};
+use crate::tier::ram::{ExpertLease, Leases, Loan, PolicySees, ReadAhead};
 
 /// The weight of each new layer in the average compute time.
 const PACE_RATE: f32 = 1.0 / 32.0;
@@ -42,6 +43,7 @@ pub struct Session {
     /// The first wave that the host has not yet said it is done with.
     busy_since: Option<Moment>,
     traced: StepRoutes,
+    pass: Option<OnePass>,
 }
 
 /// Routed experts that hold slots together. Those that need no read come first.
@@ -101,7 +103,24 @@ impl Session {
             last_routed: None,
             busy_since: None,
             traced: StepRoutes::default(),
+            pass: None,
         }
+    }
+
+    /// Until `end_step`, several micro-batches go through each layer before the next, and its experts are kept for them.
+    /// The arena lends `carry_bytes` for what they carry from one layer to the next.
+    pub(crate) fn begin_pass(&mut self, carry_bytes: usize) -> Result<()> {
+        if self.pass.is_some() || self.is_routed {
+            return Err(Error::invalid("a pass cannot begin before the last step has ended"));
+        }
+        let carry = self.arena.ram().lend(carry_bytes)?;
+        self.pass = Some(OnePass::new(carry, &self.arena.model().layout));
+        Ok(())
+    }
+
+    pub(crate) fn carry(&mut self) -> Result<&mut Loan> {
+        let pass = self.pass.as_mut().ok_or_else(|| Error::invalid("no pass has begun"))?;
+        Ok(&mut pass.carry)
     }
 
     /// Moves on to a layer, and ends the leases on the last. `ids` has `top_k` per token; -1 stands for no expert.
@@ -134,11 +153,15 @@ impl Session {
         self.pending.clear();
         self.forecaster.score(&self.routes);
         self.arena.tiers().usage.record(&self.routes);
-        // A pass that starts further in is a draft head's, not a token's.
+        self.leases.release();
+        if let Some(pass) = &mut self.pass {
+            pass.add(self.arena.ram(), policy_sees.choose(&self.routes, &self.wanted))?;
+            return self.arena.ram().route_in_pass(&self.routes, &self.wanted);
+        }
+        // A step that starts further in is a draft head's, not a token's.
         if self.arena.trace().is_some() && (layer == 0 || !self.traced.is_empty()) {
             self.traced.push(ids, top_k as usize);
         }
-        self.leases.release();
         self.arena.ram().route(&self.routes, &self.wanted, policy_sees)?;
         self.update_pace();
         Ok(())
@@ -174,9 +197,16 @@ impl Session {
                 self.pending.extend_from_slice(self.wanted.experts());
             }
             self.leases.take(self.routes.layer(), &mut self.pending)?;
+            if self.pass.is_some() {
+                self.leases.hold()?;
+            }
         }
         let ahead = if self.holds_all_wanted() { ReadAhead::OtherExtents } else { ReadAhead::Nothing };
         self.leases.read(extents, ahead)?;
+        let prefetches = self.prefetches();
+        if prefetches && let Some(pass) = &mut self.pass {
+            pass.hint_next_layer(self.arena.ram(), &self.arena.model().layout)?;
+        }
         if !self.arena.config().deferred_wait {
             self.leases.wait_for_all(match ahead {
                 ReadAhead::OtherExtents => self.layer().all_extents(),
@@ -192,8 +222,9 @@ impl Session {
         if !self.is_routed || inputs.clone().any(|input| Some(input.len()) != width) {
             return Err(Error::invalid("a forecast needs a routed layer, and rows of one width"));
         }
-        let config = self.arena.config();
-        if !config.prefetch || !config.deferred_wait {
+        // A pass's few last tokens would be taken for generated ones, and spoil the forecaster's records.
+        let is_redundant = |pass: &OnePass| pass.has_hinted_next_layer() || inputs.len() <= SCAN_TOKENS as usize;
+        if !self.prefetches() || self.pass.as_ref().is_some_and(is_redundant) {
             return Ok(());
         }
         self.forecaster.prefetch(self.arena.ram(), self.routes.layer(), inputs, self.pace)
@@ -207,6 +238,10 @@ impl Session {
 
     /// Ends a pass through the model, and every lease. `generated` says that its tokens belong in the trace.
     pub fn end_step(&mut self, generated: bool) {
+        if let Some(mut pass) = self.pass.take() {
+            // It fails only once the tier has stopped, which the next request reports.
+            let _ = pass.leave_layer(self.arena.ram());
+        }
         self.arena.ram().drop_hints();
         self.leases.release();
         if generated && let Some(trace) = self.arena.trace() {
@@ -265,6 +300,11 @@ impl Session {
 
     fn layer(&self) -> &LayerLayout {
         &self.arena.model().layout.layers[self.routes.layer()]
+    }
+
+    fn prefetches(&self) -> bool {
+        let config = self.arena.config();
+        config.prefetch && config.deferred_wait
     }
 
     fn holds_all_wanted(&self) -> bool {

@@ -48,7 +48,15 @@ impl Routes {
         if *total == 0 && count > 0 {
             self.distinct.push(expert);
         }
-        *total += count;
+        *total = total.saturating_add(count);
+    }
+
+    /// Adds another batch of the same layer.
+    pub(crate) fn extend(&mut self, batch: &Self) {
+        self.tokens = self.tokens.saturating_add(batch.tokens);
+        for &expert in batch.experts() {
+            self.add(expert, batch.uses(expert).count);
+        }
     }
 
     pub(crate) fn layer(&self) -> usize {

@@ -87,7 +87,7 @@ struct Pool {
     spares: Vec<SlotId>,
     /// Slots that are out of service, the lowest number last.
     retired: Vec<SlotId>,
-    /// The slots that are neither spare nor retired.
+    /// The slots that are not spare, lent or retired.
     capacity: u32,
     policy: Box<dyn Policy>,
 }
@@ -302,10 +302,7 @@ impl Cache {
     ///
     /// The slot is the highest that is not busy, so that what stays in service is one run of memory.
     pub(crate) fn retire(&mut self, pool: usize) -> Option<Retirement> {
-        if self.pools[pool].free.is_empty() {
-            let victim = self.pools[pool].policy.victim()?;
-            self.evict(victim);
-        }
+        self.free_a_slot(pool)?;
         let Pool { ids, free, .. } = &self.pools[pool];
         let (position, highest_free) = free.iter().copied().enumerate().max_by_key(|&(_, id)| id)?;
         let holds_idle_expert = |&id: &SlotId| self.slot(id).key.is_some() && self.slot(id).is_idle();
@@ -338,6 +335,21 @@ impl Cache {
         pool.set_capacity(pool.capacity + 1);
         self.change(slot);
         slot
+    }
+
+    /// Takes a slot out of use until `take_back`, at the cost of the pool's coldest expert. `None` when all are busy.
+    pub(crate) fn lend(&mut self, pool: usize) -> Option<SlotId> {
+        self.free_a_slot(pool)?;
+        let pool = &mut self.pools[pool];
+        pool.set_capacity(pool.capacity - 1);
+        pool.free.pop()
+    }
+
+    pub(crate) fn take_back(&mut self, slot: SlotId) {
+        let pool = self.pools.iter_mut().find(|pool| pool.ids.contains(&slot)).expect("a slot is in a pool");
+        pool.free.push(slot);
+        pool.set_capacity(pool.capacity + 1);
+        self.change(slot);
     }
 
     pub(crate) fn release(&mut self, lease: Lease) -> Result<(), StaleLease> {
@@ -402,12 +414,18 @@ impl Cache {
         &mut self.pools[self.pool_of_layer[self.keys.layer(key)]]
     }
 
-    fn assign(&mut self, key: Key) -> Option<SlotId> {
-        let layer = self.keys.layer(key);
-        if !self.has_free_slot(layer) {
-            let victim = self.victim(layer)?;
+    /// Evicts, unless the pool has a free slot. `None` when every slot is busy.
+    fn free_a_slot(&mut self, pool: usize) -> Option<()> {
+        if self.pools[pool].free.is_empty() {
+            let victim = self.pools[pool].policy.victim()?;
             self.evict(victim);
         }
+        Some(())
+    }
+
+    fn assign(&mut self, key: Key) -> Option<SlotId> {
+        let layer = self.keys.layer(key);
+        self.free_a_slot(self.pool_of_layer[layer])?;
         let pool = self.pool_of(key);
         let id = pool.free.pop()?;
         pool.policy.loaded(key);

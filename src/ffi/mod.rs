@@ -11,6 +11,7 @@ mod host_device;
 mod kernels;
 mod library;
 mod model;
+mod one_pass;
 mod pointers;
 mod session;
 mod types;

@@ -14,7 +14,7 @@ pub(super) type SessionHandle = Handle<Mutex<Session>>;
 
 pub(super) static SESSIONS: Table<Mutex<Session>> = Table::new("session");
 
-fn with_session(handle: SessionHandle, call: impl FnOnce(&mut Session) -> Result<()>) -> i32 {
+pub(super) fn with_session(handle: SessionHandle, call: impl FnOnce(&mut Session) -> Result<()>) -> i32 {
     guarded(|| {
         let session = SESSIONS.get(handle)?;
         call(&mut *exclusively(&session)?)

@@ -119,3 +119,11 @@ size_tagged!(CSchema first 48 {
 });
 
 size_tagged!(CRolledLayer first 24 { block: u32, image: *const u8, bytes: usize });
+
+size_tagged!(CPassSize first 40 {
+    uploads_experts: u32,
+    batches: u64,
+    tokens: u64,
+    carry_bytes: u64,
+    record_bytes: u64,
+});

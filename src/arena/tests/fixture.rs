@@ -38,21 +38,26 @@ pub(crate) struct Fixture {
 impl Fixture {
     /// Offsets are unaligned, sizes differ by layer, odd layers are expert-major, and the file has no final pad.
     pub(crate) fn new(seed: u64) -> Self {
-        Self::build(seed, 1, 8..6000)
+        Self::build(seed, 1, 8..6000, &[1, 3])
     }
 
     /// Layers 0 and 1 have the same part sizes, and so do 2 and 3.
     pub(crate) fn paired(seed: u64) -> Self {
-        Self::build(seed, 2, 8..6000)
+        Self::build(seed, 2, 8..6000, &[1, 3])
+    }
+
+    /// All layers are alike, so they share a pool.
+    pub(crate) fn uniform(seed: u64) -> Self {
+        Self::build(seed, LAYERS, 8..6000, &[])
     }
 
     /// Large enough that the samples taken at start cover little of it.
     pub(crate) fn large(seed: u64) -> Self {
-        Self::build(seed, 1, 60_000..90_000)
+        Self::build(seed, 1, 60_000..90_000, &[1, 3])
     }
 
     /// So many `neighbours` in a row have the same part sizes.
-    fn build(seed: u64, neighbours: u32, part_bytes: Range<u64>) -> Self {
+    fn build(seed: u64, neighbours: u32, part_bytes: Range<u64>, expert_major: &[u32]) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut end = random.u64(0..5000);
         let mut layers = Vec::new();
@@ -61,7 +66,7 @@ impl Fixture {
             let sizes: Vec<u64> = (0..PARTS).map(|_| for_sizes.u64(part_bytes.clone())).collect();
             let (mut parts, mut offset, whole) = (Vec::new(), end, sizes.iter().sum::<u64>());
             for bytes in sizes {
-                let is_packed = block % 2 == 1;
+                let is_packed = expert_major.contains(&block);
                 parts.push(Part { file: 0, offset, stride: if is_packed { whole } else { bytes }, bytes });
                 offset += if is_packed { bytes } else { bytes * u64::from(EXPERTS) };
             }

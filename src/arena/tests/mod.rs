@@ -3,5 +3,6 @@ mod elastic;
 mod faults;
 mod file_changes;
 pub(crate) mod fixture;
+mod one_pass;
 mod released;
 mod ssd;

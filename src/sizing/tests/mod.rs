@@ -1,2 +1,3 @@
 mod division;
 mod elastic;
+mod one_pass;

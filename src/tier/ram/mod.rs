@@ -4,16 +4,19 @@
 //! taken under it. Letting go of it publishes every slot that has changed and wakes whoever can now go on (see `monitor`), so no
 //! operation can forget either. A hit takes no lock: it reads one published word (see `hit_index`).
 //!
-//! Slot memory is touched outside the lock, by the holder of one of three proofs. None can be made elsewhere:
+//! Slot memory is touched outside the lock, by the holder of one of four proofs. None can be made elsewhere:
 //!
 //! | Proof | Right | Kept sound by |
 //! |---|---|---|
 //! | `ReadJob` | To write one extent | There is one job for an extent, and only while it is not ready |
 //! | `Leases` | To read ready extents | A leased slot keeps its expert, and a ready extent gets no job |
 //! | `WriteBack` | To read a whole slot | The slot is complete and leased, or is out of use until the proof is dropped |
+//! | `Loan` | To read and write whole slots | The slots are neither free nor any expert's until the proof is dropped |
 
 mod hit_index;
 mod lease;
+#[allow(unsafe_code)]
+mod loan;
 #[allow(unsafe_code)]
 mod memory;
 mod monitor;
@@ -34,6 +37,7 @@ mod write_back_queue;
 
 pub(crate) use hit_index::HitIndex;
 pub use lease::ExpertLease;
+pub(crate) use loan::Loan;
 pub(crate) use schedule::PrefetchHint;
 pub(crate) use tier::{PolicySees, RamConfig, RamSize, RamTier};
 pub(crate) use wave::{Leases, ReadAhead};

@@ -47,7 +47,7 @@ pub(crate) struct PrefetchHint {
     pub was_hit: bool,
 }
 
-/// A lease that keeps a hinted expert until its layer is routed.
+/// A lease that keeps a hinted expert until its layer is routed, or in a prompt's one pass, until its layer is done.
 struct Hold {
     layer: usize,
     lease: Lease,
@@ -83,6 +83,8 @@ pub(super) struct Schedule {
     demanded: VecDeque<ReadJob>,
     hinted: VecDeque<Key>,
     holds: Vec<Hold>,
+    /// The layer that a prompt's micro-batches are going through together.
+    pass_layer: Option<usize>,
     /// Hottest last.
     to_warm: Vec<Key>,
 }
@@ -103,6 +105,7 @@ impl Schedule {
             demanded: VecDeque::with_capacity(slots * layout.most_extents()),
             hinted: VecDeque::with_capacity(slots),
             holds: Vec::with_capacity(slots),
+            pass_layer: None,
             to_warm: Vec::new(),
             layout,
         }
@@ -123,6 +126,28 @@ impl Schedule {
 
     /// Counts a layer's real routes, which end the hints for it. Those not `wanted` are served by the tier above.
     pub(super) fn route(&mut self, routes: &Routes, wanted: &Routes) {
+        self.count(routes, wanted);
+        self.drop_hints_through(routes.layer());
+    }
+
+    /// As `route`, but more micro-batches follow through this layer, so what is held for it and hinted beyond it stays.
+    pub(super) fn route_in_pass(&mut self, routes: &Routes, wanted: &Routes) {
+        self.count(routes, wanted);
+        let layer = routes.layer();
+        if self.pass_layer != Some(layer) {
+            self.hinted.clear();
+            self.release_holds(|held_for| held_for != layer);
+            self.pass_layer = Some(layer);
+        }
+        // The next micro-batch finds these without a read of its own.
+        for &expert in wanted.experts() {
+            if let Some(slot) = self.cache.slot_of(self.layout.keys.key(layer, expert)) {
+                self.notes[slot as usize].is_prefetched = false;
+            }
+        }
+    }
+
+    fn count(&mut self, routes: &Routes, wanted: &Routes) {
         let layer = routes.layer();
         self.layer_stats[layer].l1_hits += (routes.experts().len() - wanted.experts().len()) as u64;
         for &expert in wanted.experts() {
@@ -134,7 +159,13 @@ impl Schedule {
                 self.prefetch_stats.used += u64::from(self.is_prefetched(key));
             }
         }
-        self.drop_hints_through(layer);
+    }
+
+    /// In a pass, keeps a wave's experts for the micro-batches that follow.
+    pub(super) fn hold_wave(&mut self, leases: &[Lease]) {
+        for &lease in leases {
+            self.hold(self.key_of(lease));
+        }
     }
 
     pub(super) fn drop_hints(&mut self) {
@@ -144,7 +175,12 @@ impl Schedule {
     /// Forgets every hint, and lets go of what was held for layers up to `last_layer`.
     fn drop_hints_through(&mut self, last_layer: usize) {
         self.hinted.clear();
-        for hold in self.holds.extract_if(.., |hold| hold.layer <= last_layer) {
+        self.pass_layer = None;
+        self.release_holds(|held_for| held_for <= last_layer);
+    }
+
+    fn release_holds(&mut self, is_done_with: impl Fn(usize) -> bool) {
+        for hold in self.holds.extract_if(.., |hold| is_done_with(hold.layer)) {
             let notes = &mut self.notes[hold.lease.slot() as usize];
             notes.hold = None;
             notes.is_prefetched = false;
@@ -305,13 +341,26 @@ impl Schedule {
         self.notes[slot as usize].queued.contains(ExtentSet::only(extent))
     }
 
+    fn can_hold_more(&self, layer: usize) -> bool {
+        let slots = self.leasable_slots(layer);
+        let Some(pass_layer) = self.pass_layer else {
+            return (self.holds.len() as u32) < slots / HELD_SHARE;
+        };
+        // A pass's own layer comes first, and the next one gets what that leaves.
+        let is_behind_pass_layer =
+            layer != pass_layer && self.cache.pool_of_layer(layer) == self.cache.pool_of_layer(pass_layer);
+        let spoken_for = if is_behind_pass_layer { self.layout.layers[pass_layer].experts } else { 0 };
+        let held = self.holds.iter().filter(|hold| hold.layer == layer).count() as u32;
+        held + spoken_for < slots
+    }
+
     fn hold(&mut self, key: Key) -> Option<Lease> {
         let held = self.cache.slot_of(key).and_then(|slot| self.notes[slot as usize].hold);
         if held.is_some() {
             return held;
         }
         let layer = self.layout.keys.layer(key);
-        if self.holds.len() as u32 >= self.leasable_slots(layer) / HELD_SHARE {
+        if !self.can_hold_more(layer) {
             return None;
         }
         let lease = self.lease(key)?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::hit_index::HitIndex;
 use super::lease::ExpertLease;
+use super::loan::{self, Loan};
 use super::monitor::Monitor;
 use super::reader::{self, Reader};
 use super::resize;
@@ -16,6 +17,7 @@ use crate::cache::layout::Layout;
 use crate::cache::policy::PolicyKind;
 use crate::cache::{Cache, Key, Routes};
 use crate::error::Result;
+use crate::sizing::one_pass::{self, PassSize, PassVerdict};
 use crate::sizing::pools::Pool;
 use crate::telemetry::{KeySet, LayerStats, PrefetchStats, TierStats};
 
@@ -41,6 +43,15 @@ pub(crate) enum PolicySees {
     AllRoutes,
     /// Not those that the tier above serves, so that their copies here grow cold.
     WantedRoutes,
+}
+
+impl PolicySees {
+    pub(crate) fn choose<'a>(self, routes: &'a Routes, wanted: &'a Routes) -> &'a Routes {
+        match self {
+            Self::AllRoutes => routes,
+            Self::WantedRoutes => wanted,
+        }
+    }
 }
 
 pub(crate) struct RamCounters {
@@ -106,12 +117,29 @@ impl RamTier {
     /// Counts a layer's routes, and ends the hints for it. Those not `wanted` are served by the tier above.
     pub(crate) fn route(&self, routes: &Routes, wanted: &Routes, policy_sees: PolicySees) -> Result<()> {
         let mut state = self.0.lock()?;
-        state.schedule.cache.record(match policy_sees {
-            PolicySees::AllRoutes => routes,
-            PolicySees::WantedRoutes => wanted,
-        });
+        state.schedule.cache.record(policy_sees.choose(routes, wanted));
         state.schedule.route(routes, wanted);
         Ok(())
+    }
+
+    /// As `route`, for one of several micro-batches that go through a layer together. The policy is left to `learn`.
+    pub(crate) fn route_in_pass(&self, routes: &Routes, wanted: &Routes) -> Result<()> {
+        self.0.lock()?.schedule.route_in_pass(routes, wanted);
+        Ok(())
+    }
+
+    pub(crate) fn learn(&self, routes: &Routes) -> Result<()> {
+        self.0.lock()?.schedule.cache.record(routes);
+        Ok(())
+    }
+
+    pub(crate) fn judge_pass(&self, size: PassSize) -> PassVerdict {
+        let pools = self.0.inspect(|state| loan::room_in_pools(&self.0, &state.schedule.cache));
+        one_pass::judge(size, &pools)
+    }
+
+    pub(crate) fn lend(&self, bytes: usize) -> Result<Loan> {
+        Loan::take(&self.0, bytes)
     }
 
     /// As `Leases::wait`, for a caller that has only a copy of a lease, and so answers for how long it uses the bytes.

@@ -70,6 +70,12 @@ impl Leases {
         Ok(())
     }
 
+    /// In a prompt's one pass, keeps the wave's experts resident until their layer is done.
+    pub(crate) fn hold(&self) -> Result<()> {
+        self.monitor.lock()?.schedule.hold_wave(&self.held);
+        Ok(())
+    }
+
     /// Starts the reads that the wave lacks.
     pub(crate) fn read(&self, extents: ExtentSet, ahead: ReadAhead) -> Result<()> {
         let mut state = self.monitor.lock()?;

@@ -1,0 +1,78 @@
+//! How much of a prompt goes through the model in one pass, and what the arena lends for it.
+
+use crate::MIB;
+
+/// Other sequences wait for a pass, and a failure loses all of it. A longer one would save little more.
+const MOST_TOKENS: u64 = 16_384;
+/// For the host's records of the micro-batches, which the arena cannot lend.
+const MOST_RECORD_BYTES: u64 = 128 * MIB;
+/// Lent slots cannot be given back to the OS, so a pass gets at most one part in this many of the arena.
+const LENT_SHARE: u64 = 4;
+/// A device's back end takes memory of its own as it computes, so staging gets one part in this many of what is free.
+const STAGED_SHARE: u64 = 2;
+
+/// The micro-batches that a host would take through the model together.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PassSize {
+    pub batches: u64,
+    pub tokens: u64,
+    /// What they carry from one layer to the next.
+    pub carry_bytes: u64,
+    pub record_bytes: u64,
+    /// Whether their experts are uploaded to a device, which is repeated for each of them even if RAM holds them all.
+    pub uploads_experts: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PassVerdict {
+    Fits,
+    TooLarge,
+    /// Lending the memory would cost more reads than the pass saves.
+    Needless,
+}
+
+/// One pool, as it is now.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PoolRoom {
+    pub slot_bytes: u64,
+    pub capacity: u32,
+    pub experts: u32,
+    pub largest_layer: u32,
+}
+
+impl PoolRoom {
+    /// A pass needs a whole layer in RAM. Of the rest, half is left for the next layer and the hot experts.
+    pub(crate) fn lendable_slots(self) -> u32 {
+        self.capacity.saturating_sub(self.largest_layer) / 2
+    }
+
+    fn bytes(self, slots: u32) -> u64 {
+        self.slot_bytes * u64::from(slots)
+    }
+}
+
+pub(crate) fn lendable_bytes(pools: &[PoolRoom]) -> u64 {
+    let spare: u64 = pools.iter().map(|pool| pool.bytes(pool.lendable_slots())).sum();
+    let whole: u64 = pools.iter().map(|pool| pool.bytes(pool.capacity)).sum();
+    spare.min(whole / LENT_SHARE)
+}
+
+pub(crate) fn judge(size: PassSize, pools: &[PoolRoom]) -> PassVerdict {
+    // Taken alone, each micro-batch reads what does not fit. In a pass, it costs the experts that its carry evicts.
+    let missing_bytes: u64 = pools.iter().map(|pool| pool.bytes(pool.experts.saturating_sub(pool.capacity))).sum();
+    let carry_per_batch = size.carry_bytes / size.batches.max(1);
+    if !size.uploads_experts && missing_bytes <= carry_per_batch.saturating_mul(2) {
+        return PassVerdict::Needless;
+    }
+    let is_within_limits = size.tokens <= MOST_TOKENS && size.record_bytes <= MOST_RECORD_BYTES;
+    if is_within_limits && size.carry_bytes <= lendable_bytes(pools) {
+        PassVerdict::Fits
+    } else {
+        PassVerdict::TooLarge
+    }
+}
+
+/// Whether a device may keep one layer's experts while the micro-batches go through it, so that each is uploaded once.
+pub(crate) fn may_stage(layer_bytes: u64, free_device_bytes: u64) -> bool {
+    layer_bytes <= free_device_bytes / STAGED_SHARE
+}
