@@ -5,6 +5,7 @@ import subprocess
 import places
 import pytest
 from architectures import build_generator
+from c_programs import preloadable
 from models import Shape, write_model
 from serving import conversation, stock
 
@@ -37,6 +38,17 @@ def tiny_copy(tiny, tmp_path):
 @pytest.fixture(scope="session")
 def generator(tmp_path_factory):
     return build_generator(tmp_path_factory.mktemp("generator"))
+
+
+@pytest.fixture(scope="session")
+def shim(tmp_path_factory):
+    return preloadable("faulty_reads.c", tmp_path_factory.mktemp("shim"))
+
+
+@pytest.fixture
+def fault(shim, tmp_path):
+    """The file that names the fault, and the environment that makes a server obey it."""
+    return tmp_path / "fault", {"LD_PRELOAD": str(shim), "FAULT_FILE": str(tmp_path / "fault")}
 
 
 @pytest.fixture

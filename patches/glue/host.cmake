@@ -33,8 +33,10 @@ expert_cache_add(llama
     load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/expert-tensors.cpp load/first-touch.cpp
     load/flag-rules.cpp load/lookup-tables.cpp load/model-cache.cpp load/model-load.cpp load/ram-use.cpp
     load/routers.cpp load/target-status.cpp load/target.cpp
-    hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp hooks/loader.cpp hooks/moe-cache.cpp hooks/startup.cpp
-    hooks/step.cpp)
+    prompt/liveness.cpp prompt/micro-batch.cpp prompt/packed-bytes.cpp prompt/pass.cpp prompt/recorded-graph.cpp
+    prompt/segments.cpp prompt/staging.cpp
+    hooks/backlog.cpp hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp hooks/loader.cpp hooks/long-prompt.cpp
+    hooks/moe-cache.cpp hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp)
 expert_cache_add(llama-common hooks/flags.cpp)
 expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use crate::completion::Completion;
 
-/// Tokens of context for each request that is measured.
-const CONTEXT: u32 = 2048;
+/// The least context for each request that is measured, in tokens.
+const LEAST_CONTEXT: u64 = 2048;
 const MAX_REPLY_BYTES: u64 = 1 << 30;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -83,11 +83,18 @@ impl Server {
         bail!("llama-server was not ready within {:?}", self.deadlines.start)
     }
 
-    /// With room for `level` requests at once, no prompt cache, and no warm profile from earlier runs.
-    pub(crate) fn for_measuring(program: &Path, model: &Path, level: u32, flags: &[String]) -> Result<Self> {
+    /// With room for `level` requests of `tokens` at once, no prompt cache, and no warm profile from earlier runs.
+    pub(crate) fn for_measuring(
+        program: &Path,
+        model: &Path,
+        level: u32,
+        tokens: u64,
+        flags: &[String],
+    ) -> Result<Self> {
+        let context = LEAST_CONTEXT.max(tokens + 1) * u64::from(level);
         let scratch = tempfile::tempdir()?;
         let mut command = Command::new(program);
-        command.arg("-m").arg(model).args(["-c", &(CONTEXT * level).to_string(), "-np", &level.to_string()]);
+        command.arg("-m").arg(model).args(["-c", &context.to_string(), "-np", &level.to_string()]);
         command.args(["--cache-ram", "0", "--ctx-checkpoints", "0"]).args(flags);
         command.env("EXPERT_ARENA_CACHE", scratch.path()).env_remove("LLAMA_API_KEY");
         let mut server = Self::start(command)?;
@@ -119,6 +126,15 @@ impl Server {
         let chat = self.post("/apply-template", &json!({"messages": [{"role": "user", "content": text}]}))?;
         let mut reply = self.post("/tokenize", &json!({"content": chat["prompt"], "add_special": true}))?;
         Ok(serde_json::from_value(reply["tokens"].take())?)
+    }
+
+    /// `texts` one after another, over and over.
+    pub(crate) fn endless_tokens(&self, texts: &[impl AsRef<str>]) -> Result<impl Iterator<Item = u64>> {
+        let mut all = Vec::new();
+        for text in texts {
+            all.extend(self.tokenize(text.as_ref())?);
+        }
+        Ok(all.into_iter().cycle())
     }
 
     /// A POST if there is a body, and otherwise a GET.

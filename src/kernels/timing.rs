@@ -24,23 +24,29 @@ impl SampleWeights {
 
     /// The bytes a second at which the best kernel multiplies them by one token, as rows of this GGUF type.
     pub fn measure(&self, format: u32, width: usize, row_bytes: usize) -> Result<f64> {
+        self.measure_batch(format, width, row_bytes, 1)
+    }
+
+    /// As `measure`, with each byte counted once for each of `tokens` tokens. It does as much work, on fewer rows.
+    pub fn measure_batch(&self, format: u32, width: usize, row_bytes: usize, tokens: u8) -> Result<f64> {
         let kernel = for_this_cpu(Mode::Vnni, format, width).or_else(|_| for_this_cpu(Mode::Hoisted, format, width))?;
+        let tokens = usize::from(tokens.max(1));
         // No covered type takes two bytes for a value.
         let input = vec![ORDINARY; 2 * width];
         let row_stride = row_bytes.clamp(1, input.len());
-        let chunks = self.0.len().saturating_sub(input.len()) / (CHUNK_ROWS * row_stride);
-        let mut sums = [0.0; CHUNK_ROWS];
+        let chunks = self.0.len().saturating_sub(input.len()) / (CHUNK_ROWS * row_stride * tokens);
+        let mut sums = vec![[0.0; CHUNK_ROWS]; tokens];
+        let inputs = &vec![input.as_ptr(); tokens];
+        let outputs: &Vec<_> = &sums.iter_mut().map(|column| column.as_mut_ptr()).collect();
         let _frozen = codebook::freeze();
         let started = Instant::now();
         for chunk in 0..chunks {
             let weights = self.0[chunk * CHUNK_ROWS * row_stride..].as_ptr();
-            let inputs = &[input.as_ptr()];
-            let outputs = &[sums.as_mut_ptr()];
             // SAFETY: the input, and the room after the last row, are longer than a row of any type.
             unsafe { kernel.run(&Product { weights, rows: CHUNK_ROWS, row_stride, width, inputs, outputs }) };
-            black_box(&sums);
+            black_box(outputs);
         }
-        Ok((chunks * CHUNK_ROWS * row_stride) as f64 / started.elapsed().as_secs_f64())
+        Ok((chunks * CHUNK_ROWS * row_stride * tokens) as f64 / started.elapsed().as_secs_f64())
     }
 }
 

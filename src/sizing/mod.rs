@@ -8,5 +8,6 @@ mod ram;
 #[cfg(test)]
 mod tests;
 
+pub use one_pass::PromptShape;
 pub use pools::ArenaLimits;
 pub use ram::{Budget, HostLimits, HostMemory, RamDivision, RamRequest, comfortable_budget};

@@ -1,5 +1,6 @@
 //! How much of a prompt goes through the model in one pass, and what the arena lends for it.
 
+use super::pools::ArenaLimits;
 use crate::MIB;
 
 /// Other sequences wait for a pass, and a failure loses all of it. A longer one would save little more.
@@ -75,4 +76,42 @@ pub(crate) fn judge(size: PassSize, pools: &[PoolRoom]) -> PassVerdict {
 /// Whether a device may keep one layer's experts while the micro-batches go through it, so that each is uploaded once.
 pub(crate) fn may_stage(layer_bytes: u64, free_device_bytes: u64) -> bool {
     layer_bytes <= free_device_bytes / STAGED_SHARE
+}
+
+/// A prompt, and the model that it is for, as far as a header tells.
+#[derive(Clone, Copy, Debug)]
+pub struct PromptShape {
+    /// The prompt's length.
+    pub tokens: u64,
+    /// The most that one graph takes.
+    pub micro_batch_tokens: u64,
+    /// What goes from one layer to the next.
+    pub carry_bytes_per_token: u64,
+    /// Those that have experts.
+    pub layers: u64,
+    /// In all layers.
+    pub experts: u64,
+}
+
+impl PromptShape {
+    /// How often the prompt would go through the model, if all experts had one size.
+    pub fn passes(self, arena_bytes: u64, limits: ArenaLimits) -> u64 {
+        let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        let slot_bytes = (limits.full / self.experts.max(1)).max(1);
+        let pool = PoolRoom {
+            slot_bytes,
+            capacity: narrow(arena_bytes / slot_bytes),
+            experts: narrow(self.experts),
+            largest_layer: narrow(self.experts / self.layers.max(1)),
+        };
+        let batch_tokens = self.micro_batch_tokens.max(1);
+        let fits = |batches: &u64| {
+            let tokens = batches.saturating_mul(batch_tokens);
+            let carry_bytes = tokens.saturating_mul(self.carry_bytes_per_token);
+            let size = PassSize { batches: *batches, tokens, carry_bytes, record_bytes: 0, uploads_experts: false };
+            judge(size, &[pool]) == PassVerdict::Fits
+        };
+        let batches_in_a_pass = (2..).take_while(fits).last().unwrap_or(1);
+        self.tokens.div_ceil(batch_tokens).div_ceil(batches_in_a_pass).max(1)
+    }
 }

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from architectures import generate
+from architectures import LEFT_OUT, WITH_UNUSED_EXPERTS, WITHOUT_EXPERTS, WITHOUT_LOGITS, generate
 from models import expert_tensors, shift_experts
 from serving import budgets, cached, completion_request, conversation, prompt, stock
 
@@ -12,11 +12,6 @@ from harness.shell import Failure
 FLAGS = ("-t", 1, "-c", 256, "--fit", "off", "--no-warmup")
 MUST_INCLUDE = {"deepseek4", "qwen3moe", "qwen35moe", "gpt-oss", "grovemoe", "k2-horizon", "nemotron_h_moe", "gemma4"}
 
-# The generator's other models must all be exact. A test below shows why each of these cannot be compared.
-WITHOUT_EXPERTS = ["ernie4_5", "paddleocr"]
-WITHOUT_LOGITS = ["llada-moe", "rnd1"]
-WITH_UNUSED_EXPERTS = ["refact"]
-LEFT_OUT = WITHOUT_EXPERTS + WITHOUT_LOGITS + WITH_UNUSED_EXPERTS
 # docs/testing.md gives this number.
 COMPARED = 70
 

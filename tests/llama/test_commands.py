@@ -43,6 +43,12 @@ def test_plan_needs_only_the_header(tmp_path):
     assert plan["predicted"]["kv_cache_bytes"] == 96 << 20 and 500 < plan["predicted"]["l2_bytes"] >> 20 < 750
     speed = plan["predicted"]["tokens_per_second"]
     assert 0 < speed["low"] < speed["likely"] < speed["high"]
+    first = plan["predicted"]["first_token"]
+    assert (first["prompt_tokens"], first["passes"]) == (2048, 1)
+    assert first["read_bytes"] == pytest.approx(experts * (1 - plan["predicted"]["share_cached"]))
+    assert 0 < first["low_seconds"] < first["likely_seconds"] < first["high_seconds"]
+    assert "40000 tokens, which reads" in command("plan", partial, "--prompt-tokens", 40000).stdout
+    assert "does not fit a context of 9" in complaint("plan", partial, "--prompt-tokens", 10, "-c", 9)
     assert plan["command"][1:] == ["-m", str(partial), "-c", "2048", "--expert-cache"]
     assert "It will not fit" in command("plan", partial, "--free-mib", 200).stdout
     for length, message in [(0, "not a GGUF"), (100_000, "download more of it")]:
@@ -173,6 +179,16 @@ def test_bench_rejects_runs_that_do_not_count(tiny, tmp_path, flags, fault):
     assert json.loads((tmp_path / "record").read_text())["verdict"] == "reject"
 
 
+def test_bench_holds_a_conversation(tiny, tmp_path):
+    done = command("bench", tiny, *QUICK[:-2], "--turns", 3, "--prompt-tokens", 700, "--record", tmp_path / "record")
+    assert done.returncode == 0 and "First token, s" in done.stdout
+    for arm in json.loads((tmp_path / "record").read_text())["levels"][0]["arms"]:
+        sample = arm["samples"][0]
+        assert [turn["depth"] for turn in sample["turns"]] == [700, 1404, 2108]
+        first_tokens = sum(turn["first_token_seconds"] for turn in sample["turns"])
+        assert sample["prefill"] == pytest.approx((700 + 701 + 701) / first_tokens)
+
+
 def test_bench_compares_kernels_and_drafts(tiny, tmp_path):
     record = report("bench", tiny, *QUICK, "--kernels", "baseline,auto", "--record", tmp_path / "kernels")
     assert len({sample["ready_seconds"] for arm in record["levels"][0]["arms"] for sample in arm["samples"]}) == 1
@@ -201,6 +217,10 @@ def test_profile(tiny):
     )
     assert min(disk["seconds"], experts["seconds"], rest["seconds"]) > 0
     assert (upload["seconds"], upload["limit_seconds"]) == (0, None)
+    long = found["prompt"]
+    assert long["tokens"] == 1024 and long["reads_of_experts"] > 1
+    assert sum(stage["seconds"] for stage in long["stages"]) == pytest.approx(long["seconds"])
+    assert "A prompt of 254 tokens" in command("profile", tiny, "--tokens", 2, "--", "-c", 256).stdout
 
 
 @pytest.mark.parametrize("policy", ["reuse", "lru"])

@@ -6,24 +6,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from c_programs import preloadable
 from models import Shape, expert_tensors, shift_experts, write_model
 from places import GRANITE, HOST
 from serving import cached, completion_request, conversation, prompt, refusal
 
 NAMED = r"stage read, layer \d+, expert \d+, slot \d+, cause: .*"
 DATA_LIMIT = ["prlimit", f"--data={900 << 20}"]
-
-
-@pytest.fixture(scope="module")
-def shim(tmp_path_factory):
-    return preloadable("faulty_reads.c", tmp_path_factory.mktemp("shim"))
-
-
-@pytest.fixture
-def fault(shim, tmp_path):
-    """The file that names the fault, and the environment that makes a server obey it."""
-    return tmp_path / "fault", {"LD_PRELOAD": str(shim), "FAULT_FILE": str(tmp_path / "fault")}
 
 
 def assert_fails(server, cause):

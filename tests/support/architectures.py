@@ -6,6 +6,11 @@ import subprocess
 
 from places import SOURCE, STOCK
 
+# The generator's other models must all be exact. test_architectures.py shows why each of these cannot be compared.
+WITHOUT_EXPERTS = ["ernie4_5", "paddleocr"]
+WITHOUT_LOGITS = ["llada-moe", "rnd1"]
+WITH_UNUSED_EXPERTS = ["refact"]
+LEFT_OUT = WITHOUT_EXPERTS + WITHOUT_LOGITS + WITH_UNUSED_EXPERTS
 # These can have experts, but upstream's generator only makes them dense.
 ALSO_MOE = " || ".join(
     f"arch == LLM_ARCH_{name}" for name in ("GEMMA4", "GRANITE_HYBRID", "GRANITE_SWA", "JAMBA", "NEMOTRON_H_MOE")
@@ -20,6 +25,7 @@ WIDENING = [
         r"ms.add_kv\(LLM_KV_BLOCK_COUNT,",
         r'if (getenv("MTP")) { n_layer++; ms.add_kv(LLM_KV_NEXTN_PREDICT_LAYERS, 1u); } \g<0>',
     ),
+    (r"n_layer = std::max\(n_layer, n_layer_min\);", r'\g<0> if (getenv("DEEP")) { n_layer = std::max(n_layer, 4u); }'),
     (r"dst\[i\] = 2\.0f\*i;", "dst[i] = 0.001f*i;"),
     (
         r"for \(bool moe : \{false, true\}\) \{\n(\s+if \(moe && !moe_implemented\(arch\)\))",
@@ -42,8 +48,10 @@ def build_generator(folder):
     return folder / "generator"
 
 
-def generate(generator, folder, architecture=".*", mtp=False):
-    env = os.environ | ({"MTP": "1"} if mtp else {})
+def generate(generator, folder, architecture=".*", mtp=False, deep=False):
+    """Most have two layers. With `deep` they have at least four."""
+    env = os.environ | ({"MTP": "1"} if mtp else {}) | ({"DEEP": "1"} if deep else {})
+    folder.mkdir(exist_ok=True)
     subprocess.run([generator, "-s", "1", "-a", architecture, "-o", folder], check=True, capture_output=True, env=env)
     return sorted(folder.glob("*.gguf"))
 

@@ -26,6 +26,9 @@ ssize_t pread64(int file, void *buffer, size_t bytes, off64_t offset) {
         while (fault_is("stall")) {
             usleep(1000);
         }
+        if (fault_is("slow")) {
+            usleep(100000);
+        }
         if (fault_is("eio")) {
             return fail(EIO);
         }

@@ -5,6 +5,8 @@
 #include "src/llama-impl.h"
 
 #include <cstdio>
+#include <mutex>
+#include <set>
 #include <sstream>
 
 namespace expert_cache {
@@ -15,6 +17,18 @@ void log_info(const std::string & text) {
         options().log_info(line.c_str());
     } else {
         LLAMA_LOG_INFO("%s", line.c_str());
+    }
+}
+
+void log_info_once(const std::string & text) {
+    // Global: these are facts about the process's one target, met again at every prompt.
+    static std::mutex            mutex;
+    static std::set<std::string> said;
+
+    std::lock_guard<std::mutex> lock(mutex);
+    const bool                  is_new = said.insert(text).second;
+    if (is_new) {
+        log_info(text);
     }
 }
 

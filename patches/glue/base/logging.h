@@ -7,6 +7,7 @@
 namespace expert_cache {
 
 void log_info(const std::string & text);
+void log_info_once(const std::string & text);
 void log_warning(const std::string & text);
 void log_error(const std::string & text);
 

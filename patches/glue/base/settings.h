@@ -19,6 +19,7 @@ struct settings {
     bool        control          = false;
     bool        deferred_wait    = true;
     bool        prefetch         = true;
+    bool        one_pass         = true;
     bool        warm_profile     = true;
     bool        memory_report    = false;
     bool        route_stats      = false;

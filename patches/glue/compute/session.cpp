@@ -140,6 +140,18 @@ void session::computed() {
     expert_arena_computed(handle);
 }
 
+bool session::begin_pass(size_t carry_bytes) {
+    return expert_arena_begin_pass(handle, carry_bytes) == EXPERT_ARENA_OK;
+}
+
+void session::store_carry(size_t offset, const void * bytes, size_t count) {
+    note(expert_arena_store_carry(handle, offset, bytes, count));
+}
+
+void session::load_carry(size_t offset, void * bytes, size_t count) {
+    note(expert_arena_load_carry(handle, offset, bytes, count));
+}
+
 size_t session::hold_trace() {
     size_t lines = 0;
     if (!failed) {

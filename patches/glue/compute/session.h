@@ -18,7 +18,9 @@ enum class batch_kind { prompt, generated };
 // Working memory for gathering experts on a device. The session keeps it, so that decode does not allocate.
 struct gather_scratch {
     std::vector<int32_t> ids;
-    std::vector<bool>    is_copied;  // by expert
+    std::vector<bool>    is_copied;         // by expert
+    std::vector<bool> *  staged = nullptr;  // takes its place while the copy is one that outlasts a micro-batch
+    std::vector<bool>    left_out;          // of the present routes, as they were staged already
     ggml_context_ptr     views;
 };
 
@@ -51,6 +53,14 @@ class session final : public expert_stream {
                      const std::vector<int32_t> & ids,
                      uint32_t                     top_k,
                      int32_t *                    slots);
+
+    // Makes the next begin() give the library its ids, even if the last had the same routing tensor.
+    void forget_routes() { routes.routing = nullptr; }
+
+    // Makes this step a pass of several micro-batches, with memory lent by the arena. False if it cannot lend so much.
+    bool begin_pass(size_t carry_bytes);
+    void store_carry(size_t offset, const void * bytes, size_t count);
+    void load_carry(size_t offset, void * bytes, size_t count);
 
     // Fails the step if a call to the library has failed. Only a step's first failure is reported.
     void note(expert_arena_status status);

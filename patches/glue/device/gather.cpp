@@ -27,6 +27,7 @@ class gatherer {
     gatherer(session & active, const gather_request & wanted) :
         experts(active),
         scratch(active.scratch),
+        is_copied(scratch.staged != nullptr ? *scratch.staged : scratch.is_copied),
         request(wanted),
         tensor(source_of(wanted.weights)->locate(wanted.weights)),
         expert_count(wanted.weights->ne[2]),
@@ -39,6 +40,7 @@ class gatherer {
         expert_arena_tier * l1   = bank != nullptr ? request.tier->handle_for(experts) : nullptr;
 
         const ggml_tensor * routing = request.routing != nullptr ? download_routes() : route_to_every_expert();
+        leave_out_staged_experts();
 
         const bool is_routed = experts.begin_with_l1(l1, tensor.layer, 1u << tensor.part, routing, scratch.ids.data());
         if (is_routed) {
@@ -46,8 +48,7 @@ class gatherer {
             upload_from_ram();
         }
 
-        const bool has_copied =
-            std::find(scratch.is_copied.begin(), scratch.is_copied.end(), true) != scratch.is_copied.end();
+        const bool has_copied = std::find(is_copied.begin(), is_copied.end(), true) != is_copied.end();
         if (experts.has_failed() || !has_copied) {
             zero_copy(request);
         } else {
@@ -75,6 +76,18 @@ class gatherer {
         return &one_token_each;
     }
 
+    void leave_out_staged_experts() {
+        if (is_copied != scratch.left_out) {
+            scratch.left_out = is_copied;
+            experts.forget_routes();
+        }
+        for (int32_t & id : scratch.ids) {
+            if (id >= 0 && size_t(id) < expert_count && is_copied[id]) {
+                id = -1;
+            }
+        }
+    }
+
     void copy_from_l1(ggml_tensor * bank) {
         const std::vector<int32_t> & slots = experts.l1_slots();
         for (size_t expert = 0; expert < slots.size(); ++expert) {
@@ -85,7 +98,7 @@ class gatherer {
             ggml_tensor *  from  = view_of_expert(views, bank, slots[expert]);
             ggml_tensor *  to    = view_of_expert(views, request.copy, expert);
             ggml_backend_tensor_copy_async(request.backend, request.backend, from, to);
-            scratch.is_copied[expert] = true;
+            is_copied[expert] = true;
         }
     }
 
@@ -118,13 +131,13 @@ class gatherer {
             return;
         }
         ggml_backend_tensor_set_async(request.backend, request.copy, bytes, lease.expert * expert_bytes, expert_bytes);
-        scratch.is_copied[lease.expert] = true;
+        is_copied[lease.expert] = true;
     }
 
     void zero_overreads() const {
         const size_t bytes = std::min(expert_bytes, sizeof(overread_zeros));
         for (size_t expert = 1; expert < expert_count; ++expert) {
-            if (scratch.is_copied[expert - 1] && !scratch.is_copied[expert]) {
+            if (is_copied[expert - 1] && !is_copied[expert]) {
                 ggml_backend_tensor_set_async(request.backend, request.copy, overread_zeros, expert * expert_bytes,
                                               bytes);
             }
@@ -133,6 +146,7 @@ class gatherer {
 
     session &              experts;
     gather_scratch &       scratch;
+    std::vector<bool> &    is_copied;
     const gather_request & request;
     const cached_tensor    tensor;
     const size_t           expert_count;

@@ -253,6 +253,11 @@ std::vector<common_arg> flags() {
                    "read the experts that the coming layers will probably route to (default: enabled)",
                    [](common_params &, bool on) { given("--expert-cache-prefetch").prefetch           = on; })
             .set_env("LLAMA_ARG_EXPERT_CACHE_PREFETCH"),
+        common_arg({ "--expert-cache-one-pass" }, { "--no-expert-cache-one-pass" },
+                   "take all of a prompt's micro-batches through a layer before the next, so that its experts are read "
+                   "once (default: enabled)",
+                   [](common_params &, bool on) { given("--expert-cache-one-pass").one_pass           = on; })
+            .set_env("LLAMA_ARG_EXPERT_CACHE_ONE_PASS"),
         common_arg({ "--expert-cache-warm" }, { "--no-expert-cache-warm" },
                    "keep a profile of hot experts in the user's cache directory, and load them in the background at "
                    "start (default: enabled)",

@@ -42,10 +42,17 @@ dry_run_scope::~dry_run_scope() {
     is_dry_run = false;
 }
 
-step::step(const llama_model & model, const llama_ubatch & batch, uint32_t outputs) :
-    cache(cache_of(model)),
-    ubatch(batch),
-    has_output_for_every_token(outputs >= batch.n_tokens) {
+bool is_in_dry_run() {
+    return is_dry_run;
+}
+
+step::step(const llama_model & model, const llama_ubatch & batch, uint32_t outputs) : step(model, batch.n_tokens) {
+    if (outputs >= batch.n_tokens) {
+        generated = &batch;
+    }
+}
+
+step::step(const llama_model & model, uint32_t tokens) : cache(cache_of(model)) {
     if (!cache) {
         return;
     }
@@ -53,7 +60,7 @@ step::step(const llama_model & model, const llama_ubatch & batch, uint32_t outpu
         experts = take_session(*cache);
     }
     if (experts) {
-        cache->buffers.before_batch(batch.n_tokens);
+        cache->buffers.before_batch(tokens);
     }
     enter_graph(experts.get());
 }
@@ -77,8 +84,8 @@ bool step::can_run() const {
 void step::hold_trace() {
     const size_t lines = experts->hold_trace();
     for (size_t line = 0; line < lines; ++line) {
-        const size_t token = std::min<size_t>(line, ubatch.n_tokens - 1);
-        cache->drafts.add(ubatch.seq_id[token][0], ubatch.pos[token]);
+        const size_t token = std::min<size_t>(line, generated->n_tokens - 1);
+        cache->drafts.add(generated->seq_id[token][0], generated->pos[token]);
     }
 }
 
@@ -91,10 +98,10 @@ bool step::finish() {
         // The experts counted as zero, which only a dry run can accept.
         return is_dry_run;
     }
-    if (has_output_for_every_token && cache->drafts.is_holding()) {
+    if (generated != nullptr && cache->drafts.is_holding()) {
         hold_trace();
     }
-    const bool succeeded = experts->end_step(has_output_for_every_token ? batch_kind::generated : batch_kind::prompt);
+    const bool succeeded = experts->end_step(generated != nullptr ? batch_kind::generated : batch_kind::prompt);
     cache->return_session(std::move(experts));
     if (!succeeded) {
         return false;

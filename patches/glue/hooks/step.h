@@ -19,10 +19,14 @@ class LLAMA_API dry_run_scope {
     ~dry_run_scope();
 };
 
+bool is_in_dry_run();
+
 // Lives for one graph's computation, on the thread that starts it.
 class step {
   public:
     step(const llama_model & model, const llama_ubatch & batch, uint32_t outputs);
+    // For several micro-batches of a prompt, the largest of which has so many tokens.
+    step(const llama_model & model, uint32_t tokens);
     ~step();
 
     // False if even the rest of the graph would not be safe to compute.
@@ -35,8 +39,7 @@ class step {
     void hold_trace();
 
     const std::shared_ptr<model_cache> cache;
-    const llama_ubatch &               ubatch;
-    const bool                         has_output_for_every_token;
+    const llama_ubatch *               generated = nullptr;  // the batch, if each of its tokens has an output
     std::unique_ptr<session>           experts;
 };
 

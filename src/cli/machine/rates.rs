@@ -66,9 +66,16 @@ pub(crate) fn arithmetic(machine: &Machine) -> f64 {
     })
 }
 
-/// Bytes a second of one type that can be multiplied by a token, if the type has a kernel here.
-pub(crate) fn products(shares: &[SampleWeights], kind: GgmlType, width: u64, row_bytes: u64) -> Option<f64> {
-    let on_one_core = |share: &SampleWeights| share.measure(kind.number(), width as usize, row_bytes as usize).ok();
+/// Bytes a second of one type that can be multiplied by a token, in batches of `tokens`, if the type has a kernel here.
+pub(crate) fn products(
+    shares: &[SampleWeights],
+    kind: GgmlType,
+    width: u64,
+    row_bytes: u64,
+    tokens: u8,
+) -> Option<f64> {
+    let on_one_core =
+        |share: &SampleWeights| share.measure_batch(kind.number(), width as usize, row_bytes as usize, tokens).ok();
     let mut best = 0.0_f64;
     for _ in 0..PASSES {
         let rate = std::thread::scope(|scope| {

@@ -3,10 +3,9 @@
 use expert_arena::sizing::{Budget, HostMemory, RamRequest};
 use serde::Serialize;
 
+use super::attention::Attention;
 use super::sizes::Sizes;
 use crate::gguf::Gguf;
-use crate::gguf::header::Header;
-use crate::gguf::value::Value;
 use crate::report::MIB;
 
 /// The server's own code, vocabulary and heap, roughly.
@@ -17,18 +16,6 @@ const COMPUTE_BYTES: u64 = 64 * MIB;
 const PROMPT_CACHE_BYTES: u64 = 8192 * MIB;
 /// More than any model within the limits needs.
 const MOST_MIB: u64 = 1 << 32;
-
-/// As if every layer had full attention in 16 bits, which overstates it for models that have less.
-fn kv_cache_bytes(header: &Header, context: u64) -> Option<u64> {
-    let blocks = header.model_number("block_count")?;
-    let heads = header.model_number("attention.head_count")?;
-    let head_width = header.model_number("embedding_length")?.checked_div(heads)?;
-    let key_width = header.model_number("attention.key_length").unwrap_or(head_width) as f64;
-    let value_width = header.model_number("attention.value_length").unwrap_or(head_width) as f64;
-    let kv_heads = header.model_value("attention.head_count_kv").and_then(Value::integers).unwrap_or(vec![heads]);
-    let mean_kv_heads = kv_heads.iter().map(|&heads| heads as f64).sum::<f64>() / kv_heads.len() as f64;
-    Some((2.0 * context as f64 * blocks as f64 * mean_kv_heads * (key_width + value_width)) as u64)
-}
 
 #[derive(Serialize)]
 pub(crate) struct Budgets {
@@ -76,7 +63,7 @@ fn least_available(request: RamRequest) -> u64 {
 
 impl Budgets {
     pub(crate) fn choose(model: &Gguf, sizes: &Sizes, context: u64, available: u64, budget: Budget) -> Self {
-        let kv_cache_bytes = kv_cache_bytes(&model.header, context);
+        let kv_cache_bytes = Attention::of(&model.header).map(|attention| attention.kv_cache_bytes(context));
         // The server divides what is left once these are in place.
         let loaded = (PROCESS_BYTES + sizes.dense_bytes).saturating_add(kv_cache_bytes.unwrap_or(0));
         let left = available.saturating_sub(loaded);

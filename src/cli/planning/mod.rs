@@ -1,6 +1,8 @@
 //! What a model needs, and how fast it is likely to run here.
 
+mod attention;
 pub(crate) mod budgets;
+pub(crate) mod first_token;
 pub(crate) mod flags;
 pub(crate) mod sizes;
 pub(crate) mod speed;

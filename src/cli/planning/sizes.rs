@@ -30,6 +30,9 @@ pub(crate) struct Sizes {
     pub weights_per_token: u64,
     /// Some shards' headers are missing, so the figures are scaled up from the rest.
     pub extrapolated: bool,
+    /// The part of `dense_bytes_per_token` that is in the layers.
+    #[serde(skip)]
+    pub block_bytes_per_token: u64,
     /// The size of one of the cache's reads.
     #[serde(skip)]
     pub read_bytes: u64,
@@ -119,8 +122,8 @@ impl Sizes {
         let has_output = extrapolated || model.tensors.iter().any(|tensor| tensor.name == "output.weight");
         let classes = Classifier { model, has_output };
 
-        let dense_bytes_per_token =
-            classes.bytes_in(TensorClass::DenseElsewhere) + scale(classes.bytes_in(TensorClass::DenseInBlock));
+        let block_bytes_per_token = scale(classes.bytes_in(TensorClass::DenseInBlock));
+        let dense_bytes_per_token = classes.bytes_in(TensorClass::DenseElsewhere) + block_bytes_per_token;
         let expert_bytes_per_token = over_layers(|layer| u64::from(layer.top_k) * expert_bytes(layer));
         let bytes_per_token = dense_bytes_per_token + expert_bytes_per_token;
         let top_k = layers.first().map_or(1, |layer| layer.top_k.into());
@@ -136,6 +139,7 @@ impl Sizes {
             expert_bytes_per_token,
             weights_per_token: (bytes_per_token as f64 * weights_per_byte(model)) as u64,
             extrapolated,
+            block_bytes_per_token,
             read_bytes: read_bytes(model),
             arena: ArenaLimits { full: scale(model.arena.full), ..model.arena },
             types: types_in(model.tensors.iter().filter(|tensor| classes.is_multiplied(tensor)), top_k),

@@ -7,18 +7,25 @@ use super::types::TypeInUse;
 use crate::machine::{Machine, rates};
 
 /// One set of assumptions.
-struct Outlook {
+pub(super) struct Outlook {
     /// A token's work in RAM, as a multiple of the usual.
-    work: f64,
+    pub work: f64,
     /// The share of the shorter of compute and reads that hides behind the longer.
     overlap: f64,
     /// How much more than usual the model favours some experts. At 0 it routes evenly.
     locality: f64,
 }
 
-const POOR: Outlook = Outlook { work: 1.5, overlap: 0.0, locality: 0.0 };
-const LIKELY: Outlook = Outlook { work: 1.0, overlap: 0.5, locality: 1.0 };
-const GOOD: Outlook = Outlook { work: 0.7, overlap: 1.0, locality: 1.4 };
+impl Outlook {
+    /// The time that compute and reads take together.
+    pub(super) fn overlapped(&self, compute: f64, reads: f64) -> f64 {
+        compute + reads - self.overlap * compute.min(reads)
+    }
+}
+
+pub(super) const POOR: Outlook = Outlook { work: 1.5, overlap: 0.0, locality: 0.0 };
+pub(super) const LIKELY: Outlook = Outlook { work: 1.0, overlap: 0.5, locality: 1.0 };
+pub(super) const GOOD: Outlook = Outlook { work: 0.7, overlap: 1.0, locality: 1.4 };
 /// How much longer the host's products take than the timed ones, which never wait for each other.
 const PRODUCT_OVERHEAD: f64 = 1.2;
 /// A layer's attention, small operations and barriers, in multiply-adds of the measured loop on one core.
@@ -28,12 +35,14 @@ const ARITHMETIC: f64 = 0.1;
 /// A type with less than this share of a token's bytes is not worth timing.
 const LEAST_SHARE: f64 = 0.02;
 
-/// How fast a token's weights can be multiplied, in bytes a second. The other rates are per second too.
-pub(crate) fn product_rate(machine: &Machine, sizes: &Sizes, memory: f64, arithmetic: f64) -> f64 {
+/// How fast a token's weights can be multiplied, in bytes a second, if `tokens` tokens share each fetch of them. The
+/// other rates are per second too.
+pub(crate) fn product_rate(machine: &Machine, sizes: &Sizes, memory: f64, arithmetic: f64, tokens: u8) -> f64 {
     let weights = rates::sample_weights(machine);
+    let memory = memory * f64::from(tokens);
     let mut seconds_per_byte = 0.0;
     for &TypeInUse { kind, width, row_bytes, share } in &sizes.types {
-        let timed = if share >= LEAST_SHARE { rates::products(&weights, kind, width, row_bytes) } else { None };
+        let timed = if share >= LEAST_SHARE { rates::products(&weights, kind, width, row_bytes, tokens) } else { None };
         let estimated = 1.0 / memory + ARITHMETIC * width as f64 / row_bytes as f64 / arithmetic;
         seconds_per_byte += share * timed.map_or(estimated, f64::recip);
     }
@@ -85,7 +94,7 @@ impl Speed {
             let miss_rate = known_miss_rate.unwrap_or_else(|| usual_miss_rate(sizes, share, outlook.locality));
             let compute = outlook.work * compute;
             let reads = miss_rate * sizes.expert_bytes_per_token as f64 / disk;
-            let seconds = compute + reads - outlook.overlap * compute.min(reads);
+            let seconds = outlook.overlapped(compute, reads);
             let limit = if reads > compute { Limit::Disk } else { Limit::Memory };
             Estimate { tokens_per_second: 1.0 / seconds, miss_rate, limit }
         };

@@ -1,5 +1,6 @@
 use crate::MIB;
-use crate::sizing::one_pass::{PassSize, PassVerdict, PoolRoom, judge};
+use crate::sizing::one_pass::{PassSize, PassVerdict, PoolRoom, judge, may_stage};
+use crate::sizing::{ArenaLimits, PromptShape};
 
 /// 24 layers of 32 experts, of 2 MiB each.
 fn pool(capacity: u32) -> [PoolRoom; 1] {
@@ -41,4 +42,23 @@ fn resident_experts_need_a_pass_only_to_be_uploaded() {
     assert_eq!(judge(prompt(4), &pool(768)), PassVerdict::Needless);
     assert_eq!(judge(prompt(4), &pool(765)), PassVerdict::Needless);
     assert_eq!(judge(PassSize { uploads_experts: true, ..prompt(4) }, &pool(768)), PassVerdict::Fits);
+}
+
+#[test]
+fn a_device_keeps_half_of_its_free_memory() {
+    assert!(may_stage(500 * MIB, 1000 * MIB));
+    assert!(!may_stage(501 * MIB, 1000 * MIB));
+}
+
+#[test]
+fn a_prompt_takes_as_many_passes_as_its_carry_needs() {
+    let limits = ArenaLimits { smallest: 16 * MIB, smallest_elastic: 16 * MIB, full: 768 * 2 * MIB };
+    let passes = |tokens, arena_mib: u64| {
+        let prompt =
+            PromptShape { tokens, micro_batch_tokens: 512, carry_bytes_per_token: 8192, layers: 24, experts: 768 };
+        prompt.passes(arena_mib * MIB, limits)
+    };
+    assert_eq!([passes(1, 400), passes(12_800, 400), passes(12_801, 400)], [1, 1, 2]);
+    assert_eq!(passes(40_000, 1400), 3, "a pass has at most 16,384 tokens");
+    assert_eq!(passes(3000, 16), 6, "with less than a layer, each micro-batch goes alone");
 }

@@ -50,6 +50,9 @@ pub(crate) struct Args {
     /// Repeat or cut each prompt to this many tokens
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
     prompt_tokens: Option<u32>,
+    /// Hold one conversation of this many turns, each of which adds a prompt and its reply
+    #[arg(long, value_name = "N", conflicts_with = "levels", value_parser = clap::value_parser!(u32).range(2..=1000))]
+    turns: Option<u32>,
     /// What the verdict is about
     #[arg(long, value_enum, default_value = "decode")]
     pub metric: Metric,
@@ -156,6 +159,7 @@ impl Args {
             prompts,
             prompt_tokens: self.prompt_tokens,
             tokens: self.tokens,
+            turns: self.turns,
             canary: self.canary.clone(),
             canary_answer: self.canary_answer.clone(),
             with_probabilities: self.draft.is_none(),

@@ -95,6 +95,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         prompts: workload.prompts,
         prompt_tokens: workload.prompt_tokens,
         tokens: workload.tokens,
+        turns: workload.turns,
         metric: args.metric,
         outputs_had_to_agree: args.agreement() == Agreement::WithBase,
         verdict: record::worst_verdict(&levels),

@@ -24,7 +24,8 @@ impl Race<'_> {
         for path in &self.model.paths {
             expert_arena::drop_from_page_cache(path)?;
         }
-        Server::for_measuring(Path::new(&arm.program), &self.model.paths[0], level, &arm.flags)
+        let tokens = self.workload.most_tokens_in_context();
+        Server::for_measuring(Path::new(&arm.program), &self.model.paths[0], level, tokens, &arm.flags)
             .with_context(|| format!("the arm {:?}", arm.name))
     }
 

@@ -47,6 +47,7 @@ pub(crate) struct Record {
     pub prompts: Vec<String>,
     pub prompt_tokens: Option<u32>,
     pub tokens: u32,
+    pub turns: Option<u32>,
     pub metric: Metric,
     pub outputs_had_to_agree: bool,
     pub levels: Vec<Comparison>,

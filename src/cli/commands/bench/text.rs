@@ -43,10 +43,31 @@ fn row(arm: &Arm) -> [String; 11] {
     ]
 }
 
+/// The first turn, the middle one and the last.
+fn turn_rows(arm: &Arm) -> Vec<[String; 5]> {
+    let turns = &arm.samples[0].turns;
+    let mut shown = vec![0, turns.len() / 2, turns.len() - 1];
+    shown.dedup();
+    let row = |index: usize| {
+        [
+            arm.name.clone(),
+            (index + 1).to_string(),
+            turns[index].depth.to_string(),
+            or_unknown(arm.median(|sample| Some(sample.turns[index].first_token_seconds)), number),
+            or_unknown(arm.median(|sample| sample.turns[index].decode), number),
+        ]
+    };
+    shown.into_iter().map(row).collect()
+}
+
 pub(crate) fn of(comparison: &Comparison) -> String {
     let Comparison { level, noise_floor, arms } = comparison;
     let mut text = format!("{level} at once, with a noise floor of {}\n\n", or_unknown(*noise_floor, percent));
     text += &table(HEADING, arms.iter().map(row));
+    if !arms[0].samples[0].turns.is_empty() {
+        text += "\n";
+        text += &table(["Arm", "Turn", "Depth", "First token, s", "Decode/s"], arms.iter().flat_map(turn_rows));
+    }
     for arm in arms {
         for sample in &arm.samples {
             for fault in &sample.faults {

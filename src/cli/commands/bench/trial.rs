@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -14,15 +14,28 @@ use crate::server::Server;
 const CANARY_TOKENS: u32 = 4;
 /// When its answer must hold a given text.
 const LONG_CANARY_TOKENS: u32 = 32;
+/// Room for a prompt whose length is not known until a server has tokenized it.
+const USUAL_PROMPT_TOKENS: u32 = 256;
 
 pub(crate) struct Workload {
     pub prompts: Vec<String>,
     pub prompt_tokens: Option<u32>,
     pub tokens: u32,
+    /// With none, each prompt stands alone.
+    pub turns: Option<u32>,
     pub canary: String,
     pub canary_answer: Option<String>,
     /// The server gives none for drafted tokens.
     pub with_probabilities: bool,
+}
+
+/// One prompt and reply of a conversation.
+#[derive(Clone, Serialize)]
+pub(crate) struct Turn {
+    /// The conversation's tokens, up to the end of this prompt.
+    pub depth: usize,
+    pub first_token_seconds: f64,
+    pub decode: Option<f64>,
 }
 
 #[derive(Clone, Serialize)]
@@ -41,6 +54,8 @@ pub(crate) struct Sample {
     /// By the system's count, so it covers page faults, and arms with no cache.
     pub disk_bytes: Option<u64>,
     pub peak_memory_bytes: Option<u64>,
+    /// Empty unless the run was a conversation.
+    pub turns: Vec<Turn>,
     /// A hash of the token ids and their log-probabilities.
     pub output: String,
     /// Why it does not count.
@@ -71,6 +86,7 @@ struct Totals {
     prefill: Phase,
     decode: Phase,
     outputs: Vec<Value>,
+    turns: Vec<Turn>,
     faults: Vec<String>,
 }
 
@@ -95,11 +111,27 @@ impl Totals {
         self.prefill.add(timings(replies, "prompt_n")?.iter().sum(), &timings(replies, "prompt_ms")?);
         // A reply's first token comes out of its prompt's batch, so it is no part of the decode time.
         self.decode.add(f64::from(tokens - 1) * replies.len() as f64, &timings(replies, "predicted_ms")?);
-        if timings(replies, "cache_n")?.iter().any(|&cached| cached > 0.0) {
-            self.faults.push("a prompt was partly cached".to_owned());
-        }
         self.outputs.extend(replies.iter().flat_map(output_of));
         Ok(())
+    }
+
+    /// The server must have kept just so many of each prompt's tokens from the request before.
+    fn expect_cached(&mut self, replies: &[Value], tokens: usize) -> Result<()> {
+        for cached in timings(replies, "cache_n")? {
+            if cached > tokens as f64 {
+                self.faults.push("a prompt was partly cached".to_owned());
+            } else if cached < tokens as f64 {
+                self.faults.push("a turn computed its conversation again".to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    fn add_turn(&mut self, replies: &[Value], tokens: u32, depth: usize) -> Result<()> {
+        let mut alone = Self::default();
+        alone.add(replies, tokens)?;
+        self.turns.push(Turn { depth, first_token_seconds: alone.prefill.seconds, decode: alone.decode.rate() });
+        self.add(replies, tokens)
     }
 }
 
@@ -108,11 +140,40 @@ impl Workload {
     fn prompt(&self, server: &Server, number: usize) -> Result<Vec<u64>> {
         let own = server.tokenize(&self.prompts[number % self.prompts.len()])?;
         let Some(length) = self.prompt_tokens else { return Ok(own) };
-        let mut all = Vec::new();
-        for text in &self.prompts {
-            all.extend(server.tokenize(text)?);
+        Ok(own.into_iter().chain(server.endless_tokens(&self.prompts)?).take(length as usize).collect())
+    }
+
+    pub(crate) fn most_tokens_in_context(&self) -> u64 {
+        let turn = self.prompt_tokens.unwrap_or(USUAL_PROMPT_TOKENS) + self.tokens;
+        u64::from(turn) * u64::from(self.turns.unwrap_or(1))
+    }
+
+    /// `level` prompts go in each request, so that every run batches them alike.
+    fn ask_each_prompt(&self, server: &Server, level: u32, totals: &mut Totals) -> Result<()> {
+        for first in (0..self.prompts.len()).step_by(level as usize) {
+            let numbers = first..first + level as usize;
+            let prompts = numbers.map(|number| self.prompt(server, number)).collect::<Result<_>>()?;
+            let replies = server.complete(&self.request(prompts, self.tokens))?;
+            totals.add(&replies, self.tokens)?;
+            totals.expect_cached(&replies, 0)?;
         }
-        Ok(own.into_iter().chain(all.into_iter().cycle()).take(length as usize).collect())
+        Ok(())
+    }
+
+    fn converse(&self, server: &Server, turns: u32, totals: &mut Totals) -> Result<()> {
+        let mut conversation = Vec::new();
+        for turn in 0..turns as usize {
+            // A reply's last token has been sampled, and not yet computed.
+            let computed = conversation.len().saturating_sub(1);
+            conversation.extend(self.prompt(server, turn)?);
+            let mut request = self.request(vec![conversation.clone()], self.tokens);
+            request.reuses_cached_prompt = turn > 0;
+            let replies = server.complete(&request)?;
+            totals.add_turn(&replies, self.tokens, conversation.len())?;
+            totals.expect_cached(&replies, computed)?;
+            conversation.extend(Vec::<u64>::deserialize(&replies[0]["tokens"])?);
+        }
+        Ok(())
     }
 
     fn request(&self, prompts: Vec<Vec<u64>>, tokens: u32) -> Completion {
@@ -138,7 +199,6 @@ impl Workload {
         faults
     }
 
-    /// `level` prompts go in each request, so that every run batches them alike.
     pub(crate) fn run(&self, server: &Server, level: u32, round: u32) -> Result<Sample> {
         let started = Instant::now();
         let first_canary = self.ask_canary(server)?;
@@ -149,16 +209,14 @@ impl Workload {
         let before = read_counters();
         let disk_before = server.bytes_read();
         let mut totals = Totals { outputs: output_of(&first_canary), ..Totals::default() };
-        for first in (0..self.prompts.len()).step_by(level as usize) {
-            let numbers = first..first + level as usize;
-            let prompts = numbers.map(|number| self.prompt(server, number)).collect::<Result<_>>()?;
-            let replies = server.complete(&self.request(prompts, self.tokens))?;
-            totals.add(&replies, self.tokens)?;
+        match self.turns {
+            Some(turns) => self.converse(server, turns, &mut totals)?,
+            None => self.ask_each_prompt(server, level, &mut totals)?,
         }
         let counters = Counters { before, after: read_counters() };
         let disk_after = server.bytes_read();
 
-        let Totals { prefill, decode, outputs, mut faults } = totals;
+        let Totals { prefill, decode, outputs, turns, mut faults } = totals;
         if outputs.contains(&Value::Null) {
             faults.push("a probability is not a number".to_owned());
         }
@@ -176,6 +234,7 @@ impl Workload {
             source_bytes: counters.growth("/source/bytes_read"),
             disk_bytes: disk_after.zip(disk_before).map(|(after, before)| after.saturating_sub(before)),
             peak_memory_bytes: server.peak_memory(),
+            turns,
             output: hex::encode(&Sha256::digest(json!(outputs).to_string())[..8]),
             faults,
         })

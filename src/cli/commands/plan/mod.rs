@@ -11,12 +11,15 @@ use expert_arena::sizing::Budget;
 use crate::gguf::Gguf;
 use crate::machine::{Disk, Machine, rates};
 use crate::planning::budgets::Budgets;
+use crate::planning::first_token::{BATCH_TOKENS, FirstToken, PromptRates};
 use crate::planning::flags;
 use crate::planning::sizes::Sizes;
 use crate::planning::speed::{self, Speed};
 use crate::programs::{self, Programs};
 use crate::report::{MIB, Output};
 use report::{Measured, Plan, Predicted};
+
+const USUAL_PROMPT_TOKENS: u64 = 4096;
 
 /// Say whether a model will be usable here, from its header alone: the first 64 MiB of a download are enough
 #[derive(clap::Args)]
@@ -26,6 +29,9 @@ pub(crate) struct Args {
     /// The context size, in tokens [default: 8192, or the model's limit]
     #[arg(long, short = 'c', value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 30))]
     context: Option<u64>,
+    /// Predict the first token after a prompt this long [default: 4096, or the context size]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 30))]
+    prompt_tokens: Option<u64>,
     /// Plan for this much available memory, instead of what there is now
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 30))]
     free_mib: Option<u64>,
@@ -66,25 +72,21 @@ fn measure_disk(path: &Path, model: &Gguf, sizes: &Sizes) -> Option<Disk> {
     measured.ok()
 }
 
-/// `None` if the model does not fit, or if it needs a disk that was not measured.
-fn predict(
-    machine: &Machine,
-    sizes: &Sizes,
-    budgets: &Budgets,
-    measured: &Measured,
-    miss_rate: Option<f64>,
-) -> Option<Speed> {
-    if !budgets.fits {
-        return None;
+/// `None` if the model does not fit, or if it needs a disk that was not measured. Nothing is then predicted.
+fn disk_rate(budgets: &Budgets, measured: &Measured) -> Option<f64> {
+    match measured.disk {
+        _ if !budgets.fits => None,
+        Some(disk) => Some(disk.bytes_per_second),
+        None => (budgets.share_cached == 1.0).then_some(f64::INFINITY),
     }
-    let disk_rate = match measured.disk {
-        Some(disk) => disk.bytes_per_second,
-        None if budgets.share_cached == 1.0 => f64::INFINITY,
-        None => return None,
-    };
-    let compute =
-        speed::compute_time(machine, sizes, measured.product_bytes_per_second, measured.multiply_adds_per_second);
-    Some(Speed::predict(sizes, budgets.share_cached, miss_rate, compute, disk_rate))
+}
+
+fn context_and_prompt(args: &Args, model: &Gguf) -> Result<(u64, u64)> {
+    let usual_context = flags::default_context(model).max(args.prompt_tokens.unwrap_or(0));
+    let context = args.context.unwrap_or(usual_context);
+    let prompt_tokens = args.prompt_tokens.unwrap_or(USUAL_PROMPT_TOKENS.min(context));
+    ensure!(prompt_tokens <= context, "a prompt of {prompt_tokens} tokens does not fit a context of {context}");
+    Ok((context, prompt_tokens))
 }
 
 fn command(args: &Args, server: Option<&Path>, model: &Gguf, context: u64, gpus: &[String]) -> Vec<String> {
@@ -103,7 +105,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let sizes = Sizes::of(&model)?;
     let server = args.programs.find()?;
     let machine = Machine::describe();
-    let context = args.context.unwrap_or_else(|| flags::default_context(&model));
+    let (context, prompt_tokens) = context_and_prompt(args, &model)?;
     if let Some(mib) = args.l2_mib {
         let least_mib = sizes.arena.smallest.div_ceil(MIB);
         ensure!(mib >= least_mib, "--l2-mib is too small: this model needs at least {least_mib}");
@@ -121,13 +123,22 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         available_memory_bytes,
         memory_bytes_per_second: memory,
         multiply_adds_per_second: arithmetic,
-        product_bytes_per_second: speed::product_rate(&machine, &sizes, memory, arithmetic),
+        product_bytes_per_second: speed::product_rate(&machine, &sizes, memory, arithmetic, 1),
+        prompt_product_bytes_per_second: speed::product_rate(&machine, &sizes, memory, arithmetic, BATCH_TOKENS),
         disk,
         gpus: server.as_deref().and_then(|server| programs::devices(server).ok()),
     };
 
-    let tokens_per_second = predict(&machine, &sizes, &budgets, &measured, miss_rate);
+    let disk_rate = disk_rate(&budgets, &measured);
+    let compute = speed::compute_time(&machine, &sizes, measured.product_bytes_per_second, arithmetic);
+    let tokens_per_second =
+        disk_rate.map(|disk| Speed::predict(&sizes, budgets.share_cached, miss_rate, compute, disk));
+    let first_token = disk_rate.map(|disk| {
+        let rates = PromptRates { products: measured.prompt_product_bytes_per_second, disk };
+        FirstToken::predict(&model.header, &sizes, &budgets, prompt_tokens, rates)
+    });
     let command = command(args, server.as_deref(), &model, context, measured.gpus.as_deref().unwrap_or_default());
-    let plan = Plan { model: sizes, measured, predicted: Predicted { budgets, tokens_per_second }, command };
+    let plan =
+        Plan { model: sizes, measured, predicted: Predicted { budgets, tokens_per_second, first_token }, command };
     args.output.print(&plan, || plan.text())
 }

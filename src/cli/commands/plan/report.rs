@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::machine::Disk;
 use crate::planning::budgets::Budgets;
+use crate::planning::first_token::FirstToken;
 use crate::planning::sizes::Sizes;
 use crate::planning::speed::{Limit, Speed};
 use crate::report::{command_line, or_unknown, percent, rate, size};
@@ -15,6 +16,8 @@ pub(crate) struct Measured {
     pub multiply_adds_per_second: f64,
     /// For the model's own storage types.
     pub product_bytes_per_second: f64,
+    /// The same in a prompt, with each byte counted for every token.
+    pub prompt_product_bytes_per_second: f64,
     pub disk: Option<Disk>,
     pub gpus: Option<Vec<String>>,
 }
@@ -24,6 +27,7 @@ pub(crate) struct Predicted {
     #[serde(flatten)]
     pub budgets: Budgets,
     pub tokens_per_second: Option<Speed>,
+    pub first_token: Option<FirstToken>,
 }
 
 #[derive(Serialize)]
@@ -61,6 +65,19 @@ fn speed_text(speed: &Speed) -> String {
     format!("{:.1} to {:.1} tokens/s, likely {:.1}, on the CPU", speed.low, speed.high, speed.likely)
 }
 
+fn first_token_text(first: &FirstToken) -> String {
+    let FirstToken { low_seconds, likely_seconds, high_seconds, prompt_tokens, .. } = first;
+    let reads = match (first.read_bytes, first.passes) {
+        (0, _) => "nothing".to_owned(),
+        (bytes, 1) => format!("{} in one pass", size(bytes)),
+        (bytes, passes) => format!("{} in {passes} passes", size(bytes)),
+    };
+    format!(
+        "{low_seconds:.0} to {high_seconds:.0} s, likely {likely_seconds:.0}, for a prompt of {prompt_tokens} tokens, \
+         which reads {reads}"
+    )
+}
+
 fn limit_text(speed: &Speed) -> String {
     match speed.limit {
         Limit::Disk => format!(
@@ -92,6 +109,7 @@ impl Plan {
         lines.push(format!("  RAM arena      {}, which holds {share} of the experts", size(budgets.l2_bytes)));
         lines.push(format!("  decode         {}", or_unknown(speed, speed_text)));
         lines.push(format!("  limit          {}", or_unknown(speed, limit_text)));
+        lines.push(format!("  first token    {}", or_unknown(self.predicted.first_token.as_ref(), first_token_text)));
         for gpu in self.measured.gpus.iter().flatten() {
             lines.push(format!("  with a GPU     unknown, so measure it with `bench`: {gpu}"));
         }

@@ -1,0 +1,126 @@
+#include "prompt/micro-batch.h"
+
+#include "ggml/src/ggml-impl.h"
+#include "src/llama-context.h"
+
+namespace expert_cache {
+namespace {
+
+// Calls `use` with the tensor's bytes, in RAM.
+template <typename reader> void read_tensor(const ggml_tensor * tensor, reader use) {
+    if (ggml_backend_buffer_is_host(tensor->buffer)) {
+        use(tensor->data);
+        return;
+    }
+    std::vector<char> bytes(ggml_nbytes(tensor));
+    ggml_backend_tensor_get(tensor, bytes.data(), 0, bytes.size());
+    use(bytes.data());
+}
+
+// Calls `fill` with RAM whose bytes become the tensor's.
+template <typename writer> void write_tensor(ggml_tensor * tensor, writer fill) {
+    if (ggml_backend_buffer_is_host(tensor->buffer)) {
+        fill(tensor->data);
+        return;
+    }
+    std::vector<char> bytes(ggml_nbytes(tensor));
+    fill(bytes.data());
+    ggml_backend_tensor_set(tensor, bytes.data(), 0, bytes.size());
+}
+
+}  // namespace
+
+micro_batch::micro_batch(llama_context & owner, uint32_t token_count) :
+    tokens(token_count),
+    context(owner),
+    graph(owner.get_sched()),
+    segments(cut_into_segments(graph)),
+    lives(find_liveness(graph, segments)) {}
+
+void micro_batch::keep_inputs() {
+    for (const ggml_tensor * input : lives.inputs) {
+        read_tensor(input, [&](const void * bytes) { inputs.emplace_back(bytes, ggml_nbytes(input)); });
+    }
+}
+
+bool micro_batch::has_same_cuts(const micro_batch & other) const {
+    const auto is_same_layer = [](const segment & one, const segment & another) {
+        return one.layer == another.layer;
+    };
+    return std::equal(segments.begin(), segments.end(), other.segments.begin(), other.segments.end(), is_same_layer);
+}
+
+size_t micro_batch::record_bytes() const {
+    size_t bytes = graph.size();
+    for (const packed_bytes & input : inputs) {
+        bytes += input.size();
+    }
+    return bytes;
+}
+
+std::vector<expert_upload> micro_batch::uploads() const {
+    std::vector<expert_upload> found;
+    for (size_t index = 0; index < segments.size(); ++index) {
+        for (const recorded_split & split : segments[index].splits) {
+            for (const scheduled_copy & copy : split.copies) {
+                if (source_of(copy.from) != nullptr) {
+                    found.push_back({ split.backend, index, copy.from, copy.to });
+                }
+            }
+        }
+    }
+    return found;
+}
+
+void micro_batch::restore_all_inputs() {
+    for (size_t index = 0; index < inputs.size(); ++index) {
+        write_tensor(lives.inputs[index], [&](void * bytes) { inputs[index].unpack(bytes); });
+    }
+}
+
+void micro_batch::resume(size_t segment, session & experts, size_t carry_start) {
+    for (const restored_input & restored : lives.transfers[segment].inputs) {
+        write_tensor(restored.tensor, [&](void * bytes) { inputs[restored.input].unpack(bytes); });
+    }
+    for (const carried_tensor & carried : lives.transfers[segment].loads) {
+        write_tensor(carried.tensor, [&](void * bytes) {
+            experts.load_carry(carry_start + carried.offset, bytes, ggml_nbytes(carried.tensor));
+        });
+    }
+}
+
+void micro_batch::suspend(size_t segment, session & experts, size_t carry_start) {
+    for (const carried_tensor & carried : lives.transfers[segment].stores) {
+        read_tensor(carried.tensor, [&](const void * bytes) {
+            experts.store_carry(carry_start + carried.offset, bytes, ggml_nbytes(carried.tensor));
+        });
+    }
+}
+
+ggml_status micro_batch::compute(size_t segment, session & experts, const staging & staged) {
+    // With no graph, this only gives the back ends the threads that stock would.
+    context.graph_compute(nullptr, tokens > 1);
+
+    for (const recorded_split & split : segments[segment].splits) {
+        ggml_cgraph nodes = graph.view(split.nodes);
+        for (const scheduled_copy & copy : split.copies) {
+            experts.scratch.staged = staged.experts_in(copy.to);
+            const bool is_copied = copy.is_host_weight && offer_copy(context.get_sched(), split.backend, copy, &nodes);
+            experts.scratch.staged = nullptr;
+            if (!is_copied) {
+                ggml_backend_tensor_copy(copy.from, copy.to);
+            }
+        }
+        if (nodes.n_nodes == 0) {
+            ggml_backend_synchronize(split.backend);
+            continue;
+        }
+        const ggml_status status = ggml_backend_graph_compute(split.backend, &nodes);
+        if (status != GGML_STATUS_SUCCESS) {
+            return status;
+        }
+    }
+    return GGML_STATUS_SUCCESS;
+}
+
+}  // namespace expert_cache
