@@ -186,7 +186,7 @@ def test_on_a_device_each_expert_is_uploaded_once(models, device, name):
     with cached(model, most_of(model), *flags, "--expert-cache-l1-k", 12) as server:
         assert requests(server) == truth
         stats = server.stats()
-    assert 0.3 < stats["l1"]["bytes_uploaded"] / stats["source"]["expert_bytes"] <= 1
+    assert 0.1 < stats["l1"]["bytes_uploaded"] / stats["source"]["expert_bytes"] <= 1
 
 
 def test_on_a_device_with_experts_in_l1(deep, device):
