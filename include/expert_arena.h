@@ -417,6 +417,61 @@ expert_arena_status expert_arena_set_codebook(uint32_t format, const uint8_t *ta
 expert_arena_status expert_arena_has_kernel(uint32_t mode, uint32_t format, size_t width);
 expert_arena_status expert_arena_multiply(const expert_arena_product *product);
 
+/* Since ABI 3. `sum` becomes the sum, in order, of `count` rows of `width` outputs, each times its weight. Every product
+ * and every sum is rounded. `sum` may overlap neither of the others. */
+expert_arena_status expert_arena_sum_experts(const float *outputs, const float *weights, size_t count, size_t width,
+                                             float *sum);
+
+/* Since ABI 3. A row for each token or cell, and each head. */
+typedef struct expert_arena_rows {
+    uint32_t size;
+    uint32_t format; /* for keys and values, the GGUF type number of F16 or Q8_0 */
+    const void *start;
+    size_t width;  /* for keys and values, a multiple of 64, up to 1,024 */
+    size_t stride; /* in bytes */
+    size_t head_stride;
+} expert_arena_rows;
+
+/* llama.cpp's orders of rounding. */
+#define EXPERT_ARENA_ATTEND_BY_POSITION 0          /* queries are in the keys' format */
+#define EXPERT_ARENA_ATTEND_BY_POSITION_IN_PARTS 1 /* an output is the largest score, the weights' sum, then the rest undivided */
+#define EXPERT_ARENA_ATTEND_BY_TILE 2              /* queries are floats, and keys and values F16 */
+
+typedef float (*expert_arena_math_fn)(float x);
+
+/* Since ABI 3. Some heads of some tokens attend to a range of positions. All ranges count from the rows' starts. */
+typedef struct expert_arena_attention {
+    uint32_t size;
+    uint32_t lanes; /* the floats in one of the host's registers: 8 or 16 */
+    uint32_t order;
+    float scale;
+    float softcap; /* 0 for none */
+    const expert_arena_rows *queries;
+    const expert_arena_rows *keys;
+    const expert_arena_rows *values;
+    const expert_arena_rows *mask;    /* F16 by token and position, for all heads */
+    const expert_arena_rows *outputs; /* floats, which are written */
+    size_t first_token;
+    size_t end_token;
+    size_t first_head;
+    size_t end_head;
+    size_t heads_per_kv_head;
+    size_t first_position;
+    size_t end_position;
+    const int32_t *cells; /* each position's row of the keys and values, or -1; null if that is the position */
+    const float *sinks;   /* by head, or null */
+    expert_arena_math_fn exp; /* the host's own expf and tanhf */
+    expert_arena_math_fn tanh;
+} expert_arena_attention;
+
+/* It looks only at formats and widths. On failure, the message says what is lacking. */
+expert_arena_status expert_arena_has_attention(uint32_t lanes, const expert_arena_rows *keys,
+                                               const expert_arena_rows *values);
+
+/* With W for a key's and a value's widths together, `scratch` needs 16 + 17 W floats by position, and 4,112 + 128 W by
+ * tile. By position, each W more takes another head through the cache at the same time. */
+expert_arena_status expert_arena_attend(const expert_arena_attention *attention, float *scratch, size_t scratch_floats);
+
 #ifdef __cplusplus
 }
 #endif

@@ -27,8 +27,8 @@ endfunction()
 
 expert_cache_add(llama
     base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp base/settings.cpp
-    compute/active-session.cpp compute/held-trace.cpp compute/kernel-check.cpp compute/kernels.cpp
-    compute/session.cpp
+    compute/active-session.cpp compute/attention-check.cpp compute/held-trace.cpp compute/kernel-check.cpp
+    compute/kernels.cpp compute/session.cpp compute/stand-ins.cpp compute/trial.cpp
     device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp device/tier.cpp
     load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/expert-tensors.cpp load/first-touch.cpp
     load/flag-rules.cpp load/lookup-tables.cpp load/model-cache.cpp load/model-load.cpp load/ram-use.cpp
@@ -56,10 +56,10 @@ if (GGML_CUDA)
         PROPERTIES COMPILE_DEFINITIONS EXPERT_CACHE_BUILT_WITH_CUDA)
 endif()
 
-# Every CPU variant gets its own copy of the op, since it calls that variant's kernels.
+# Every CPU variant gets its own copy of the ops, since they call that variant's kernels.
 get_directory_property(ggml_targets DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src" BUILDSYSTEM_TARGETS)
 foreach (target IN LISTS ggml_targets)
     if (target MATCHES "^ggml-cpu" AND NOT target MATCHES "-feats$")
-        expert_cache_add(${target} compute/cpu-op.cpp)
+        expert_cache_add(${target} compute/attention-op.cpp compute/cpu-op.cpp compute/dense-op.cpp compute/sum-op.cpp)
     endif()
 endforeach()

@@ -1,13 +1,15 @@
-//! `expert_arena_multiply`
+//! `expert_arena_multiply` and `expert_arena_sum_experts`
 
 use super::boundary::guarded;
-use super::pointers::In;
+use super::pointers::{In, Out};
 use super::types::CProduct;
 use crate::kernels::{self, Kernel, Mode, Product};
-use crate::{Error, MAX_BATCH_IDS, MIB, Result};
+use crate::{Error, MAX_BATCH_IDS, MAX_EXPERTS_PER_LAYER, MIB, Result};
 
 const KERNEL_HOISTED: u32 = 1;
 const KERNEL_VNNI: u32 = 2;
+
+const MAX_SUM_WIDTH: usize = 1 << 24;
 
 fn find(mode: u32, format: u32, width: usize) -> Result<Kernel> {
     match mode {
@@ -43,6 +45,25 @@ extern "C" fn expert_arena_multiply(product: In<CProduct>) -> i32 {
         let CProduct { weights, rows, row_stride, width, .. } = product;
         // SAFETY: the kernel was found for this format and width, and the caller vouches for the pointers' extents.
         unsafe { kernel.run(&Product { weights, rows, row_stride, width, inputs, outputs }) };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_sum_experts(
+    outputs: In<f32>,
+    weights: In<f32>,
+    count: usize,
+    width: usize,
+    sum: Out<f32>,
+) -> i32 {
+    guarded(|| {
+        let weights = weights.slice(count, MAX_EXPERTS_PER_LAYER as usize, "weights")?;
+        if count == 0 || width > MAX_SUM_WIDTH {
+            return Err(Error::invalid(format!("a sum needs an expert, and rows at most {MAX_SUM_WIDTH} wide")));
+        }
+        let outputs = outputs.slice(count * width, usize::MAX, "outputs")?;
+        kernels::sum_experts(outputs, weights, sum.check("sum")?.slice(width));
         Ok(())
     })
 }

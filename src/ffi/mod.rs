@@ -4,6 +4,7 @@
 //! the header says it does.
 
 mod arena;
+mod attention;
 mod boundary;
 mod device;
 mod handles;

@@ -11,6 +11,8 @@ pub(super) fn given<T: Default + PartialEq>(field: T) -> Option<T> {
 
 pub(super) type LogFn = Option<unsafe extern "C" fn(user: *mut c_void, level: u32, message: *const c_char)>;
 
+pub(super) type MathFn = Option<extern "C" fn(x: f32) -> f32>;
+
 /// Declares a struct that starts with its size, and the size that it had when first released.
 macro_rules! size_tagged {
     ($name:ident first $first:literal { $($field:ident: $kind:ty),* $(,)? }) => {
@@ -18,7 +20,7 @@ macro_rules! size_tagged {
         #[repr(C)]
         pub(super) struct $name { size: u32, $(pub $field: $kind),* }
 
-        // SAFETY: it is `repr(C)` and starts with a `u32`. Its fields are integers, pointers and optional functions.
+        // SAFETY: it is `repr(C)` and starts with a `u32`. Its fields are numbers, pointers and optional functions.
         unsafe impl SizeTagged for $name {
             const FIRST_SIZE: usize = $first;
         }
@@ -126,4 +128,29 @@ size_tagged!(CPassSize first 40 {
     tokens: u64,
     carry_bytes: u64,
     record_bytes: u64,
+});
+
+size_tagged!(CRows first 40 { format: u32, start: *const u8, width: usize, stride: usize, head_stride: usize });
+
+size_tagged!(CAttention first 152 {
+    lanes: u32,
+    order: u32,
+    scale: f32,
+    softcap: f32,
+    queries: In<CRows>,
+    keys: In<CRows>,
+    values: In<CRows>,
+    mask: In<CRows>,
+    outputs: In<CRows>,
+    first_token: usize,
+    end_token: usize,
+    first_head: usize,
+    end_head: usize,
+    heads_per_kv_head: usize,
+    first_position: usize,
+    end_position: usize,
+    cells: In<i32>,
+    sinks: In<f32>,
+    exp: MathFn,
+    tanh: MathFn,
 });

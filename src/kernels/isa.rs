@@ -15,6 +15,8 @@ macro_rules! intrinsics {
     )*};
 }
 
+pub(super) use intrinsics;
+
 /// Registers of one or two 256-bit halves. Integer lanes have 32 bits unless a name says otherwise.
 pub(crate) trait Registers {
     type Int: Copy;

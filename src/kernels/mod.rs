@@ -1,12 +1,14 @@
-//! Expert matrix products that give the same bits as llama.cpp's x86 kernels, sooner. See docs/kernels.md.
+//! Matrix products and attention that give the same bits as llama.cpp's x86 kernels, sooner. See docs/kernels.md.
 //!
 //! Integer sums are exact, so they are regrouped freely. Floating-point operations keep the host's order, lane by lane.
 //! A host must still check a kernel against its own before use: its compiler and CPU variant decide that order.
 
+pub(crate) mod attention;
 #[cfg(target_arch = "x86_64")]
 mod blocks32;
 mod choice;
 pub(crate) mod codebook;
+mod expert_sum;
 #[cfg(target_arch = "x86_64")]
 mod format;
 #[cfg(target_arch = "x86_64")]
@@ -20,6 +22,7 @@ mod timing;
 mod x86;
 
 pub(crate) use choice::find;
+pub(crate) use expert_sum::sum_experts;
 pub(crate) use product::{Kernel, Mode, Product};
 pub(crate) use router::dot_i8_i16;
 pub use timing::SampleWeights;

@@ -26,7 +26,7 @@ entry!(many_avx_vnni, many -> usize, AvxVnni, "avx2,fma,f16c,avxvnni");
 entry!(many_avx512, many -> usize, Avx512, "avx2,fma,f16c,avx512bw");
 entry!(many_avx512_vnni, many -> usize, Avx512Vnni, "avx2,fma,f16c,avx512bw,avx512vnni");
 
-fn has_avx2() -> bool {
+pub(super) fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
 }
 

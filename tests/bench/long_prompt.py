@@ -24,7 +24,7 @@ def peak_mib(server):
 
 
 def first_token(server, title, tokens):
-    reply = server.generate(tokens, 4)
+    reply = server.generate(tokens, 1)
     stats = server.stats()
     read = stats["source"]["bytes_read"]
     print(
@@ -52,7 +52,7 @@ def slow():
         throttle(110)
         answer = race(model, 400, 3105, 2, wrapper=wrapper)
     with stock(GRANITE, "-c", 3105 + 256) as server:
-        assert server.complete(manual(server, 3105), 4) == answer
+        assert server.complete(manual(server, 3105), 1) == answer
 
 
 def longest():

@@ -2,6 +2,7 @@
 // its numbers.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -13,6 +14,9 @@ constexpr uint32_t automatic_kernel = 3;
 constexpr uint32_t kernel_modes     = 4;
 
 constexpr const char * kernel_names[kernel_modes] = { "baseline", "hoisted", "vnni", "auto" };
+
+// The kernel to use in each mode: one of the library's, or baseline_kernel for ggml's own.
+using kernel_table = std::array<uint8_t, kernel_modes>;
 
 inline std::optional<uint32_t> kernel_mode_named(std::string_view name) {
     for (uint32_t mode = 0; mode < kernel_modes; ++mode) {

@@ -4,8 +4,7 @@
 #include "compute/cpu-op.h"
 
 #include "compute/expert-stream.h"
-#include "ggml-cpu.h"
-#include "ggml/src/ggml-cpu/ggml-cpu-impl.h"
+#include "compute/products.h"
 #include "ggml/src/ggml-cpu/tiled/tiled.h"
 
 #include <algorithm>
@@ -17,8 +16,8 @@ namespace expert_cache {
 namespace {
 
 constexpr size_t  cache_line    = 64;
-constexpr int64_t chunk_rows    = 128;  // claimed by a thread at a time
-constexpr int64_t kernel_tokens = 512;  // passed to a kernel at a time
+constexpr int64_t few_rows = 128;  // claimed by a thread at a time
+constexpr int64_t many_rows = 256;  // the same for many tokens, which a kernel stages anew for each call
 constexpr int64_t tile_rows     = 16;   // kept in the CPU's cache across an expert's tokens
 constexpr int     max_outputs   = 2;    // gate and up
 
@@ -26,13 +25,6 @@ constexpr int     max_outputs   = 2;    // gate and up
 struct expert_use {
     int32_t rank;
     int32_t token;
-};
-
-struct range {
-    int64_t first;
-    int64_t end;
-
-    int64_t size() const { return end - first; }
 };
 
 // Written by the first thread, and read by all after a barrier.
@@ -65,10 +57,6 @@ float * column_of(const ggml_tensor * output, expert_use use) {
     return reinterpret_cast<float *>(address);
 }
 
-ggml_type dot_type_of(const ggml_tensor * op) {
-    return ggml_get_type_traits_cpu(op->src[0]->type)->vec_dot_type;
-}
-
 void write_zeros(const expert_product & product, range rows) {
     for (int64_t token = 0; token < product.tokens; ++token) {
         std::fill_n(product.columns[token] + rows.first, rows.size(), 0.0f);
@@ -77,21 +65,12 @@ void write_zeros(const expert_product & product, range rows) {
 
 void multiply_with_kernel(const expert_product & product, range rows, expert_stream & experts, uint32_t kernel) {
     float *              outputs[kernel_tokens];
-    expert_arena_product call = {};
-    call.size                 = sizeof(call);
-    call.mode                 = kernel;
-    call.format               = product.shape->type;
-    call.weights              = product.row(rows.first);
-    call.rows                 = rows.size();
-    call.row_stride           = product.shape->nb[1];
-    call.width                = product.shape->ne[0];
+    expert_arena_product call = product_of(kernel, product.shape, product.weights, rows);
     call.outputs              = outputs;
 
     int64_t done = 0;
     while (done < product.tokens) {
-        // Half-size steps leave a long last call. A short one would round as a small batch does, unlike ggml's op.
-        const int64_t left   = product.tokens - done;
-        const int64_t tokens = left > kernel_tokens ? kernel_tokens / 2 : left;
+        const int64_t tokens = tokens_for_next_call(product.tokens - done);
         for (int64_t token = 0; token < tokens; ++token) {
             outputs[token] = product.columns[done + token] + rows.first;
         }
@@ -152,7 +131,9 @@ class cached_op {
             *state_pointer = &first_threads_state;
             begin(first_threads_state);
         }
-        convert_input();
+        if (input->type != dot_type) {
+            convert_input(params, input, dot_type);
+        }
         ggml_barrier(params.threadpool);
 
         shared_state & state = **state_pointer;
@@ -264,37 +245,6 @@ class cached_op {
         }
     }
 
-    range this_threads_share(int64_t total) const {
-        return { total * params.ith / params.nth, total * (params.ith + 1) / params.nth };
-    }
-
-    void convert_input() const {
-        if (input->type == dot_type) {
-            return;
-        }
-        GGML_ASSERT(input->type == GGML_TYPE_F32);
-        const ggml_from_float_t convert    = ggml_get_type_traits_cpu(dot_type)->from_float;
-        const int64_t           block_size = ggml_blck_size(dot_type);
-
-        // Quantised blocks are independent, so threads can take whole rows. Other types are cut where ggml cuts them,
-        // since their vector and scalar conversions need not agree.
-        range rows   = { 0, input->ne[1] * input->ne[2] };
-        range blocks = { 0, input->ne[0] / block_size };
-        if (block_size > 1 && rows.size() >= params.nth) {
-            rows = this_threads_share(rows.size());
-        } else {
-            blocks = this_threads_share(blocks.size());
-        }
-        for (int64_t row = rows.first; row < rows.end; ++row) {
-            const int64_t rank  = row % input->ne[1];
-            const int64_t token = row / input->ne[1];
-            const float * from  = reinterpret_cast<const float *>(unconverted_row(rank, token));
-            char *        to    = converted_row(rank, token);
-            convert(from + blocks.first * block_size, to + blocks.first * ggml_type_size(dot_type),
-                    blocks.size() * block_size);
-        }
-    }
-
     const char * unconverted_row(int64_t rank, int64_t token) const {
         return static_cast<const char *>(input->data) + rank * input->nb[1] + token * input->nb[2];
     }
@@ -332,6 +282,7 @@ class cached_op {
                     }
                 }
                 const int64_t rows   = outputs[i]->ne[0];
+                const int64_t chunk_rows = product.tokens < many_tokens ? few_rows : many_rows;
                 const int64_t chunks = (rows + chunk_rows - 1) / chunk_rows;
                 while (claimed_chunk < chunks_before + chunks) {
                     const int64_t first_row = (claimed_chunk - chunks_before) * chunk_rows;

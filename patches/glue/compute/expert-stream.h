@@ -6,15 +6,11 @@
 #include "expert_arena.h"
 #include "ggml/src/ggml-backend-impl.h"
 
-#include <array>
 #include <cstring>
 
 namespace expert_cache {
 
 constexpr const char * buffer_type_name = "ExpertCache";
-
-// The kernel to use in each mode: one of the library's, or baseline_kernel for ggml's own.
-using kernel_table = std::array<uint8_t, kernel_modes>;
 
 // Which part of which layer a tensor is, as the library numbers them, and what multiplies it.
 struct cached_tensor {

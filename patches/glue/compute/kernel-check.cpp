@@ -1,16 +1,14 @@
 #include "compute/kernel-check.h"
 
 #include "base/kernel-modes.h"
+#include "compute/trial.h"
 #include "expert_arena.h"
-#include "ggml-cpp.h"
 
 #define GGML_COMMON_IMPL_CPP
 #include "ggml/src/ggml-common.h"
 
 #include <cmath>
 #include <cstring>
-#include <random>
-#include <vector>
 
 namespace expert_cache {
 namespace {
@@ -43,17 +41,6 @@ codebook codebook_of(ggml_type type) {
         default:
             return {};
     }
-}
-
-// Values of many sizes, since sums in the wrong order differ only when they round.
-std::vector<float> trial_values(size_t count, std::mt19937 & random) {
-    std::vector<float> values(count);
-    for (size_t i = 0; i < count; ++i) {
-        const float value       = float(random() % 20001) - 10000.0f;
-        const float block_scale = float(1 + i / 32 % 7);
-        values[i]               = value * block_scale / 7919.0f;
-    }
-    return values;
 }
 
 // Any bytes are a valid block of a type with a codebook. Draws them until its values are neither tiny nor huge.
@@ -113,7 +100,7 @@ std::vector<float> run_kernel(uint32_t kernel, const ggml_tensor * weights, cons
 }
 
 // Runs ggml's own op and the kernel on the same bytes.
-bool agrees(ggml_backend_t cpu, uint32_t kernel, ggml_type type, int64_t width, int64_t tokens) {
+bool agrees(ggml_backend_t cpu, uint32_t kernel, weight_kind kind, ggml_type type, int64_t width, int64_t tokens) {
     const ggml_context_ptr owner(ggml_init({ 8 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true }));
     const ggml_type        dot_type = ggml_blck_size(type) == 32 ? GGML_TYPE_Q8_0 : GGML_TYPE_Q8_K;
 
@@ -121,7 +108,7 @@ bool agrees(ggml_backend_t cpu, uint32_t kernel, ggml_type type, int64_t width, 
     ggml_tensor *  weights   = ggml_new_tensor_3d(ctx, type, width, trial_rows, 1);
     ggml_tensor *  input     = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, width, 1, tokens);
     ggml_tensor *  ids       = ggml_new_tensor_2d(ctx, GGML_TYPE_I32, 1, tokens);
-    ggml_tensor *  expected  = ggml_mul_mat_id(ctx, weights, input, ids);
+    ggml_tensor *  expected  = kind == weight_kind::experts ? ggml_mul_mat_id(ctx, weights, input, ids) : ggml_mul_mat(ctx, weights, ggml_reshape_2d(ctx, input, width, tokens));
     ggml_tensor *  converted = ggml_cast(ctx, input, dot_type);
     ggml_cgraph *  graph     = ggml_new_graph(ctx);
     ggml_build_forward_expand(graph, expected);
@@ -143,17 +130,9 @@ bool agrees(ggml_backend_t cpu, uint32_t kernel, ggml_type type, int64_t width, 
     return !actual.empty() && std::memcmp(actual.data(), expected->data, ggml_nbytes(expected)) == 0;
 }
 
-ggml_backend_ptr single_threaded_cpu() {
-    ggml_backend_ptr   cpu(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
-    ggml_backend_reg_t registry    = ggml_backend_dev_backend_reg(ggml_backend_get_device(cpu.get()));
-    void *             set_threads = ggml_backend_reg_get_proc_address(registry, "ggml_backend_set_n_threads");
-    reinterpret_cast<ggml_backend_set_n_threads_t>(set_threads)(cpu.get(), 1);
-    return cpu;
-}
-
 }  // namespace
 
-std::string check_kernel(uint32_t kernel, ggml_type type, int64_t width) {
+std::string check_kernel(uint32_t kernel, weight_kind kind, ggml_type type, int64_t width) {
     const codebook values = codebook_of(type);
     if (values.table != nullptr) {
         // A refusal shows in the checks below.
@@ -164,7 +143,7 @@ std::string check_kernel(uint32_t kernel, ggml_type type, int64_t width) {
     }
     const ggml_backend_ptr cpu = single_threaded_cpu();
     for (const int64_t tokens : trial_tokens) {
-        if (!agrees(cpu.get(), kernel, type, width, tokens)) {
+        if (!agrees(cpu.get(), kernel, kind, type, width, tokens)) {
             return std::string(kernel_names[kernel]) + " does not give this host's bits";
         }
     }

@@ -7,7 +7,10 @@
 
 namespace expert_cache {
 
+// ggml has an op for each, and they need not round alike.
+enum class weight_kind { experts, dense };
+
 // Why the kernel cannot multiply rows of this type and width, or "" if it gives the same bits as ggml.
-std::string check_kernel(uint32_t kernel, ggml_type type, int64_t width);
+std::string check_kernel(uint32_t kernel, weight_kind kind, ggml_type type, int64_t width);
 
 }  // namespace expert_cache

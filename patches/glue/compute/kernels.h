@@ -1,7 +1,9 @@
 // Which of the library's kernels stand in for ggml's.
 #pragma once
 
-#include "compute/expert-stream.h"
+#include "base/kernel-modes.h"
+#include "compute/attention-check.h"
+#include "compute/kernel-check.h"
 #include "llama.h"
 
 #include <atomic>
@@ -12,6 +14,11 @@ namespace expert_cache {
 LLAMA_API std::atomic<uint32_t> & kernel_mode();
 
 // For each mode that can be chosen, a kernel that gives ggml's bits for these weights, or else ggml's own.
-kernel_table verified_kernels(const ggml_tensor * weights);
+kernel_table verified_kernels(const ggml_tensor * weights, weight_kind kind);
+
+// The same for attention, whose kernels are known by their lanes.
+kernel_table verified_kernels(const attention_kind & kind);
+
+kernel_table in_every_mode_but_baseline(uint32_t kernel);
 
 }  // namespace expert_cache

@@ -3,6 +3,7 @@
 #include "base/backends.h"
 #include "base/settings.h"
 #include "compute/active-session.h"
+#include "compute/stand-ins.h"
 #include "device/gather.h"
 #include "load/buffer.h"
 #include "load/target.h"
@@ -45,6 +46,12 @@ bool enter_rolled_layer(const model_cache & cache, ggml_backend_t backend, const
 }
 
 }  // namespace
+
+void choose_kernels(const llama_model & model, ggml_cgraph * graph) {
+    if (graph != nullptr && cache_of(model)) {
+        mark_stand_ins(graph);
+    }
+}
 
 bool is_decode(const llm_graph_context & graph) {
     return graph.n_outputs >= graph.n_tokens && graph.n_tokens <= longest_decode_batch;

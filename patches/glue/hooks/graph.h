@@ -1,4 +1,4 @@
-// What llama.cpp calls as it builds and schedules a graph for a device. For a model without the cache, these do
+// What llama.cpp calls as it builds and schedules a graph. For a model without the cache, these do
 // nothing.
 #pragma once
 
@@ -21,6 +21,9 @@ bool copy_to_device(ggml_backend_t      backend,
                     ggml_tensor *       copy,
                     ggml_cgraph *       split,
                     const llama_model & model);
+
+// Once a graph is built. The CPU then computes what it can of the rest of the model with the library's kernels.
+void choose_kernels(const llama_model & model, ggml_cgraph * graph);
 
 // Whether a batch is decode, rather than prefill.
 bool is_decode(const llm_graph_context & graph);

@@ -90,7 +90,7 @@ model_cache::model_cache(const llama_model &              owner,
     for (uint32_t layer = 0; layer < layers.size(); ++layer) {
         for (uint32_t part = 0; part < layers[layer].tensors.size(); ++part) {
             const ggml_tensor * weights = layers[layer].tensors[part];
-            tensors[weights]            = { layer, part, verified_kernels(weights) };
+            tensors[weights]            = { layer, part, verified_kernels(weights, weight_kind::experts) };
         }
     }
     files = open_files(paths, layers);

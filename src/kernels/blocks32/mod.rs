@@ -4,6 +4,7 @@
 //! So do we, but a block is unpacked once for several tokens, and several rows hide each other's latency.
 #![allow(clippy::needless_range_loop, reason = "loops of constant length are what the compiler unrolls into registers")]
 
+mod across_rows;
 mod formats;
 
 use std::arch::x86_64::*;
@@ -50,6 +51,11 @@ impl<B: Block> Format for Of<B> {
 
     #[inline(always)]
     unsafe fn many<I: Isa>(product: &Product) -> usize {
+        if I::VNNI && I::R::HALVES == 2 && product.width <= across_rows::MAX_WIDTH {
+            // SAFETY: the caller vouches for the product, and these are the sets of the one `Isa` that comes here.
+            unsafe { across_rows::multiply::<B>(product) };
+            return 0;
+        }
         let mut token = 0;
         loop {
             // SAFETY: as above.

@@ -1,0 +1,65 @@
+//! Reads one head's keys or values at one cell.
+//!
+//! Every function here needs the CPU to have its set, and its rows to be readable.
+
+use std::arch::x86_64::*;
+
+use super::lanes::Lanes;
+use super::problem::{CacheFormat, CacheRows};
+use crate::kernels::isa::{Avx2, Isa, splat_half, sum_lanes};
+
+const Q8_0_VALUES: usize = 32;
+const Q8_0_BYTES: usize = 34;
+const SCALE_BYTES: usize = 2;
+
+/// Fills `floats`, whose length is the row's width.
+#[inline(always)]
+pub(super) unsafe fn unpack<L: Lanes>(format: CacheFormat, row: *const u8, floats: &mut [f32]) {
+    // SAFETY: see the module's note.
+    unsafe {
+        for (block, floats) in floats.as_chunks_mut::<Q8_0_VALUES>().0.iter_mut().enumerate() {
+            for first in (0..Q8_0_VALUES).step_by(L::COUNT) {
+                let unpacked = match format {
+                    CacheFormat::F16 => L::load_halves(row.add(2 * (block * Q8_0_VALUES + first))),
+                    CacheFormat::Q8_0 => {
+                        let at = row.add(block * Q8_0_BYTES);
+                        L::mul(L::load_bytes(at.add(SCALE_BYTES + first)), L::splat(_mm256_cvtss_f32(splat_half(at))))
+                    }
+                };
+                L::store(floats.as_mut_ptr().add(first), unpacked);
+            }
+        }
+    }
+}
+
+/// Prefetches cannot fault, so the cell need not exist.
+#[inline(always)]
+pub(super) unsafe fn prefetch(cache: CacheRows, cell: usize, kv_head: usize) {
+    let bytes = match cache.format {
+        CacheFormat::F16 => 2 * cache.width,
+        CacheFormat::Q8_0 => cache.width / Q8_0_VALUES * Q8_0_BYTES,
+    };
+    let row = cache.rows.row(cell, kv_head);
+    for offset in (0..bytes).step_by(64) {
+        // SAFETY: see the module's note.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(row.wrapping_add(offset).cast()) };
+    }
+}
+
+/// As the host does it: eight lanes, and one fused multiply-add for each block.
+#[inline(always)]
+pub(super) unsafe fn dot_q8_0(key: *const u8, query: *const u8, width: usize) -> f32 {
+    // SAFETY: see the module's note.
+    unsafe {
+        let mut sums = _mm256_setzero_ps();
+        for block in 0..width / Q8_0_VALUES {
+            let key = key.add(block * Q8_0_BYTES);
+            let query = query.add(block * Q8_0_BYTES);
+            let key_values = _mm256_loadu_si256(key.add(SCALE_BYTES).cast());
+            let query_values = _mm256_loadu_si256(query.add(SCALE_BYTES).cast());
+            let dots = Avx2::dot4(_mm256_abs_epi8(key_values), _mm256_sign_epi8(query_values, key_values));
+            sums = _mm256_fmadd_ps(_mm256_mul_ps(splat_half(key), splat_half(query)), _mm256_cvtepi32_ps(dots), sums);
+        }
+        sum_lanes(sums)
+    }
+}

@@ -1,0 +1,43 @@
+//! Attention with the bits of llama.cpp's x86 flash attention. See docs/kernels.md.
+//!
+//! The host has two orders of rounding, and so have we: `by_position` for a few tokens and for quantised caches, and
+//! `by_tile` for many. Each also depends on how many floats the host's registers hold.
+
+#[cfg(target_arch = "x86_64")]
+mod by_position;
+#[cfg(target_arch = "x86_64")]
+mod by_tile;
+#[cfg(target_arch = "x86_64")]
+mod cache_rows;
+#[cfg(target_arch = "x86_64")]
+mod exponential;
+#[cfg(target_arch = "x86_64")]
+mod lanes;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+mod problem;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub(crate) use problem::{Attention, CacheFormat, CacheRows, Order, Strided};
+
+use crate::error::{Error, Result};
+
+/// Heads are a multiple of this wide. The host finishes other widths in scalar code.
+const WIDTH_GRAIN: usize = 64;
+const MAX_HEAD_WIDTH: usize = 1024;
+
+pub(crate) type AttentionKernel = unsafe fn(&Attention, &mut [f32]);
+
+/// For a host whose registers hold `lanes` floats.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(crate) fn find(lanes: u32, order: Order, key_width: usize, value_width: usize) -> Result<AttentionKernel> {
+    let suits = |width: usize| (1..=MAX_HEAD_WIDTH).contains(&width) && width.is_multiple_of(WIDTH_GRAIN);
+    if !suits(key_width) || !suits(value_width) {
+        return Err(Error::invalid(format!("heads must be a multiple of {WIDTH_GRAIN} wide, up to {MAX_HEAD_WIDTH}")));
+    }
+    #[cfg(target_arch = "x86_64")]
+    let found = x86::find(lanes, order);
+    #[cfg(not(target_arch = "x86_64"))]
+    let found = Err("this CPU has no kernels");
+    found.map_err(Error::invalid)
+}

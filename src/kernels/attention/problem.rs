@@ -1,0 +1,187 @@
+//! Some heads of some tokens, and the stretch of a cache that they attend to.
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+use crate::ggml_type::GgmlType;
+
+/// The host's tile, in tokens and in positions.
+pub(super) const TILE: usize = 64;
+/// Positions that `by_position` unpacks at a time.
+pub(super) const BLOCK: usize = 16;
+/// Minus infinity, in half precision.
+pub(super) const HIDDEN: u16 = 0xfc00;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Queries are in the keys' format.
+    ByPosition,
+    /// The same, but each output is a head's largest score, its sum of weights and then its values, not yet divided.
+    ByPositionInParts,
+    /// Queries are floats, and caches are F16.
+    ByTile,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CacheFormat {
+    F16,
+    Q8_0,
+}
+
+impl CacheFormat {
+    pub(crate) fn from_number(number: u32) -> Result<Self> {
+        match GgmlType::from_number(number) {
+            Some(GgmlType::F16) => Ok(Self::F16),
+            Some(GgmlType::Q8_0) => Ok(Self::Q8_0),
+            _ => Err(Error::invalid("the cache's type is not covered")),
+        }
+    }
+}
+
+/// Rows by token or cell, and by head. Strides are in bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Strided {
+    pub start: *const u8,
+    pub stride: usize,
+    pub head_stride: usize,
+}
+
+impl Strided {
+    pub(super) fn row(self, index: usize, head: usize) -> *const u8 {
+        self.start.wrapping_add(index * self.stride + head * self.head_stride)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct CacheRows {
+    pub rows: Strided,
+    pub format: CacheFormat,
+    pub width: usize,
+}
+
+pub(crate) struct Attention<'a> {
+    pub order: Order,
+    pub queries: Strided,
+    pub keys: CacheRows,
+    pub values: CacheRows,
+    /// Halves that are added to the scores, by token and position. All heads share it.
+    pub mask: Strided,
+    pub outputs: Strided,
+    pub tokens: Range<usize>,
+    pub heads: Range<usize>,
+    pub heads_per_kv_head: usize,
+    pub positions: Range<usize>,
+    /// Each position's cell in the cache, or -1. Empty if they are the same.
+    pub cells: &'a [i32],
+    /// By head. Empty if there are none.
+    pub sinks: &'a [f32],
+    pub scale: f32,
+    /// Zero if there is none.
+    pub softcap: f32,
+    /// The host's own, as C libraries differ in their last bits.
+    pub exp: extern "C" fn(f32) -> f32,
+    pub tanh: extern "C" fn(f32) -> f32,
+}
+
+/// A head's softmax so far.
+#[derive(Clone, Copy)]
+pub(super) struct Softmax {
+    pub largest: f32,
+    pub sum: f32,
+}
+
+/// What one more score does.
+pub(super) enum Step {
+    /// It is the largest so far, so its weight is one, and what has been summed shrinks by this factor.
+    Rescale(f32),
+    Weigh(f32),
+}
+
+impl Softmax {
+    pub(super) const EMPTY: Self = Self { largest: f32::NEG_INFINITY, sum: 0.0 };
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, score: f32, exp: extern "C" fn(f32) -> f32) -> Step {
+        if score > self.largest {
+            let factor = exp(self.largest - score);
+            self.largest = score;
+            self.sum = self.sum.mul_add(factor, 1.0);
+            Step::Rescale(factor)
+        } else {
+            let weight = exp(score - self.largest);
+            self.sum += weight;
+            Step::Weigh(weight)
+        }
+    }
+}
+
+impl Attention<'_> {
+    /// In floats. More lets `by_position` take more heads through the cache at a time.
+    pub(crate) fn least_scratch(&self) -> usize {
+        let widths = self.keys.width + self.values.width;
+        let alignment = 16;
+        match self.order {
+            Order::ByTile => alignment + 2 * TILE * widths + TILE * TILE,
+            _ => alignment + (BLOCK + 1) * widths,
+        }
+    }
+
+    /// `None` for padding.
+    #[inline(always)]
+    pub(super) fn cell(&self, position: usize) -> Option<usize> {
+        self.cells.get(position).map_or(Some(position), |&cell| usize::try_from(cell).ok())
+    }
+
+    /// What multiplies a dot product, before any soft cap.
+    pub(super) fn score_scale(&self) -> f32 {
+        if self.softcap == 0.0 { self.scale } else { self.scale / self.softcap }
+    }
+
+    #[inline(always)]
+    pub(super) fn cap(&self, scores: &mut [f32]) {
+        if self.softcap != 0.0 {
+            for score in scores {
+                *score = self.softcap * (self.tanh)(*score);
+            }
+        }
+    }
+
+    /// Takes in the head's sink, and writes its output from its weighted values.
+    ///
+    /// # Safety
+    /// The outputs cover this token and head.
+    #[inline(always)]
+    pub(super) unsafe fn finish(
+        &self,
+        token: usize,
+        head: usize,
+        mut softmax: Softmax,
+        sums: impl Iterator<Item = f32>,
+    ) {
+        let mut sink_factor = 1.0;
+        if let Some(&sink) = self.sinks.get(head)
+            && let Step::Rescale(factor) = softmax.add(sink, self.exp)
+        {
+            sink_factor = factor;
+        }
+        let mut output = self.outputs.row(token, head).cast::<f32>().cast_mut();
+        let mut inverse = if softmax.sum == 0.0 { 0.0 } else { softmax.sum.recip() };
+        // SAFETY: the caller vouches for the row, which is two floats longer in parts.
+        unsafe {
+            if self.order == Order::ByPositionInParts {
+                output.cast::<[f32; 2]>().write([softmax.largest, softmax.sum]);
+                output = output.add(2);
+                inverse = 1.0;
+            }
+            for (output, sum) in std::slice::from_raw_parts_mut(output, self.values.width).iter_mut().zip(sums) {
+                *output = sum * sink_factor * inverse;
+            }
+        }
+    }
+}
+
+/// From the first float that starts a cache line.
+pub(super) fn aligned(scratch: &mut [f32]) -> &mut [f32] {
+    let skipped = scratch.as_ptr().addr().wrapping_neg() % 64 / size_of::<f32>();
+    &mut scratch[skipped..]
+}
