@@ -50,10 +50,10 @@ bool agrees(ggml_backend_t cpu, const stand_in & kernels, const attention_kind &
     ggml_context * ctx     = owner.get();
     ggml_tensor *  queries = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, kind.key_width, sizes.tokens, trial_heads);
     ggml_tensor *  keys    = ggml_new_tensor_3d(ctx, kind.key_type, kind.key_width, sizes.positions, trial_kv_heads);
-    ggml_tensor *  values  = ggml_new_tensor_3d(ctx, kind.value_type, kind.value_width, sizes.positions, trial_kv_heads);
-    ggml_tensor *  mask    = ggml_new_tensor_2d(ctx, GGML_TYPE_F16, sizes.positions, sizes.tokens);
-    ggml_tensor *  sinks   = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, trial_heads);
-    ggml_cgraph *  graph   = ggml_new_graph(ctx);
+    ggml_tensor *  values = ggml_new_tensor_3d(ctx, kind.value_type, kind.value_width, sizes.positions, trial_kv_heads);
+    ggml_tensor *  mask   = ggml_new_tensor_2d(ctx, GGML_TYPE_F16, sizes.positions, sizes.tokens);
+    ggml_tensor *  sinks  = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, trial_heads);
+    ggml_cgraph *  graph  = ggml_new_graph(ctx);
 
     // Scores then spread over a few units, so that many positions have weight.
     const float   scale   = 0.3f / std::sqrt(float(kind.key_width));

@@ -34,7 +34,10 @@ expert_arena_rows rows_of(const ggml_tensor * tensor, int64_t sequence) {
 class attention_call {
   public:
     // The threads share the work buffer, from `taken_floats` on.
-    attention_call(const ggml_compute_params & thread, const stand_in & found, const ggml_tensor * node, size_t taken_floats) :
+    attention_call(const ggml_compute_params & thread,
+                   const stand_in &            found,
+                   const ggml_tensor *         node,
+                   size_t                      taken_floats) :
         kernels(found),
         op(node),
         query(node->src[0]),
@@ -81,7 +84,8 @@ class attention_call {
         call.first_head     = heads.first;
         call.end_head       = heads.end;
         if (cells != nullptr) {
-            call.cells = reinterpret_cast<const int32_t *>(static_cast<const char *>(cells->data) + sequence * cells->nb[1]);
+            call.cells =
+                reinterpret_cast<const int32_t *>(static_cast<const char *>(cells->data) + sequence * cells->nb[1]);
         }
     }
 
@@ -115,7 +119,7 @@ class attention_call {
     void convert_queries() {
         const ggml_from_float_t convert   = ggml_get_type_traits_cpu(dot_type())->from_float;
         const size_t            row_bytes = ggml_row_size(dot_type(), key->ne[0]);
-        const char *            token     = static_cast<const char *>(queries.start) + call.first_token * queries.stride;
+        const char *            token = static_cast<const char *>(queries.start) + call.first_token * queries.stride;
         for (size_t head = call.first_head; head < call.end_head; ++head) {
             const float * floats = reinterpret_cast<const float *>(token + head * queries.head_stride);
             convert(floats, reinterpret_cast<char *>(scratch) + head * row_bytes, key->ne[0]);

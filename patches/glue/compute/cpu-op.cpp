@@ -15,11 +15,11 @@
 namespace expert_cache {
 namespace {
 
-constexpr size_t  cache_line    = 64;
-constexpr int64_t few_rows = 128;  // claimed by a thread at a time
-constexpr int64_t many_rows = 256;  // the same for many tokens, which a kernel stages anew for each call
-constexpr int64_t tile_rows     = 16;   // kept in the CPU's cache across an expert's tokens
-constexpr int     max_outputs   = 2;    // gate and up
+constexpr size_t  cache_line  = 64;
+constexpr int64_t few_rows    = 128;  // claimed by a thread at a time
+constexpr int64_t many_rows   = 256;  // the same for many tokens, which a kernel stages anew for each call
+constexpr int64_t tile_rows   = 16;   // kept in the CPU's cache across an expert's tokens
+constexpr int     max_outputs = 2;    // gate and up
 
 // One use of an expert, in the layout that ggml's tiled kernels take.
 struct expert_use {
@@ -281,9 +281,9 @@ class cached_op {
                         continue;
                     }
                 }
-                const int64_t rows   = outputs[i]->ne[0];
+                const int64_t rows       = outputs[i]->ne[0];
                 const int64_t chunk_rows = product.tokens < many_tokens ? few_rows : many_rows;
-                const int64_t chunks = (rows + chunk_rows - 1) / chunk_rows;
+                const int64_t chunks     = (rows + chunk_rows - 1) / chunk_rows;
                 while (claimed_chunk < chunks_before + chunks) {
                     const int64_t first_row = (claimed_chunk - chunks_before) * chunk_rows;
                     multiply(product, { first_row, std::min(first_row + chunk_rows, rows) }, *state.experts, kernel);

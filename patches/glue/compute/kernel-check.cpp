@@ -108,7 +108,9 @@ bool agrees(ggml_backend_t cpu, uint32_t kernel, weight_kind kind, ggml_type typ
     ggml_tensor *  weights   = ggml_new_tensor_3d(ctx, type, width, trial_rows, 1);
     ggml_tensor *  input     = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, width, 1, tokens);
     ggml_tensor *  ids       = ggml_new_tensor_2d(ctx, GGML_TYPE_I32, 1, tokens);
-    ggml_tensor *  expected  = kind == weight_kind::experts ? ggml_mul_mat_id(ctx, weights, input, ids) : ggml_mul_mat(ctx, weights, ggml_reshape_2d(ctx, input, width, tokens));
+    ggml_tensor *  expected  = kind == weight_kind::experts ?
+                                   ggml_mul_mat_id(ctx, weights, input, ids) :
+                                   ggml_mul_mat(ctx, weights, ggml_reshape_2d(ctx, input, width, tokens));
     ggml_tensor *  converted = ggml_cast(ctx, input, dot_type);
     ggml_cgraph *  graph     = ggml_new_graph(ctx);
     ggml_build_forward_expand(graph, expected);

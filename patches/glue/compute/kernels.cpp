@@ -16,8 +16,8 @@ constexpr uint32_t fastest_first[] = { EXPERT_ARENA_KERNEL_VNNI, EXPERT_ARENA_KE
 
 // Logs what it chose, and why if that is the baseline.
 uint32_t choose_kernel(uint32_t mode, weight_kind kind, ggml_type type, int64_t width) {
-    const char * noun = kind == weight_kind::experts ? "experts" : "dense weights";
-    std::string subject = format("%s %s, %d wide,", ggml_type_name(type), noun, int(width));
+    const char * noun    = kind == weight_kind::experts ? "experts" : "dense weights";
+    std::string  subject = format("%s %s, %d wide,", ggml_type_name(type), noun, int(width));
     if (options().control) {
         subject = format("in mode %s, ", kernel_names[mode]) + subject;
     }
@@ -59,7 +59,9 @@ uint32_t verified_kernel(uint32_t mode, const ggml_tensor * weights, weight_kind
 
 // The host's registers may be narrower than the CPU's, and only the check can tell.
 uint32_t choose_attention(const attention_kind & kind) {
-    const std::string subject = format("attention to %s keys, %d wide, and %s values, %d wide,", ggml_type_name(kind.key_type), int(kind.key_width), ggml_type_name(kind.value_type), int(kind.value_width));
+    const std::string subject =
+        format("attention to %s keys, %d wide, and %s values, %d wide,", ggml_type_name(kind.key_type),
+               int(kind.key_width), ggml_type_name(kind.value_type), int(kind.value_width));
     std::string objection;
     for (const uint32_t lanes : { 16, 8 }) {
         objection = check_attention(lanes, kind);
@@ -98,7 +100,7 @@ kernel_table verified_kernels(const attention_kind & kind) {
     }
     // Global: as for weights.
     static std::map<attention_kind, uint32_t> answers;
-    static std::mutex mutex;
+    static std::mutex                         mutex;
 
     std::lock_guard<std::mutex> lock(mutex);
     if (answers.count(kind) == 0) {

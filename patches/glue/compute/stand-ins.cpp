@@ -21,8 +21,9 @@ bool is_dense_product(const ggml_tensor * node) {
     const ggml_tensor * weights = node->src[0];
     const ggml_tensor * input   = node->src[1];
 
-    const bool is_hinted     = ggml_get_op_params_i32(node, 1) != 0;
-    const bool are_weights   = weights->op == GGML_OP_NONE && ggml_is_quantized(weights->type) && is_plainly_in_ram(weights);
+    const bool is_hinted = ggml_get_op_params_i32(node, 1) != 0;
+    const bool are_weights =
+        weights->op == GGML_OP_NONE && ggml_is_quantized(weights->type) && is_plainly_in_ram(weights);
     const bool is_float_rows = input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float);
     return !is_hinted && are_weights && is_float_rows && ggml_is_matrix(weights) && ggml_is_matrix(input);
 }
@@ -35,7 +36,8 @@ bool is_plain_attention(const ggml_tensor * node) {
 
     const bool has_plain_mask = mask != nullptr && mask->type == GGML_TYPE_F16 && mask->ne[2] == 1;
     const bool has_alibi      = ggml_get_op_params_f32(node, 1) > 0.0f;
-    const bool is_on_device   = keys->view_src != nullptr && keys->view_src->buffer != nullptr && !is_plainly_in_ram(keys);
+    const bool is_on_device =
+        keys->view_src != nullptr && keys->view_src->buffer != nullptr && !is_plainly_in_ram(keys);
     const bool has_one_layout = node->src[0]->type == GGML_TYPE_F32 && keys->ne[2] == values->ne[2];
     return has_plain_mask && !has_alibi && !is_on_device && has_one_layout;
 }
@@ -57,9 +59,9 @@ std::optional<kernel_table> kernels_for(const ggml_tensor * node) {
         return verified_kernels(node->src[0], weight_kind::dense);
     }
     if (node->op == GGML_OP_FLASH_ATTN_EXT && is_plain_attention(node)) {
-        const ggml_tensor * keys   = node->src[1];
-        const ggml_tensor * values = node->src[2];
-        const bool has_softcap     = ggml_get_op_params_f32(node, 2) != 0.0f;
+        const ggml_tensor * keys        = node->src[1];
+        const ggml_tensor * values      = node->src[2];
+        const bool          has_softcap = ggml_get_op_params_f32(node, 2) != 0.0f;
         return verified_kernels({ keys->type, values->type, keys->ne[0], values->ne[0], has_softcap });
     }
     if (node->op == GGML_OP_MUL && weighs_experts(node)) {
@@ -74,7 +76,8 @@ const stand_in * stand_in_with(const kernel_table & kernels) {
     static std::map<kernel_table, stand_in> known;
     static std::mutex                       mutex;
 
-    const stand_in made = { &kernel_mode(), kernels, expert_arena_multiply, expert_arena_attend, expert_arena_sum_experts };
+    const stand_in              made = { &kernel_mode(), kernels, expert_arena_multiply, expert_arena_attend,
+                                         expert_arena_sum_experts };
     std::lock_guard<std::mutex> lock(mutex);
     return &known.try_emplace(kernels, made).first->second;
 }

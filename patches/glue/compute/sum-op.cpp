@@ -33,9 +33,10 @@ ggml_tensor * sum_after(const ggml_cgraph * graph, int node) {
     }
     ggml_tensor * sum = graph->nodes[node + 1];
     for (int rank = 1; rank < ranks; ++rank) {
-        ggml_tensor * next     = graph->nodes[node + ranks + rank];
-        const bool    adds_it  = next->op == GGML_OP_ADD && next->src[0] == sum && next->src[1] == graph->nodes[node + 1 + rank];
-        const bool    is_inner = rank + 1 < ranks;
+        ggml_tensor * next = graph->nodes[node + ranks + rank];
+        const bool    adds_it =
+            next->op == GGML_OP_ADD && next->src[0] == sum && next->src[1] == graph->nodes[node + 1 + rank];
+        const bool is_inner = rank + 1 < ranks;
         if (!adds_it || (is_inner && !is_used_only(graph, node + ranks + rank, 1))) {
             return nullptr;
         }
@@ -74,7 +75,8 @@ int expert_cache_sum_experts(const ggml_compute_params * params, const ggml_cgra
     const float * all_weights = static_cast<const float *>(weights->data);
     if (overlap(sum, weights)) {
         float * kept = static_cast<float *>(params->wdata);
-        std::memcpy(kept + tokens.first * ranks, all_weights + tokens.first * ranks, tokens.size() * ranks * sizeof(float));
+        std::memcpy(kept + tokens.first * ranks, all_weights + tokens.first * ranks,
+                    tokens.size() * ranks * sizeof(float));
         all_weights = kept;
         ggml_barrier(params->threadpool);
     }
