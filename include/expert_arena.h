@@ -33,6 +33,7 @@ extern "C" {
 #define EXPERT_ARENA_MAX_PARTS 8
 #define EXPERT_ARENA_MAX_PART_BYTES 2147483648
 #define EXPERT_ARENA_MAX_BATCH_IDS 16777216
+#define EXPERT_ARENA_MAX_SSD_DIRECTORIES 8
 
 typedef int32_t expert_arena_status;
 #define EXPERT_ARENA_OK 0
@@ -189,6 +190,10 @@ typedef struct expert_arena_config {
     const expert_arena_host_memory *host_memory; /* counted besides reserved_bytes. NULL: nothing */
     uint64_t available_bytes; /* what is available now, where the OS reports too little. 0: ask the OS */
     uint64_t park_timeout_ms; /* how long freeing spends writing RAM to the SSD tier, hottest first. 0: no limit */
+    /* Further directories of the SSD tier, for other disks: fewer than EXPERT_ARENA_MAX_SSD_DIRECTORIES. Each has a
+     * cap of its own, of ssd_budget_bytes. */
+    const char *const *more_ssd_directories;
+    size_t more_ssd_directory_count;
 } expert_arena_config;
 
 /* Takes its memory now, and reads no experts unless there is a warm profile. */

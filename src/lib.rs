@@ -30,10 +30,11 @@ pub use ffi::ABI_VERSION;
 pub use prefetch::{RouterWeights, Selection};
 pub use sizing::{HostLimits, HostMemory};
 pub use telemetry::{
-    DeviceStats, FrontStats, LayerMap, LayerStats, Level, Log, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
+    DeviceStats, DirectoryStats, DiskStats, FrontStats, LayerMap, LayerStats, Level, Log, PrefetchStats, SourceStats,
+    SsdStats, Stats, TierStats,
 };
 pub use tier::ram::ExpertLease;
-pub use tier::ssd::SsdConfig;
+pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};
 // Public for the `expert-arena` command, which shares this package.
 #[doc(hidden)]
 pub use {

@@ -7,14 +7,13 @@ use parking_lot::Mutex;
 
 use super::config::Config;
 use super::threads::{StopSignal, Threads, Woken};
-use super::tiers::Tiers;
-use super::{elastic, write_back};
+use super::tiers::{NumberedWriter, Tiers};
+use super::{elastic, readers, write_back};
 use crate::error::Result;
-use crate::os::{self, MemoryGauge};
+use crate::os::MemoryGauge;
 use crate::prefetch::WarmProfile;
 use crate::source::{READERS, Recheck};
 use crate::telemetry::Usage;
-use crate::tier::ssd::SsdWriter;
 
 const PROFILE_INTERVAL: Duration = Duration::from_secs(60);
 const RECHECK_IDLE_TIME: Duration = Duration::from_secs(2);
@@ -50,13 +49,13 @@ fn recheck_while_idle(tiers: &Tiers, stop: &StopSignal) {
 pub(super) fn start(
     tiers: &Arc<Tiers>,
     config: &Config,
-    writer: Option<SsdWriter>,
+    writers: Vec<NumberedWriter>,
     gauge: &Arc<Mutex<MemoryGauge>>,
 ) -> Result<Threads> {
     let threads = Threads::new(tiers.clone(), config.park_timeout);
-    if let Some(writer) = writer {
+    if !writers.is_empty() {
         let park_timeout = config.park_timeout;
-        threads.spawn("expert-writer", move |tiers, _| write_back::run(tiers, writer, park_timeout))?;
+        threads.spawn("expert-dispatch", move |tiers, _| write_back::run(tiers, writers, park_timeout))?;
     }
     if let Some(directory) = &config.profile_directory {
         let profile = WarmProfile::new(directory, &tiers.source, &tiers.log);
@@ -69,10 +68,10 @@ pub(super) fn start(
     }
     threads.spawn("expert-recheck", recheck_while_idle)?;
     for _ in 0..READERS {
-        threads.spawn("expert-reader", |tiers, _| {
-            os::prefer_quick_wakeups();
-            tiers.serve_reads();
-        })?;
+        threads.spawn(readers::THREAD_NAME, |tiers, _| readers::serve(tiers, None))?;
+    }
+    if !tiers.ssd.directories().is_empty() {
+        threads.spawn("expert-watch", readers::replace_hung)?;
     }
     Ok(threads)
 }

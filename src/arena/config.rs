@@ -37,6 +37,8 @@ pub struct Config {
     pub trace: Option<PathBuf>,
     /// The SSD tier, if there is to be one.
     pub ssd: Option<SsdConfig>,
+    /// Its further directories, for other disks. All must be inclusive, or none.
+    pub more_ssds: Vec<SsdConfig>,
     /// How long the last handle spends writing RAM's experts to the SSD tier, hottest first. `None` writes them all.
     pub park_timeout: Option<Duration>,
 }
@@ -57,6 +59,7 @@ impl Default for Config {
             profile_directory: None,
             trace: None,
             ssd: None,
+            more_ssds: Vec::new(),
             park_timeout: None,
         }
     }

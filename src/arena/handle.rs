@@ -44,14 +44,14 @@ impl Arena {
         let mut gauge = start_size::open_gauge(config)?;
         let size = start_size::choose(config, request, &mut gauge, &model.log)?;
         let trace = config.trace.as_ref().map(|path| TraceWriter::open(path, model.log.clone())).transpose()?;
-        let (tiers, writer) = Tiers::open(model, config, size)?;
+        let (tiers, writers) = Tiers::open(model, config, size)?;
         if config.is_elastic() {
             elastic::fill_to(&tiers.ram, size.start_bytes, &mut gauge);
         }
         let tiers = Arc::new(tiers);
         let gauge = Arc::new(Mutex::new(gauge));
         let arena = Self(Arc::new(Parts {
-            _threads: background::start(&tiers, config, writer, &gauge)?,
+            _threads: background::start(&tiers, config, writers, &gauge)?,
             tiers,
             model: model.clone(),
             config: config.clone(),

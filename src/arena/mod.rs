@@ -2,10 +2,12 @@
 
 mod background;
 mod config;
+mod disks;
 mod elastic;
 mod handle;
 mod make_room;
 mod model;
+mod readers;
 mod report;
 mod session;
 mod start_size;
@@ -13,6 +15,7 @@ mod start_size;
 pub(crate) mod tests;
 mod threads;
 mod tiers;
+mod watched_read;
 mod write_back;
 
 pub use config::Config;

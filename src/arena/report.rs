@@ -21,7 +21,7 @@ pub(super) struct Report<'a> {
 
 impl Report<'_> {
     pub(super) fn stats(&self) -> Stats {
-        let Tiers { source, source_meter, ssd, ram, .. } = self.tiers;
+        let Tiers { source, source_meter, ssd, disks, ram, .. } = self.tiers;
         let ram = ram.counters();
         let budget_bytes = if self.config.staging_only { 0 } else { self.budget_bytes };
         let l1 = *self.device.l1.lock();
@@ -30,7 +30,12 @@ impl Report<'_> {
             l1,
             front,
             l2: TierStats { policy: self.config.policy, budget_bytes, ..ram.tier },
-            ssd: ssd.as_ref().map(|ssd| SsdStats { skipped: ram.skipped_write_backs, ..ssd.stats() }),
+            ssd: ssd.stats().map(|ssd| SsdStats {
+                skipped: ram.skipped_write_backs,
+                misses: disks.experts_from_model(),
+                ..ssd
+            }),
+            disks: disks.stats(),
             source: source_meter.stats(source),
             prefetch: ram.prefetch,
             stall_seconds: ram.stalled.as_secs_f64(),
@@ -58,7 +63,7 @@ impl Report<'_> {
             '1'
         } else if self.tiers.ram.resident().contains(key) {
             '2'
-        } else if self.tiers.ssd.as_ref().is_some_and(|ssd| ssd.resident().contains(key)) {
+        } else if self.tiers.ssd.contains(key) {
             's'
         } else {
             '.'
@@ -70,9 +75,23 @@ impl Report<'_> {
         if !self.tiers.ram.is_locked() {
             self.tiers.log.info("L2 is not locked in RAM, so it could be swapped out; raise `ulimit -l` to lock it");
         }
-        if let Some(ssd) = &self.tiers.ssd {
-            self.tiers.log.info(&ssd.stats().summary());
+        for line in self.ssd_summary() {
+            self.tiers.log.info(&line);
         }
+    }
+
+    fn ssd_summary(&self) -> Vec<String> {
+        let mut lines: Vec<String> = self.tiers.ssd.stats().iter().map(SsdStats::summary).collect();
+        for (number, disk) in self.tiers.disks.stats().iter().enumerate() {
+            let sharing = if disk.holds_model { ", as the model is, so it adds no speed" } else { "" };
+            for directory in &disk.directories {
+                lines.push(format!(
+                    "{} has {} of them, and is on disk {number}{sharing}",
+                    directory.path, directory.resident
+                ));
+            }
+        }
+        lines
     }
 
     fn ram_summary(&self) -> String {
@@ -93,13 +112,13 @@ impl Report<'_> {
     }
 
     pub(super) fn memory(&self) -> String {
-        let Tiers { ssd, ram, .. } = self.tiers;
+        let ram = &self.tiers.ram;
         let mut text = self.ram_summary() + "\n";
         if let Some(l1) = *self.device.l1.lock() {
             let _ = writeln!(text, "{}", l1.summary());
         }
-        if let Some(ssd) = ssd {
-            let _ = writeln!(text, "{}", ssd.stats().summary());
+        for line in self.ssd_summary() {
+            let _ = writeln!(text, "{line}");
         }
         for (pool, slots) in ram.pools().iter().zip(ram.counters().slots_in_service) {
             let kib = pool.slot_bytes >> 10;

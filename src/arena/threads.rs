@@ -58,10 +58,6 @@ impl Threads {
         });
         thread.map(drop).map_err(|error| Error::new(Code::OutOfMemory, format!("cannot start a thread: {error}")))
     }
-
-    fn ssd_writes(&self) -> u64 {
-        self.tiers.ssd.as_ref().map_or(0, |ssd| ssd.stats().writes)
-    }
 }
 
 impl Drop for Threads {
@@ -72,11 +68,11 @@ impl Drop for Threads {
         // Parking experts on the SSD is waited for as long as it moves, within its limit.
         let limit = self.park_timeout.map_or(Duration::MAX, |timeout| timeout.saturating_add(PARKING_GRACE));
         let started = Instant::now();
-        let mut writes_seen = self.ssd_writes();
+        let mut writes_seen = self.tiers.ssd.writes();
         loop {
             let patience = STOP_PATIENCE.min(limit.saturating_sub(started.elapsed()));
             let has_ended = self.all_ended.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected);
-            let writes = self.ssd_writes();
+            let writes = self.tiers.ssd.writes();
             if has_ended || writes == writes_seen {
                 return;
             }

@@ -1,27 +1,35 @@
 //! Putting the source, the SSD tier and the RAM tier together.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::config::Config;
+use super::disks::Disks;
 use super::model::Model;
-use crate::cache::Key;
+use super::watched_read::Desk;
 use crate::error::{Error, Result};
 use crate::sizing::pools::{self, Pool};
 use crate::source::{Source, SourceMeter};
 use crate::telemetry::{Log, Usage};
 use crate::tier::ram::{RamConfig, RamSize, RamTier, WriteBackConfig, WriteBackMode};
-use crate::tier::ssd::{EntryBuffers, SsdConfig, SsdTier, SsdWriter};
+use crate::tier::ssd::{SsdConfig, SsdSet, SsdWriter};
 
 /// All that the arena's threads use. A thread that is stuck in I/O keeps it after the arena has gone.
 pub(super) struct Tiers {
     pub source: Arc<Source>,
     pub source_meter: SourceMeter,
-    pub ssd: Option<Arc<SsdTier>>,
+    pub ssd: Arc<SsdSet>,
+    pub disks: Disks,
+    /// One for each reader.
+    pub desks: Mutex<Vec<Arc<Desk>>>,
     pub ram: RamTier,
     pub usage: Usage,
     pub log: Log,
 }
+
+/// With the number of its directory.
+pub(super) type NumberedWriter = (usize, SsdWriter);
 
 /// The two differ only for an elastic arena.
 #[derive(Clone, Copy)]
@@ -31,8 +39,8 @@ pub(super) struct ArenaSize {
 }
 
 /// An exclusive tier needs a spare slot in every pool that evicts. They are counted from the size at start.
-fn write_back_mode(config: &SsdConfig, at_start: &[Pool], pools: &[Pool], log: &Log) -> WriteBackMode {
-    if config.inclusive {
+fn write_back_mode(is_inclusive: bool, at_start: &[Pool], pools: &[Pool], log: &Log) -> WriteBackMode {
+    if is_inclusive {
         return WriteBackMode::OnArrival;
     }
     // Leftover bytes can give a pool a slot at one size that it lacks at a larger one.
@@ -47,24 +55,34 @@ fn write_back_mode(config: &SsdConfig, at_start: &[Pool], pools: &[Pool], log: &
     WriteBackMode::OnEviction { spares }
 }
 
+fn ssd_configs(config: &Config) -> Result<Vec<SsdConfig>> {
+    let configs: Vec<SsdConfig> = config.ssd.iter().chain(&config.more_ssds).cloned().collect();
+    if configs.iter().any(|ssd| ssd.inclusive != configs[0].inclusive) {
+        return Err(Error::invalid("the SSD directories must all be inclusive, or all exclusive"));
+    }
+    Ok(configs)
+}
+
+fn open_writers(ssd: &SsdSet) -> Vec<NumberedWriter> {
+    let numbered = ssd.directories().iter().enumerate();
+    numbered.filter_map(|(number, directory)| Some((number, SsdWriter::open(directory)?))).collect()
+}
+
 impl Tiers {
-    /// With the SSD tier's writer, if there is a tier and it can be written to.
-    pub(super) fn open(model: &Model, config: &Config, size: ArenaSize) -> Result<(Self, Option<SsdWriter>)> {
+    /// With a writer for each of the SSD tier's directories that can be written to.
+    pub(super) fn open(model: &Model, config: &Config, size: ArenaSize) -> Result<(Self, Vec<NumberedWriter>)> {
         let pools = pools::divide(&model.layout, size.most_bytes)?;
         let at_start = pools::divide(&model.layout, size.start_bytes)?;
-        let mut ssd = None;
-        let mut writer = None;
-        let mut write_back = None;
-        if let Some(asked) = &config.ssd {
-            let mode = write_back_mode(asked, &at_start, &pools, &model.log);
-            let chosen = SsdConfig { inclusive: mode == WriteBackMode::OnArrival, ..asked.clone() };
-            let tier = SsdTier::open(&chosen, &model.source, &model.log)?;
-            writer = SsdWriter::open(&tier);
-            if writer.is_some() {
-                write_back = Some(WriteBackConfig { mode, below: tier.resident().clone() });
-            }
-            ssd = Some(tier);
+        let mut configs = ssd_configs(config)?;
+        let mode = configs.first().map(|asked| write_back_mode(asked.inclusive, &at_start, &pools, &model.log));
+        for chosen in &mut configs {
+            chosen.inclusive = mode == Some(WriteBackMode::OnArrival);
         }
+        let ssd = Arc::new(SsdSet::open(&configs, &model.source, &model.log)?);
+        let writers = open_writers(&ssd);
+        let below = ssd.clone();
+        let is_wanted = Box::new(move |key| below.is_wanted(key));
+        let write_back = mode.filter(|_| !writers.is_empty()).map(|mode| WriteBackConfig { mode, is_wanted });
         let ram = RamConfig {
             size: if config.is_elastic() { RamSize::Least } else { RamSize::All },
             pools,
@@ -75,32 +93,13 @@ impl Tiers {
         let tiers = Self {
             source: model.source.clone(),
             source_meter: SourceMeter::default(),
+            disks: Disks::new(model.source.clone(), ssd.clone(), config.stall_timeout),
+            desks: Mutex::default(),
             ssd,
             ram: RamTier::new(model.layout.clone(), ram)?,
             usage: Usage::new(&model.layout.keys),
             log: model.log.clone(),
         };
-        Ok((tiers, writer))
-    }
-
-    /// Fills RAM's slots until it is closed.
-    pub(super) fn serve_reads(&self) {
-        let mut buffers = EntryBuffers::default();
-        let read = |key, extent, buffer: &mut [u8]| {
-            let outcome = catch_unwind(AssertUnwindSafe(|| self.read(key, extent, buffer, &mut buffers)));
-            outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
-        };
-        // It fails only once the tier has stopped, which every request then reports.
-        let _ = self.ram.reader().run(read);
-    }
-
-    fn read(&self, key: Key, extent: usize, buffer: &mut [u8], buffers: &mut EntryBuffers) -> Result<()> {
-        if let Some(ssd) = &self.ssd {
-            let was_found = ssd.read(key, extent, buffer, buffers);
-            if was_found {
-                return Ok(());
-            }
-        }
-        self.source_meter.read(&self.source, key, extent, buffer)
+        Ok((tiers, writers))
     }
 }

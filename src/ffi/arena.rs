@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::boundary::{c_string, guarded};
@@ -9,7 +10,7 @@ use super::handles::{Handle, Table};
 use super::model::MODELS;
 use super::pointers::{In, Out};
 use super::types::{CConfig, CHostMemory, given};
-use crate::{Arena, Config, Error, HostMemory, Model, PolicyKind, Result, SsdConfig, os};
+use crate::{Arena, Config, Error, HostMemory, MAX_SSD_DIRECTORIES, Model, PolicyKind, Result, SsdConfig, os};
 
 const NO_DEFERRED_WAIT: u32 = 1;
 const NO_PREFETCH: u32 = 2;
@@ -51,6 +52,17 @@ fn host_memory_from(host: CHostMemory) -> HostMemory {
     HostMemory { compute_bytes, companion_bytes, table_bytes, prompt_cache_bytes, checkpoint_bytes, checkpoints }
 }
 
+fn ssd_in(directory: PathBuf, config: &CConfig) -> SsdConfig {
+    SsdConfig { directory, budget_bytes: given(config.ssd_budget_bytes), inclusive: config.flags & SSD_INCLUSIVE != 0 }
+}
+
+fn more_ssds_from(config: &CConfig) -> Result<Vec<SsdConfig>> {
+    const NAME: &str = "more_ssd_directories";
+    let Some(count) = given(config.more_ssd_directory_count) else { return Ok(Vec::new()) };
+    let directories = config.more_ssd_directories.slice(count, MAX_SSD_DIRECTORIES - 1, NAME)?;
+    directories.iter().map(|directory| Ok(ssd_in(directory.path(NAME)?, config))).collect()
+}
+
 fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
     if config.flags & !(NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE | STAGING_ONLY | SSD_INCLUSIVE | ELASTIC) != 0 {
         return Err(Error::invalid(format!("unknown flags in {:#x}", config.flags)));
@@ -82,11 +94,8 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
         },
         profile_directory,
         trace: config.trace_path.optional_path("trace_path")?,
-        ssd: config.ssd_directory.optional_path("ssd_directory")?.map(|directory| SsdConfig {
-            directory,
-            budget_bytes: given(config.ssd_budget_bytes),
-            inclusive: config.flags & SSD_INCLUSIVE != 0,
-        }),
+        ssd: config.ssd_directory.optional_path("ssd_directory")?.map(|directory| ssd_in(directory, config)),
+        more_ssds: more_ssds_from(config)?,
     })
 }
 

@@ -69,6 +69,8 @@ size_tagged!(CConfig first 48 {
     host_memory: In<CHostMemory>,
     available_bytes: u64,
     park_timeout_ms: u64,
+    more_ssd_directories: In<In<c_char>>,
+    more_ssd_directory_count: usize,
 });
 
 size_tagged!(CProduct first 72 {

@@ -1,5 +1,6 @@
 //! The library's calls that differ between operating systems.
 
+mod disk;
 mod file;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -19,6 +20,7 @@ mod write_watch;
 
 use std::path::PathBuf;
 
+pub(crate) use disk::{DiskId, disk_of};
 pub(crate) use file::{Access, SECTOR, Stamp};
 pub(crate) use memory::Reservation;
 pub use memory::keep_resident;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::storage::Storage;
-use crate::os::Stamp;
+use crate::os::{DiskId, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
@@ -28,6 +28,7 @@ struct State {
     /// Each fault, with its chance per read.
     faults: Vec<(Fault, f32)>,
     reads: u64,
+    disk: Option<DiskId>,
 }
 
 #[derive(Clone)]
@@ -42,11 +43,17 @@ impl FakeFile {
             random: fastrand::Rng::with_seed(seed),
             faults: vec![],
             reads: 0,
+            disk: None,
         })))
     }
 
     pub(crate) fn inject(&self, faults: &[(Fault, f32)]) {
         self.0.lock().faults = faults.to_vec();
+    }
+
+    /// From now on it is on a disk that nothing else is on.
+    pub(crate) fn give_own_disk(&self) {
+        self.0.lock().disk = Some(DiskId("fake".to_owned()));
     }
 
     pub(crate) fn rewrite(&self, bytes: &[u8]) {
@@ -75,6 +82,10 @@ impl Storage for FakeFile {
 
     fn is_direct(&self) -> bool {
         true
+    }
+
+    fn disk(&self) -> Option<DiskId> {
+        self.0.lock().disk.clone()
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {

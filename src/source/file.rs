@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::scratch::Scratch;
 use super::storage::{Storage, stamp_of};
 use crate::error::{Code, Error, Result};
-use crate::os::{self, Access, ModelFile, Stamp, WriteWatch};
+use crate::os::{self, Access, DiskId, ModelFile, Stamp, WriteWatch};
 use crate::telemetry::Log;
 
 /// Probes are larger than one FUSE request, since some mounts go wrong only past the first.
@@ -36,6 +36,10 @@ impl Storage for NamedFile {
 
     fn is_direct(&self) -> bool {
         self.file.is_direct()
+    }
+
+    fn disk(&self) -> Option<DiskId> {
+        os::disk_of(Path::new(self.name()))
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {

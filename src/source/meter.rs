@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use parking_lot::Mutex;
 
 use super::model_files::Source;
-use crate::cache::Key;
 use crate::error::{Error, Result};
 use crate::telemetry::{SourceStats, Stopwatch};
 
@@ -20,10 +19,10 @@ struct Counters {
 pub(crate) struct SourceMeter(Mutex<Counters>);
 
 impl SourceMeter {
-    /// As `Source::read`. A panic counts as a failed read.
-    pub(crate) fn read(&self, source: &Source, key: Key, extent: usize, buffer: &mut [u8]) -> Result<()> {
+    /// A panic counts as a failed read.
+    pub(crate) fn count(&self, read: impl FnOnce() -> Result<()>) -> Result<()> {
         self.0.lock().busy.enter();
-        let outcome = catch_unwind(AssertUnwindSafe(|| source.read(key, extent, buffer)));
+        let outcome = catch_unwind(AssertUnwindSafe(read));
         let outcome = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
         let mut counters = self.0.lock();
         counters.busy.leave();

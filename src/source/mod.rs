@@ -1,11 +1,13 @@
 //! The model's own files: direct reads, and evidence that the files have not changed.
 
 mod change_detector;
+mod disk_load;
 #[cfg(test)]
 #[cfg_attr(feature = "loom", allow(dead_code))]
 pub(crate) mod fake;
 mod file;
 mod holes;
+mod landing;
 mod meter;
 mod model_files;
 mod read_rate;
@@ -13,8 +15,10 @@ mod scratch;
 mod storage;
 
 pub(crate) use change_detector::Recheck;
+pub(crate) use disk_load::{DiskLoad, Ending, soonest};
 pub(crate) use file::{NamedFile, open_files};
 pub use holes::find_hole;
+pub(crate) use landing::Landing;
 pub(crate) use meter::SourceMeter;
 pub(crate) use model_files::Source;
 pub use read_rate::measure_reads;

@@ -1,20 +1,36 @@
 //! A model's files as a source of experts: the right bytes, or an error that says why not.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use sha2::{Digest, Sha256};
 
 use super::change_detector::{ChangeDetector, Recheck};
+use super::landing::Landing;
 use super::storage::{ATTEMPTS, Storage, read_fully, stamp_of};
 use crate::cache::Key;
 use crate::cache::layout::{Extent, Layout};
 use crate::error::{Code, Error, Result};
-use crate::os::SECTOR;
+use crate::os::{DiskId, SECTOR, Stamp};
 
 struct WatchedFile {
     storage: Box<dyn Storage>,
     detector: ChangeDetector,
+    first_stamp: Stamp,
+    /// Whether it has been seen to differ from what it was at start, if only in its times.
+    is_touched: AtomicBool,
+}
+
+impl WatchedFile {
+    fn new(storage: Box<dyn Storage>) -> Result<Self> {
+        let detector = ChangeDetector::new(&*storage)?;
+        Ok(Self { storage, first_stamp: detector.last_trusted(), detector, is_touched: AtomicBool::new(false) })
+    }
+
+    fn mark_touched(&self) -> Error {
+        self.is_touched.store(true, Ordering::Relaxed);
+        Error::new(Code::SourceChanged, format!("{} is not as it was at start", self.storage.name()))
+    }
 }
 
 /// One extent of one expert.
@@ -35,14 +51,12 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn new(layout: Arc<Layout>, files: Vec<Box<dyn Storage>>) -> Result<Self> {
-        let watched =
-            |storage: Box<dyn Storage>| Ok(WatchedFile { detector: ChangeDetector::new(&*storage)?, storage });
-        let mut files = files.into_iter().map(watched).collect::<Result<Vec<_>>>()?;
+        let mut files = files.into_iter().map(WatchedFile::new).collect::<Result<Vec<_>>>()?;
         let mut first_range = Vec::new();
         for layer in &layout.layers {
             let mut firsts = Vec::new();
             for extent in &layer.extents {
-                let WatchedFile { storage, detector } = &mut files[extent.source.file as usize];
+                let WatchedFile { storage, detector, .. } = &mut files[extent.source.file as usize];
                 let end = extent.start(layer.experts - 1) + extent.source.bytes;
                 let size = detector.file_bytes();
                 if end > size {
@@ -75,6 +89,16 @@ impl Source {
         self.files.iter().all(|file| file.storage.is_direct())
     }
 
+    /// By file.
+    pub(crate) fn disks(&self) -> impl Iterator<Item = Option<DiskId>> {
+        self.files.iter().map(|file| file.storage.disk())
+    }
+
+    /// Whether `read_untouched` has given up on a file.
+    pub(crate) fn is_touched(&self, file: usize) -> bool {
+        self.files[file].is_touched.load(Ordering::Relaxed)
+    }
+
     /// Tells models apart by their shape, size and samples, wherever they are stored. Not proof of equal contents.
     pub(crate) fn fingerprint(&self) -> String {
         let mut digest = Sha256::new();
@@ -93,7 +117,7 @@ impl Source {
     /// Stands for these very files as they are now: their places, sizes, times and samples.
     pub(crate) fn identity(&self) -> [u8; 16] {
         let mut digest = Sha256::new();
-        for WatchedFile { storage, detector } in &self.files {
+        for WatchedFile { storage, detector, .. } in &self.files {
             let place = std::fs::canonicalize(storage.name()).unwrap_or_else(|_| storage.name().into());
             digest.update(Sha256::digest(place.as_os_str().as_encoded_bytes()));
             digest.update(detector.file_bytes().to_le_bytes());
@@ -138,9 +162,29 @@ impl Source {
         file.detector.agrees(range, bytes)
     }
 
+    /// For an extent that has a copy elsewhere. That was made from the file as it was at start, so the file is its equal
+    /// only while nothing has touched it.
+    pub(crate) fn read_untouched(&self, key: Key, extent: usize, landing: &mut impl Landing) -> Result<()> {
+        let Located { extent, file, range } = self.locate(key, extent);
+        let expert = self.layout.keys.expert(key);
+        let head = extent.head(expert);
+        let end = head + extent.source.bytes as usize;
+        let outcome = landing.fill(&*file.storage, extent.start(expert) - head as u64, end);
+        if stamp_of(&*file.storage)? != file.first_stamp {
+            return Err(file.mark_touched());
+        }
+        outcome?;
+        let agrees = landing.inspect(|buffer| file.detector.agrees(range, &buffer[head..end]))?;
+        if !agrees {
+            return Err(file.mark_touched());
+        }
+        self.bytes_read.fetch_add(extent.source.bytes, Ordering::Relaxed);
+        Ok(())
+    }
+
     /// Fills `buffer`, the extent's part of a slot.
     pub(crate) fn read(&self, key: Key, extent: usize, buffer: &mut [u8]) -> Result<()> {
-        let Located { extent, file: WatchedFile { storage, detector }, range } = self.locate(key, extent);
+        let Located { extent, file: WatchedFile { storage, detector, .. }, range } = self.locate(key, extent);
         let expert = self.layout.keys.expert(key);
         let head = extent.head(expert);
         let end = head + extent.source.bytes as usize;

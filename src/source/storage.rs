@@ -3,12 +3,14 @@
 use std::io;
 
 use crate::error::{Code, Error, Result};
-use crate::os::{SECTOR, Stamp};
+use crate::os::{DiskId, SECTOR, Stamp};
 
 /// One file of a model. Every read is sector-aligned in offset, length and address, and may come back short.
 pub(crate) trait Storage: Send + Sync {
     fn name(&self) -> &str;
     fn is_direct(&self) -> bool;
+    /// `None` if the system cannot tell.
+    fn disk(&self) -> Option<DiskId>;
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn stamp(&self) -> io::Result<Stamp>;
 }

@@ -16,7 +16,8 @@ pub(crate) use log::LogScope;
 pub use log::{Level, Log};
 pub use replay::Trace;
 pub use stats::{
-    DeviceStats, FrontStats, LayerMap, LayerStats, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
+    DeviceStats, DirectoryStats, DiskStats, FrontStats, LayerMap, LayerStats, PrefetchStats, SourceStats, SsdStats,
+    Stats, TierStats,
 };
 pub(crate) use stopwatch::Stopwatch;
 pub(crate) use trace::{StepRoutes, TraceWriter};

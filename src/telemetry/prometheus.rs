@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::stats::{Stats, TierStats};
+use super::stats::{DiskStats, Stats, TierStats};
 
 struct Page(String);
 
@@ -62,8 +62,8 @@ impl Stats {
         }
         if let Some(ssd) = self.ssd {
             for (name, help, value) in [
-                ("ssd_budget_bytes", "The directory's cap.", ssd.budget_bytes),
-                ("ssd_used_bytes", "What the directory holds, for every model.", ssd.used_bytes),
+                ("ssd_budget_bytes", "The directories' caps.", ssd.budget_bytes),
+                ("ssd_used_bytes", "What the directories hold, for every model.", ssd.used_bytes),
                 ("ssd_resident", "Experts on the SSD.", ssd.resident),
                 ("ssd_hits_total", "Experts read from the SSD.", ssd.hits),
                 ("ssd_misses_total", "Experts read from the source instead.", ssd.misses),
@@ -78,6 +78,20 @@ impl Stats {
                 page.single(name, help, value as f64);
             }
         }
+        let by_disk = |field: fn(&DiskStats) -> f64| {
+            self.disks.iter().enumerate().map(move |(number, disk)| (format!("{{disk=\"{number}\"}}"), field(disk)))
+        };
+        page.family(
+            "disk_read_bytes_total",
+            "Expert bytes read from the disk.",
+            by_disk(|disk| disk.bytes_read as f64),
+        );
+        page.family("disk_reads_total", "Reads of the disk.", by_disk(|disk| disk.reads as f64));
+        page.family("disk_failed_reads_total", "Reads that failed.", by_disk(|disk| disk.failed_reads as f64));
+        page.family("disk_abandoned_reads_total", "Reads given up.", by_disk(|disk| disk.abandoned_reads as f64));
+        page.family("disk_hung", "Whether the disk is not answering.", by_disk(|disk| f64::from(disk.hung)));
+        page.family("disk_busy_seconds_total", "Time with a read in flight.", by_disk(|disk| disk.busy_seconds));
+        page.family("disk_bytes_per_second", "The disk's recent rate.", by_disk(|disk| disk.bytes_per_second));
         if let Some(front) = self.front {
             page.single("front_uploads_total", "Layers rolled through a bank.", front.uploads as f64);
             page.single("front_uploaded_bytes_total", "Rolled bytes sent to devices.", front.bytes_uploaded as f64);

@@ -20,11 +20,13 @@ pub struct Stats {
     /// FRONT rolling, while it is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub front: Option<FrontStats>,
-    /// The SSD tier, while there is one.
+    /// The SSD tier, while there is one, summed over its directories.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssd: Option<SsdStats>,
     /// The model's own files.
     pub source: SourceStats,
+    /// Each disk that holds the model's files or a directory of the SSD tier, the model's first.
+    pub disks: Vec<DiskStats>,
     /// Reads made before they were asked for.
     pub prefetch: PrefetchStats,
     /// Wall time in which at least one thread was waiting for a read.
@@ -147,11 +149,78 @@ pub struct SsdStats {
 }
 
 impl SsdStats {
+    /// Adds another directory's own counters.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.budget_bytes = self.budget_bytes.saturating_add(other.budget_bytes);
+        self.used_bytes = self.used_bytes.saturating_add(other.used_bytes);
+        self.hits += other.hits;
+        self.corrupt += other.corrupt;
+        self.evictions += other.evictions;
+        self.bytes_read += other.bytes_read;
+        self.bytes_written += other.bytes_written;
+        self.writes += other.writes;
+        self.failed_writes += other.failed_writes;
+    }
+
     pub(crate) fn summary(&self) -> String {
         let used = self.used_bytes.div_ceil(MIB);
         let budget = self.budget_bytes / MIB;
         let mode = if self.inclusive { "inclusive" } else { "exclusive" };
         format!("the SSD tier holds {} experts, and uses {used} of {budget} MiB, {mode}", self.resident)
+    }
+}
+
+/// One disk's reads of experts, from the model's files and the SSD tier alike.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct DiskStats {
+    /// Whether any of the model's files is on it.
+    pub holds_model: bool,
+    /// The SSD tier's directories that are.
+    pub directories: Vec<DirectoryStats>,
+    /// Expert bytes that it has delivered.
+    pub bytes_read: u64,
+    /// Reads that have ended.
+    pub reads: u64,
+    /// Those of them that failed, or found a bad entry or none.
+    pub failed_reads: u64,
+    /// Reads that took so long that another copy was read instead.
+    pub abandoned_reads: u64,
+    /// Whether any of those has yet to end.
+    pub hung: bool,
+    /// Wall time in which at least one read was in flight, up to the last that ended.
+    pub busy_seconds: f64,
+    /// Its recent rate while busy, by which reads are shared out. Zero until it has been measured.
+    pub bytes_per_second: f64,
+}
+
+/// One directory's part of the SSD tier's counters.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct DirectoryStats {
+    /// As it was given.
+    pub path: String,
+    /// Its cap.
+    pub budget_bytes: u64,
+    /// By every model in it, as of this process's last write.
+    pub used_bytes: u64,
+    /// This model's entries.
+    pub resident: u64,
+    /// Entries that failed their check.
+    pub corrupt: u64,
+    /// Expert bytes read from it.
+    pub bytes_read: u64,
+    /// Bytes written to it, with headers.
+    pub bytes_written: u64,
+    /// Entries that could not be written.
+    pub failed_writes: u64,
+}
+
+impl DirectoryStats {
+    pub(crate) fn new(path: String, stats: &SsdStats) -> Self {
+        let SsdStats { budget_bytes, used_bytes, resident, corrupt, bytes_read, bytes_written, failed_writes, .. } =
+            *stats;
+        Self { path, budget_bytes, used_bytes, resident, corrupt, bytes_read, bytes_written, failed_writes }
     }
 }
 
@@ -251,6 +320,13 @@ impl Stats {
                 text,
                 "SSD hit rate {rate:.1}% ({hits} hits, {misses} misses, {corrupt} corrupt); read {read} MiB, wrote {written} MiB"
             );
+        }
+        if self.disks.len() > 1 {
+            for (number, disk) in self.disks.iter().enumerate() {
+                let read = disk.bytes_read / MIB;
+                let rate = disk.bytes_per_second / 1e6;
+                let _ = writeln!(text, "disk {number}: read {read} MiB, lately at {rate:.0} MB/s");
+            }
         }
         for &LayerStats { layer, experts, resident, l1_hits, hits, misses } in layers {
             let _ = writeln!(

@@ -121,6 +121,7 @@ fn numbers_agree() {
         ("DEVICE", Code::Device as u64), ("MAX_FILES", MAX_FILES as u64), ("MAX_LAYERS", MAX_LAYERS as u64), ("MAX_EXPERTS", MAX_EXPERTS as u64),
         ("MAX_EXPERTS_PER_LAYER", MAX_EXPERTS_PER_LAYER.into()), ("MAX_PARTS", MAX_PARTS as u64),
         ("MAX_PART_BYTES", MAX_PART_BYTES), ("MAX_BATCH_IDS", MAX_BATCH_IDS as u64),
+        ("MAX_SSD_DIRECTORIES", expert_arena::MAX_SSD_DIRECTORIES as u64),
         ("LOG_INFO", Level::Info as u64), ("LOG_WARNING", Level::Warning as u64),
         ("SELECT_LOGIT", Selection::Logit as u64), ("SELECT_SIGMOID", Selection::Sigmoid as u64),
         ("SELECT_SQRT_SOFTPLUS", Selection::SqrtSoftplus as u64),

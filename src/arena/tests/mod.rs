@@ -1,4 +1,5 @@
 mod behaviour;
+mod disks;
 mod elastic;
 mod faults;
 mod file_changes;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::fixture::{EXPERTS, Fixture, LAYERS, wait_until};
 use crate::{Arena, Config, Session, SsdConfig, SsdFolder, Stats};
 
-const ALL: u64 = (LAYERS * EXPERTS) as u64;
-const PLENTY: u64 = 8 << 20;
+pub(super) const ALL: u64 = (LAYERS * EXPERTS) as u64;
+pub(super) const PLENTY: u64 = 8 << 20;
 
 fn arena(fixture: &Fixture, directory: &Path, cap: u64, inclusive: bool) -> Arena {
     let ssd = SsdConfig { directory: directory.into(), budget_bytes: Some(cap), inclusive };
@@ -16,13 +16,13 @@ fn arena(fixture: &Fixture, directory: &Path, cap: u64, inclusive: bool) -> Aren
 }
 
 /// Serves some tokens, and stops cleanly.
-fn serve(fixture: &Fixture, arena: Arena) -> Stats {
+pub(super) fn serve(fixture: &Fixture, arena: Arena) -> Stats {
     let (mut session, mut random) = (Session::new(&arena), fastrand::Rng::with_seed(1));
     (0..40).for_each(|step| fixture.step(&mut session, &mut random, 1 + step % 10 / 9 * 20, step % 2 == 0).unwrap());
     arena.stats()
 }
 
-fn warm(fixture: &Fixture, directory: &Path, cap: u64) -> u64 {
+pub(super) fn warm(fixture: &Fixture, directory: &Path, cap: u64) -> u64 {
     let config = SsdConfig { budget_bytes: Some(cap), ..SsdConfig::new(directory) };
     fixture.model.warm_ssd(&config, None, |_| ()).unwrap().resident
 }
@@ -32,7 +32,7 @@ fn files(directory: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
-fn entries(directory: &Path) -> Vec<PathBuf> {
+pub(super) fn entries(directory: &Path) -> Vec<PathBuf> {
     files(directory).into_iter().filter(|path| path.extension().is_some_and(|kind| kind == "expert")).collect()
 }
 
@@ -41,7 +41,7 @@ fn size(directory: &Path) -> u64 {
 }
 
 /// As another process would. The writer then stops at its next expert.
-fn lock_ledger(directory: &Path) -> fs::File {
+pub(super) fn lock_ledger(directory: &Path) -> fs::File {
     let ledger = fs::File::open(directory.join("expert-arena-v1/ledger")).unwrap();
     ledger.lock().unwrap();
     ledger
@@ -59,7 +59,7 @@ fn a_full_tier_evicts_without_the_lock_that_decode_needs() {
     wait_until(|| arena.stats().l2.leases == 1);
     arena.ram().while_locked(|| {
         drop(ledger);
-        wait_until(|| arena.tiers().ssd.as_ref().unwrap().stats().evictions > 0);
+        wait_until(|| arena.tiers().ssd.stats().unwrap().evictions > 0);
     });
 }
 
@@ -69,7 +69,7 @@ fn a_thread_that_is_left_behind_never_calls_the_log() {
     let directory = tempfile::tempdir().unwrap();
     let arena = arena(&fixture, directory.path(), PLENTY, false);
     fixture.layer(&mut Session::new(&arena), LAYERS - 1, &[1, 2, 3], &[1, 2, 3]).unwrap();
-    let ssd = arena.tiers().ssd.clone().unwrap();
+    let ssd = arena.tiers().ssd.directories()[0].clone();
     let warnings = fixture.warnings.clone();
     let _ledger = lock_ledger(directory.path());
     drop(arena);

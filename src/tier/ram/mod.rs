@@ -34,8 +34,9 @@ mod write_back_queue;
 
 pub(crate) use hit_index::HitIndex;
 pub use lease::ExpertLease;
+pub(crate) use reader::SlotRead;
 pub(crate) use schedule::PrefetchHint;
 pub(crate) use tier::{PolicySees, RamConfig, RamSize, RamTier};
 pub(crate) use wave::{Leases, ReadAhead};
-pub(crate) use write_back::WriteBack;
+pub(crate) use write_back::{WriteBack, WriteBacks};
 pub(crate) use write_back_queue::{WriteBackConfig, WriteBackMode};

@@ -19,18 +19,47 @@ fn buffer_of<'a>(job: &'a mut ReadJob, memory: &'a Memory, layout: &Layout) -> &
 /// One thread's end of the read queue.
 pub(crate) struct Reader(pub(super) Arc<Monitor>);
 
+/// One extent of an expert to be read. Any thread may fill it, and hand it back.
+pub(crate) struct SlotRead {
+    job: ReadJob,
+    monitor: Arc<Monitor>,
+}
+
+impl SlotRead {
+    pub(crate) fn key(&self) -> Key {
+        self.job.key()
+    }
+
+    pub(crate) fn extent(&self) -> usize {
+        self.job.extent()
+    }
+
+    /// The extent's part of its slot.
+    pub(crate) fn buffer(&mut self) -> &mut [u8] {
+        buffer_of(&mut self.job, &self.monitor.memory, &self.monitor.layout)
+    }
+}
+
 impl Reader {
-    /// Serves reads until the tier is closed. `read` fills a buffer with one extent of an expert, as `Source::read` does.
-    pub(crate) fn run(&self, mut read: impl FnMut(Key, usize, &mut [u8]) -> Result<()>) -> Result<()> {
-        let monitor = &*self.0;
-        let mut state = monitor.lock()?;
-        while let Some(mut job) = wait_for_job(&mut state)? {
-            drop(state);
-            let outcome = read(job.key(), job.extent(), buffer_of(&mut job, &monitor.memory, &monitor.layout));
-            state = monitor.lock()?;
+    /// Hands back the last read, if there was one, and waits for another. `None` once the tier is closed.
+    pub(crate) fn next(&self, done: Option<(SlotRead, Result<()>)>) -> Result<Option<SlotRead>> {
+        let mut state = self.0.lock()?;
+        if let Some((read, outcome)) = done {
+            assert!(Arc::ptr_eq(&read.monitor, &self.0), "a read goes back to its own tier");
             state.read_pace.end();
             state.last_read_ended = Instant::now();
-            state.schedule.end_read(job, outcome);
+            state.schedule.end_read(read.job, outcome);
+        }
+        Ok(wait_for_job(&mut state)?.map(|job| SlotRead { job, monitor: self.0.clone() }))
+    }
+
+    /// Serves reads until the tier is closed. `read` fills a buffer with one extent of an expert.
+    #[cfg(all(test, feature = "loom"))]
+    pub(crate) fn run(&self, mut read: impl FnMut(Key, usize, &mut [u8]) -> Result<()>) -> Result<()> {
+        let mut done = None;
+        while let Some(mut next) = self.next(done)? {
+            let outcome = read(next.key(), next.extent(), next.buffer());
+            done = Some((next, outcome));
         }
         Ok(())
     }

@@ -12,7 +12,6 @@ use crate::cache::ExtentSet;
 use crate::cache::layout::Layout;
 use crate::os::SECTOR;
 use crate::sizing::pools;
-use crate::telemetry::KeySet;
 use crate::{Code, Error, Layer, Part, PolicyKind};
 
 const EXPERTS: u32 = 4;
@@ -34,7 +33,7 @@ impl World {
             pools: pools::divide(&layout, slots * BYTES).unwrap(),
             policy: PolicyKind::Lru,
             stall_timeout: Duration::from_secs(3600),
-            write_back: mode.map(|mode| WriteBackConfig { mode, below: Arc::new(KeySet::new(&layout.keys)) }),
+            write_back: mode.map(|mode| WriteBackConfig { mode, is_wanted: Box::new(|_| true) }),
         };
         let ram = RamTier::new(Arc::new(layout), config).unwrap();
         Self { ram, slots: (0..slots).map(|_| UnsafeCell::new(())).collect(), reads: AtomicU32::new(0) }

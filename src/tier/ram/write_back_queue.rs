@@ -1,11 +1,9 @@
 //! Which experts are waiting to be written to the tier below. If the writer is behind, an expert is skipped.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use crate::cache::layout::Layout;
 use crate::cache::{Cache, Key, PendingWriteBack};
-use crate::telemetry::KeySet;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum WriteBackMode {
@@ -17,8 +15,8 @@ pub(crate) enum WriteBackMode {
 
 pub(crate) struct WriteBackConfig {
     pub mode: WriteBackMode,
-    /// What the tier below holds already.
-    pub below: Arc<KeySet>,
+    /// Whether the tier below has a use for an expert. It is asked under this tier's lock, so it must take none.
+    pub is_wanted: Box<dyn Fn(Key) -> bool + Send>,
 }
 
 pub(super) enum Queued {
@@ -51,7 +49,7 @@ impl WriteBackQueue {
         }
         let Some(victim) = cache.victim(layer) else { return };
         let is_complete = cache.has(victim, layout.layer_of(victim).all_extents());
-        if !is_complete || self.config.below.contains(victim) {
+        if !is_complete || !(self.config.is_wanted)(victim) {
             cache.evict(victim);
             return;
         }
@@ -69,7 +67,7 @@ impl WriteBackQueue {
             // A pool that started with every expert has no spares, so once it has shrunk this is the only chance.
             WriteBackMode::OnEviction { spares } => spares[pool] == 0 && !cache.retired(pool).is_empty(),
         };
-        if !writes_on_arrival || self.config.below.contains(key) {
+        if !writes_on_arrival || !(self.config.is_wanted)(key) {
             return;
         }
         if self.queue.len() < cache.slots().len() {

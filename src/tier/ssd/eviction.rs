@@ -17,12 +17,18 @@ pub(crate) struct Eviction<'a> {
     pub usage: &'a Usage,
     pub in_ram: &'a KeySet,
     pub ram_copies: RamCopies,
+    /// Whether another directory has a copy that would do as well.
+    pub has_twin: &'a dyn Fn(Key) -> bool,
 }
 
 impl Eviction<'_> {
     /// `None` if every entry deserves its place more than the newcomer.
     pub(super) fn victim(&self, stored: &KeySet, newcomer: Key) -> Option<Key> {
         let heat = |&key: &Key| self.usage.heat(key);
+        let twin = stored.iter().filter(|&key| (self.has_twin)(key)).min_by_key(heat);
+        if twin.is_some() {
+            return twin;
+        }
         if self.ram_copies == RamCopies::Redundant {
             // The hottest is the last that RAM will evict.
             let redundant = stored.iter().filter(|&key| self.in_ram.contains(key)).max_by_key(heat);

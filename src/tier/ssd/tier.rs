@@ -1,9 +1,9 @@
-//! One model's entries: which are there, and reading them with their checks.
+//! One model's entries in one directory: which are there, and reading them with their checks.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::{fs, io};
 
 use once_cell::sync::OnceCell;
@@ -15,11 +15,11 @@ use crate::MIB;
 use crate::cache::Key;
 use crate::cache::layout::{LayerLayout, Layout};
 use crate::error::{Error, Result};
-use crate::os::{self, Access};
-use crate::source::{NamedFile, Scratch, Source, Storage, read_fully};
-use crate::telemetry::{KeySet, Log, SsdStats};
+use crate::os::{self, Access, DiskId};
+use crate::source::{Landing, NamedFile, Scratch, Source, Storage};
+use crate::telemetry::{DirectoryStats, KeySet, Log, SsdStats};
 
-/// Where the SSD tier is, and how it fills.
+/// One of the SSD tier's directories, and how it fills.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SsdConfig {
@@ -61,7 +61,15 @@ pub(crate) struct SsdTier {
     /// This model's.
     pub(super) directory: PathBuf,
     pub(super) log: Log,
-    pub(super) present: Arc<KeySet>,
+    pub(super) present: KeySet,
+    /// These four are published for the choice of where to write.
+    pub(super) has_writer: AtomicBool,
+    pub(super) is_full: AtomicBool,
+    pub(super) is_failing: AtomicBool,
+    pub(super) bytes_per_second: AtomicU64,
+    /// The directory, as it was given.
+    name: String,
+    disk: Option<DiskId>,
     /// Entries that have failed their check, for the writer to remove.
     pub(super) corrupt: Mutex<Vec<Key>>,
     /// By layer: a checksum of where its parts lie, since a host may cache only some of them.
@@ -107,7 +115,13 @@ impl SsdTier {
             directory: folder.root.join(hex::encode(identity)),
             folder,
             log: log.clone(),
-            present: Arc::new(KeySet::new(&layout.keys)),
+            present: KeySet::new(&layout.keys),
+            has_writer: AtomicBool::new(false),
+            is_full: AtomicBool::new(false),
+            is_failing: AtomicBool::new(false),
+            bytes_per_second: AtomicU64::new(0),
+            name: config.directory.display().to_string(),
+            disk: os::disk_of(&config.directory),
             corrupt: Mutex::default(),
             tags: layout.layers.iter().map(tag_of).collect(),
             sums: vec![OnceCell::new(); layout.keys.count() * layout.most_extents()],
@@ -128,8 +142,29 @@ impl SsdTier {
         Ok(Arc::new(ssd))
     }
 
-    pub(crate) fn resident(&self) -> &Arc<KeySet> {
-        &self.present
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn disk(&self) -> Option<&DiskId> {
+        self.disk.as_ref()
+    }
+
+    /// Whether its last write failed.
+    pub(crate) fn is_failing(&self) -> bool {
+        self.is_failing.load(Relaxed)
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.is_full.load(Relaxed)
+    }
+
+    pub(crate) fn set_rate(&self, bytes_per_second: u64) {
+        self.bytes_per_second.store(bytes_per_second, Relaxed);
+    }
+
+    pub(crate) fn directory_stats(&self) -> DirectoryStats {
+        DirectoryStats::new(self.name.clone(), &self.stats())
     }
 
     pub(crate) fn stats(&self) -> SsdStats {
@@ -138,12 +173,12 @@ impl SsdTier {
     }
 
     /// As `Source::read`. Returns whether the tier has the expert, and its bytes passed their check.
-    pub(crate) fn read(&self, key: Key, extent: usize, buffer: &mut [u8], buffers: &mut EntryBuffers) -> bool {
+    pub(crate) fn read(&self, key: Key, extent: usize, landing: &mut impl Landing, buffers: &mut EntryBuffers) -> bool {
         let access = self.access();
-        let mut found = self.fetch(key, extent, buffer, buffers, access);
+        let mut found = self.fetch(key, extent, landing, buffers, access);
         // The fault may be the file system's, and not the entry's.
         if found == Found::Bad && access == Access::Direct {
-            found = self.fetch(key, extent, buffer, buffers, Access::Buffered);
+            found = self.fetch(key, extent, landing, buffers, Access::Buffered);
             if found == Found::Good {
                 self.log.warn("direct reads of the SSD cache fail; using buffered reads, which are slower");
                 self.is_direct.store(false, Relaxed);
@@ -152,14 +187,11 @@ impl SsdTier {
         if found == Found::Bad {
             self.drop_corrupt(key);
         }
-        // An expert counts once, however many extents it has.
-        let experts = u64::from(extent == 0);
-        let mut counters = self.counters();
         if found == Found::Good {
-            counters.hits += experts;
+            let mut counters = self.counters();
+            // An expert counts once, however many extents it has.
+            counters.hits += u64::from(extent == 0);
             counters.bytes_read += self.piece(key, extent).bytes;
-        } else {
-            counters.misses += experts;
         }
         found == Found::Good
     }
@@ -172,7 +204,14 @@ impl SsdTier {
         }
     }
 
-    fn fetch(&self, key: Key, extent: usize, buffer: &mut [u8], buffers: &mut EntryBuffers, access: Access) -> Found {
+    fn fetch(
+        &self,
+        key: Key,
+        extent: usize,
+        landing: &mut impl Landing,
+        buffers: &mut EntryBuffers,
+        access: Access,
+    ) -> Found {
         if !self.present.contains(key) {
             return Found::Nothing;
         }
@@ -186,23 +225,39 @@ impl SsdTier {
                 return Found::Nothing;
             }
         };
+        match self.read_and_check(&file, key, extent, landing, &mut buffers.header) {
+            Ok(true) => Found::Good,
+            // Being late says nothing about the entry.
+            Err(_) if landing.is_withdrawn() => Found::Nothing,
+            Ok(false) | Err(_) => Found::Bad,
+        }
+    }
+
+    fn read_and_check(
+        &self,
+        file: &NamedFile,
+        key: Key,
+        extent: usize,
+        landing: &mut impl Landing,
+        header: &mut Scratch,
+    ) -> Result<bool> {
         let piece = self.piece(key, extent);
         let start = HEADER_BYTES + self.layout().layer_of(key).extents[extent].slot_offset;
         let head = piece.position as usize - start;
         let end = head + piece.bytes as usize;
-        if read_fully(&file, buffer, start as u64, end).is_err() {
-            return Found::Bad;
-        }
-        let payload = &buffer[head..end];
+        landing.fill(file, start as u64, end)?;
+        let agrees = |buffer: &[u8]| self.source.agrees(key, extent, &buffer[head..end]);
         // SHA-256 is slower than a disk, so it checks only an entry's first read. The source's CRC-32 checks them all.
-        if self.sum(key, extent).get().is_none() {
-            let sum = piece.sum_of(&self.identity, payload);
-            if stated_piece(&file, extent, &mut buffers.header) != Some(Piece { sum, ..piece }) {
-                return Found::Bad;
-            }
+        if self.sum(key, extent).get().is_some() {
+            return landing.inspect(agrees);
+        }
+        let sum = landing.inspect(|buffer| piece.sum_of(&self.identity, &buffer[head..end]))?;
+        let is_sound = stated_piece(file, extent, header) == Some(Piece { sum, ..piece }) && landing.inspect(agrees)?;
+        // Not before the CRC-32 has been noted: the read may be withdrawn at any point, and the next relies on it.
+        if is_sound {
             self.sum(key, extent).get_or_init(|| sum);
         }
-        if self.source.agrees(key, extent, payload) { Found::Good } else { Found::Bad }
+        Ok(is_sound)
     }
 
     pub(super) fn layout(&self) -> &Layout {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
@@ -69,6 +70,7 @@ impl SsdWriter {
             buffers: EntryBuffers::default(),
         };
         writer.recount(&mut ledger)?;
+        writer.ssd.has_writer.store(true, Relaxed);
         Ok(writer)
     }
 
@@ -79,7 +81,9 @@ impl SsdWriter {
         if is_paused || self.ssd.present.contains(key) {
             return;
         }
-        let Err(error) = self.try_store(key, slot, eviction) else { return };
+        let outcome = self.try_store(key, slot, eviction);
+        self.ssd.is_failing.store(outcome.is_err(), Relaxed);
+        let Err(error) = outcome else { return };
         self.ssd.counters().failed_writes += 1;
         if self.last_failure.is_none() {
             self.ssd.log.warn(&format!("cannot write to the SSD cache {}: {error}", self.ssd.folder.root.display()));
@@ -121,7 +125,14 @@ impl SsdWriter {
         counters.writes += 1;
         counters.bytes_written += (HEADER_BYTES + slot.len()) as u64;
         counters.used_bytes = ledger.used();
+        self.publish_fullness(&ledger);
         Ok(())
+    }
+
+    fn publish_fullness(&self, ledger: &Ledger) {
+        let largest = self.ssd.folder.charge((HEADER_BYTES + self.ssd.layout().largest_slot_bytes()) as u64);
+        let is_full = self.foreign.is_empty() && ledger.used().saturating_add(largest) > self.cap;
+        self.ssd.is_full.store(is_full, Relaxed);
     }
 
     fn write(&mut self, key: Key, slot: &[u8]) -> io::Result<()> {
@@ -214,6 +225,7 @@ impl SsdWriter {
             ledger.remove(&entry.path, entry.charge)?;
         }
         ssd.counters().used_bytes = ledger.used();
+        self.publish_fullness(ledger);
         self.recounted = Instant::now();
         Ok(())
     }
