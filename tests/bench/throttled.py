@@ -6,16 +6,17 @@ import shutil
 import subprocess
 from pathlib import Path
 
+IS_V1 = Path("/sys/fs/cgroup/blkio").is_dir()
+GROUP = Path("/sys/fs/cgroup", "blkio" if IS_V1 else "", f"expert-arena-{os.getpid()}")
+
 
 def run(*words):
     return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
 @contextlib.contextmanager
-def slow_copy(original, scratch):
-    """The copy, a wrapper that puts a program under the throttle, and a function that sets it in MB/s."""
-    is_v1 = Path("/sys/fs/cgroup/blkio").is_dir()
-    group = Path("/sys/fs/cgroup", "blkio" if is_v1 else "", f"expert-arena-{os.getpid()}")
+def slow_disk(scratch):
+    """An empty disk's folder, and a function that sets its throttle in MB/s. That works only within `slow_copy`."""
     with contextlib.ExitStack() as undo:
         (scratch / "slow").mkdir()
         run("mkfs.ext4", "-q", scratch / "image", "1600M")
@@ -23,16 +24,23 @@ def slow_copy(original, scratch):
         undo.callback(run, "losetup", "--detach", device)
         run("mount", device, scratch / "slow")
         undo.callback(run, "umount", device)
-        group.mkdir()
-        undo.callback(group.rmdir)
         number = f"{os.major(os.stat(device).st_rdev)}:{os.minor(os.stat(device).st_rdev)}"
 
         def throttle(rate, direction="read"):
-            if is_v1:
-                (group / f"blkio.throttle.{direction}_bps_device").write_text(f"{number} {rate * 10**6}")
+            if IS_V1:
+                (GROUP / f"blkio.throttle.{direction}_bps_device").write_text(f"{number} {rate * 10**6}")
             else:
-                (group / "io.max").write_text(f"{number} {direction[0]}bps={rate * 10**6}")
+                (GROUP / "io.max").write_text(f"{number} {direction[0]}bps={rate * 10**6}")
 
-        model = Path(shutil.copyfile(original, scratch / "slow/model.gguf"))
+        yield scratch / "slow", throttle
+
+
+@contextlib.contextmanager
+def slow_copy(original, scratch):
+    """The copy, a wrapper that puts a program under the throttle, and a function that sets it in MB/s."""
+    with slow_disk(scratch) as (folder, throttle), contextlib.ExitStack() as undo:
+        GROUP.mkdir()
+        undo.callback(GROUP.rmdir)
+        model = Path(shutil.copyfile(original, folder / "model.gguf"))
         os.sync()
-        yield model, ["sh", "-c", f'echo $$ > {group}/cgroup.procs && exec "$@"', "sh"], throttle
+        yield model, ["sh", "-c", f'echo $$ > {GROUP}/cgroup.procs && exec "$@"', "sh"], throttle

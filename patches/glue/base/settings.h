@@ -28,12 +28,13 @@ struct settings {
     std::optional<bool> elastic;
     uint64_t            available_bytes = 0;  // 0 asks the OS
 
-    std::string ssd_directory;
-    uint64_t    ssd_bytes       = 0;     // 0 sizes it from the free space
-    bool        ssd_inclusive   = false;
-    uint64_t    park_timeout_ms = 2000;  // supervisors allow five seconds for a stop
+    std::vector<std::string> ssd_directories;
 
-    std::optional<uint64_t> l1_bytes;    // 0 sizes it from the device memory available
+    uint64_t ssd_bytes       = 0;      // 0 sizes it from the free space
+    bool     ssd_inclusive   = false;
+    uint64_t park_timeout_ms = 2000;   // supervisors allow five seconds for a stop
+
+    std::optional<uint64_t> l1_bytes;  // 0 sizes it from the device memory available
     uint32_t                l1_k       = 0;
     uint32_t                exchange_r = 0;
     uint32_t                elevator_p = 0;

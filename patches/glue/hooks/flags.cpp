@@ -96,6 +96,17 @@ void log_to_tool(const char * line) {
     LOG_INF("%s", line);
 }
 
+std::vector<std::string> directories_in(const std::string & lines) {
+    std::vector<std::string> directories = string_split<std::string>(lines, '\n');
+    if (directories.empty() || std::count(directories.begin(), directories.end(), "") > 0) {
+        throw std::invalid_argument("expected a directory");
+    }
+    return directories;
+}
+
+// Global: take_flag() is called once for each argument, and its caller keeps nothing for it.
+repeated_flag taken_so_far;
+
 // Runs a flag's handler as llama.cpp's parser would, moving `index` past its value if it has one.
 void apply_flag(const common_arg & flag, const std::string & name, int argc, char ** argv, int & index) {
     common_params unused;
@@ -112,10 +123,22 @@ void apply_flag(const common_arg & flag, const std::string & name, int argc, cha
     if (index >= argc) {
         throw std::invalid_argument("expected a value");
     }
-    flag.handler_string(unused, argv[index]);
+    flag.handler_string(unused, taken_so_far.with_earlier(name, argv[index]));
 }
 
 }  // namespace
+
+bool repeated_flag::is(const std::string & name) {
+    return name == "--expert-cache-ssd";
+}
+
+std::string repeated_flag::with_earlier(const std::string & name, const std::string & value) {
+    if (!is(name)) {
+        return value;
+    }
+    lines += lines.empty() ? value : "\n" + value;
+    return lines;
+}
 
 std::vector<common_arg> flags() {
     options().log_info = log_to_tool;
@@ -207,21 +230,17 @@ std::vector<common_arg> flags() {
                 given("--expert-cache-roll").roll = is_first_of(value, "deepseek4", "off");
             })
             .set_env("LLAMA_ARG_EXPERT_CACHE_ROLL"),
-        common_arg({ "--expert-cache-ssd" }, "DIR",
-                   "keep experts in DIR, on a disk that is faster than the model's, from one run to the next (default: "
-                   "no SSD tier)",
-                   [](common_params &, text value) {
-                       if (value.empty()) {
-                           throw std::invalid_argument("expected a directory");
-                       }
-                       given("--expert-cache-ssd").ssd_directory = value;
-                   })
+        common_arg(
+            { "--expert-cache-ssd" }, "DIR",
+            "keep experts in DIR from one run to the next, and read each from whichever disk is soonest. Give it once "
+            "for each disk (default: no SSD tier)",
+            [](common_params &, text value) { given("--expert-cache-ssd").ssd_directories = directories_in(value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_SSD"),
         common_arg(
             { "--expert-cache-ssd-mib" }, "N",
-            "hard cap on DIR, in MiB for all models and their metadata, or 'auto' to add half of the free space "
+            "hard cap on each DIR, in MiB for all models and their metadata, or 'auto' to add half of the free space "
             "(default: auto)",
-            [](common_params &, text value) { given("--expert-cache-ssd-mib").ssd_bytes = bytes_or_auto(value); })
+            [](common_params &, text value) { given("--expert-cache-ssd-mib").ssd_bytes   = bytes_or_auto(value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_SSD_MIB"),
         common_arg({ "--expert-cache-ssd-mode" }, "exclusive|inclusive",
                    "whether experts go to the SSD as RAM evicts them, or as they are first read (default: exclusive)",

@@ -1,5 +1,6 @@
 #include "load/flag-rules.h"
 
+#include "base/library.h"
 #include "base/logging.h"
 #include "base/settings.h"
 #include "src/llama-model.h"
@@ -40,7 +41,10 @@ void check_model(const settings & chosen, const llama_model & model) {
 }
 
 void check_ssd(const settings & chosen) {
-    if (!chosen.ssd_directory.empty()) {
+    refuse_if(chosen.ssd_directories.size() > EXPERT_ARENA_MAX_SSD_DIRECTORIES,
+              "--expert-cache-ssd was given " + std::to_string(chosen.ssd_directories.size()) +
+                  " directories: the limit is " + std::to_string(EXPERT_ARENA_MAX_SSD_DIRECTORIES));
+    if (!chosen.ssd_directories.empty()) {
         return;
     }
     for (const std::string flag :

@@ -14,11 +14,16 @@
 namespace expert_cache {
 namespace {
 
-expert_arena_model * open_files(const std::vector<std::string> & paths, const std::vector<cached_layer> & layers) {
-    std::vector<const char *> c_paths;
-    for (const std::string & path : paths) {
-        c_paths.push_back(path.c_str());
+std::vector<const char *> c_strings(const std::vector<std::string> & texts) {
+    std::vector<const char *> pointers;
+    for (const std::string & text : texts) {
+        pointers.push_back(text.c_str());
     }
+    return pointers;
+}
+
+expert_arena_model * open_files(const std::vector<std::string> & paths, const std::vector<cached_layer> & layers) {
+    const std::vector<const char *> c_paths = c_strings(paths);
     std::vector<expert_arena_layer> c_layers;
     for (const cached_layer & layer : layers) {
         expert_arena_layer & added = c_layers.emplace_back();
@@ -46,17 +51,21 @@ const char * path_or_null(const std::string & path) {
     return path.empty() ? nullptr : path.c_str();
 }
 
-expert_arena_config config_from(const settings & chosen) {
+expert_arena_config config_from(const settings & chosen, const std::vector<const char *> & ssd_directories) {
     expert_arena_config config = {};
     config.size                = sizeof(config);
     config.policy              = chosen.l2_policy;
     config.stall_timeout_ms    = chosen.stall_timeout_ms;
     config.budget_bytes        = chosen.l2_bytes;
     config.trace_path          = path_or_null(chosen.trace_path);
-    config.ssd_directory       = path_or_null(chosen.ssd_directory);
     config.ssd_budget_bytes    = chosen.ssd_bytes;
     config.available_bytes     = chosen.available_bytes;
     config.park_timeout_ms     = chosen.park_timeout_ms;
+    if (!ssd_directories.empty()) {
+        config.ssd_directory            = ssd_directories.front();
+        config.more_ssd_directories     = ssd_directories.data() + 1;
+        config.more_ssd_directory_count = ssd_directories.size() - 1;
+    }
     if (chosen.is_elastic()) {
         config.flags |= EXPERT_ARENA_ELASTIC;
     }
@@ -161,7 +170,9 @@ void model_cache::make_arena() {
     if (chosen.prefetch && chosen.deferred_wait) {
         set_routers(model, layers, files);
     }
-    expert_arena_config config = config_from(chosen);
+    const std::vector<const char *> ssd_directories = c_strings(chosen.ssd_directories);
+
+    expert_arena_config config = config_from(chosen, ssd_directories);
     config.host_memory         = &host_memory;
     config.reserved_bytes      = reserved_bytes;
 
