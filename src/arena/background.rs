@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::config::Config;
 use super::threads::{StopSignal, Threads, Woken};
 use super::tiers::{NumberedWriter, Tiers};
+use super::watched_read::stage_buffers;
 use super::{elastic, readers, write_back};
 use crate::error::Result;
 use crate::os::MemoryGauge;
@@ -67,10 +68,13 @@ pub(super) fn start(
         threads.spawn("expert-governor", move |tiers, stop| elastic::govern(tiers, &gauge, stop))?;
     }
     threads.spawn("expert-recheck", recheck_while_idle)?;
+    let has_ssd_tier = !tiers.ssd.directories().is_empty();
+    let mut buffers = if has_ssd_tier { stage_buffers(READERS)? } else { Vec::new() };
     for _ in 0..READERS {
-        threads.spawn(readers::THREAD_NAME, |tiers, _| readers::serve(tiers, None))?;
+        let buffer = buffers.pop();
+        threads.spawn(readers::THREAD_NAME, move |tiers, _| readers::serve(tiers, buffer, None))?;
     }
-    if !tiers.ssd.directories().is_empty() {
+    if has_ssd_tier {
         threads.spawn("expert-watch", readers::replace_hung)?;
     }
     Ok(threads)

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use super::disks::{Origin, Tried};
 use super::threads::{StopSignal, Woken};
 use super::tiers::Tiers;
-use super::watched_read::{Desk, Stage, WatchedRead};
+use super::watched_read::{Desk, Stage, WatchedRead, stage_buffers};
 use crate::cache::Key;
 use crate::error::{Error, Result};
-use crate::os;
+use crate::os::{self, ReadBuffer};
 use crate::source::Ending;
 use crate::tier::ram::SlotRead;
 use crate::tier::ssd::EntryBuffers;
@@ -22,7 +22,8 @@ const LEAST_BETWEEN_LOOKS: Duration = Duration::from_millis(1);
 struct Reader<'a> {
     tiers: &'a Tiers,
     desk: &'a Desk,
-    stage: Stage<'a>,
+    /// Without an SSD tier there is none, as no expert has a second copy.
+    stage_buffer: Option<ReadBuffer>,
     buffers: EntryBuffers,
 }
 
@@ -62,20 +63,21 @@ impl Reader<'_> {
 
     fn read_staged(&mut self, origin: Origin, key: Key, extent: usize) -> bool {
         let Tiers { source, source_meter, ssd, .. } = self.tiers;
+        let memory = self.stage_buffer.as_mut().expect("a read that has a choice of copies has an SSD tier");
+        let mut stage = Stage { desk: self.desk, memory };
         match origin {
-            Origin::Model => source_meter.count(|| source.read_untouched(key, extent, &mut self.stage)).is_ok(),
-            Origin::Directory(index) => ssd.directories()[index].read(key, extent, &mut self.stage, &mut self.buffers),
+            Origin::Model => source_meter.count(|| source.read_untouched(key, extent, &mut stage)).is_ok(),
+            Origin::Directory(index) => ssd.directories()[index].read(key, extent, &mut stage, &mut self.buffers),
         }
     }
 }
 
 /// Fills RAM's slots until it is closed, or until this thread has been replaced.
-pub(super) fn serve(tiers: &Tiers, inherited: Option<WatchedRead>) {
+pub(super) fn serve(tiers: &Tiers, stage_buffer: Option<ReadBuffer>, inherited: Option<WatchedRead>) {
     os::prefer_quick_wakeups();
     let desk = Arc::new(Desk::default());
     tiers.desks.lock().push(desk.clone());
-    let stage = Stage::new(&desk, !tiers.ssd.directories().is_empty());
-    let mut reader = Reader { tiers, desk: &desk, stage, buffers: EntryBuffers::default() };
+    let mut reader = Reader { tiers, desk: &desk, stage_buffer, buffers: EntryBuffers::default() };
     let queue = tiers.ram.reader();
     // The queue fails only once the tier has stopped, which every request then reports.
     let next_after = |done| Some((queue.next(done).ok()??, Tried::default()));
@@ -88,6 +90,8 @@ pub(super) fn serve(tiers: &Tiers, inherited: Option<WatchedRead>) {
 }
 
 fn take_over(tiers: &Tiers, desk: &Desk) {
+    // The hung thread keeps its own. If there is no memory, the read is still on its desk at the next look.
+    let Ok(mut buffers) = stage_buffers(1) else { return };
     let Some((watched, is_first)) = desk.take_overdue(|attempt| tiers.disks.give_up(attempt)) else { return };
     if is_first {
         let name = match watched.attempt.origin {
@@ -96,7 +100,7 @@ fn take_over(tiers: &Tiers, desk: &Desk) {
         };
         tiers.log.warn(&format!("the disk of {name} is not answering; other copies are read until it does"));
     }
-    serve(tiers, Some(watched));
+    serve(tiers, buffers.pop(), Some(watched));
 }
 
 /// A hung disk gets no more reads that are watched, so it can hold no more threads than there are readers.

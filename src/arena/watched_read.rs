@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::disks::{Attempt, Tried};
 use crate::error::{Code, Error, Result};
-use crate::os::SECTOR;
+use crate::os::{ReadBuffer, SECTOR};
 use crate::source::{Landing, Storage, read_fully};
 use crate::tier::ram::SlotRead;
 
@@ -64,29 +64,26 @@ impl Desk {
     }
 }
 
-/// Brings bytes to the read on a desk.
-pub(super) struct Stage<'a> {
-    desk: &'a Desk,
-    /// With a sector to spare, for alignment.
-    memory: Vec<u8>,
+/// The memory of `count` stages.
+pub(super) fn stage_buffers(count: usize) -> Result<Vec<ReadBuffer>> {
+    let failed = |error| Error::new(Code::OutOfMemory, format!("cannot map the SSD tier's read buffers: {error}"));
+    ReadBuffer::several(count, STAGE_BYTES).map_err(failed)
 }
 
-impl<'a> Stage<'a> {
-    /// Without an SSD tier no expert has a second copy, so the stage is never used.
-    pub(super) fn new(desk: &'a Desk, has_ssd_tier: bool) -> Self {
-        let memory = if has_ssd_tier { vec![0; STAGE_BYTES + SECTOR] } else { Vec::new() };
-        Self { desk, memory }
-    }
+/// Brings bytes to the read on a desk.
+pub(super) struct Stage<'a> {
+    pub desk: &'a Desk,
+    /// From `stage_buffers`.
+    pub memory: &'a mut ReadBuffer,
 }
 
 impl Landing for Stage<'_> {
     fn fill(&mut self, storage: &dyn Storage, offset: u64, needed: usize) -> Result<()> {
-        let address = self.memory.as_ptr().addr();
-        let aligned = &mut self.memory[address.next_multiple_of(SECTOR) - address..];
+        let staged = self.memory.bytes();
         for start in (0..needed).step_by(STAGE_BYTES) {
             let bytes = STAGE_BYTES.min(needed - start);
-            read_fully(storage, &mut aligned[..bytes.next_multiple_of(SECTOR)], offset + start as u64, bytes)?;
-            self.desk.with_buffer(|buffer| buffer[start..][..bytes].copy_from_slice(&aligned[..bytes]))?;
+            read_fully(storage, &mut staged[..bytes.next_multiple_of(SECTOR)], offset + start as u64, bytes)?;
+            self.desk.with_buffer(|buffer| buffer[start..][..bytes].copy_from_slice(&staged[..bytes]))?;
         }
         Ok(())
     }

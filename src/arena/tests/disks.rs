@@ -183,13 +183,17 @@ mod apart {
         })
     }
 
+    fn inclusive_arena(fixture: &Fixture, directories: &[&Path]) -> Arena {
+        let mut config = config(directories, PLENTY);
+        config.ssd.iter_mut().chain(&mut config.more_ssds).for_each(|ssd| ssd.inclusive = true);
+        arena(fixture, config)
+    }
+
     #[test]
     fn each_disk_with_room_gets_a_copy_and_one_that_vanishes_is_not_missed() {
         let fixture = Fixture::paired(8);
         let [first, second] = directories();
-        let mut config = config(&[first.path(), second.path()], PLENTY);
-        config.ssd.iter_mut().chain(&mut config.more_ssds).for_each(|ssd| ssd.inclusive = true);
-        let arena = arena(&fixture, config);
+        let arena = inclusive_arena(&fixture, &[first.path(), second.path()]);
         wait_until(|| serve(&fixture, arena.clone()).disks[1..].iter().all(|disk| disk.directories[0].resident == ALL));
         first.close().unwrap();
         fixture.file.inject(&[(Fault::Eio, 1.0)]);
@@ -200,9 +204,7 @@ mod apart {
     fn a_directory_whose_writer_is_stuck_does_not_hold_up_another() {
         let fixture = Fixture::paired(9);
         let [stuck, free] = directories();
-        let mut config = config(&[stuck.path(), free.path()], PLENTY);
-        config.ssd.iter_mut().chain(&mut config.more_ssds).for_each(|ssd| ssd.inclusive = true);
-        let arena = arena(&fixture, config);
+        let arena = inclusive_arena(&fixture, &[stuck.path(), free.path()]);
         let _ledger = lock_ledger(stuck.path());
         // The stuck writer holds one expert.
         wait_until(|| serve(&fixture, arena.clone()).disks[2].directories[0].resident >= ALL - 1);
