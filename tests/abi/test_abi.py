@@ -107,6 +107,20 @@ def test_a_bad_arena(handles):
     assert [call("report", POINTER(address), 0, c.byref(POINTER())) for address in (0, 7, 1 << 40)] == [1, 1, STALE]
 
 
+def test_more_ssd_directories(handles, tmp_path):
+    earlier = dict.fromkeys(("ssd", "ssd_budget", "host_memory", "available", "park_timeout"), U64)
+    config, arena = tagged(**CONFIG, **earlier, more=POINTER, count=U64), POINTER()
+    names = (c.c_char_p * 3)(bytes(tmp_path / "one"), bytes(tmp_path / "two"), None)
+
+    def new(more, count):
+        return call("new", handles[0], c.byref(config(more=more, count=count)), c.byref(arena))
+
+    assert [new(None, 1), new(c.addressof(names), 3), new(c.addressof(names), 8)] == [INVALID, INVALID, LIMIT]
+    assert b"more_ssd_directories" in library.expert_arena_last_error()
+    assert new(c.addressof(names), 2) == OK and call("free", arena) == OK
+    assert (tmp_path / "one/expert-arena-v1").is_dir() and (tmp_path / "two/expert-arena-v1").is_dir()
+
+
 def test_bad_routes_and_leases(handles):
     _, arena, session = handles
     leases, count, data = c.POINTER(U32 * 4)(), U64(), POINTER()

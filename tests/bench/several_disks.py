@@ -1,10 +1,10 @@
 """Decode from several disks at once, each a loop device that the kernel throttles. It needs root.
 
-With arguments, it runs only those cases: spread, uneven or restart.
+With arguments, it runs only those cases: spread, uneven, vanish or restart.
 """
 
 import contextlib
-import statistics
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +13,7 @@ from command import report
 from places import CACHE, GRANITE
 from serving import cached
 from story import Story, show
-from throttled import slow_copy, slow_disk
+from throttled import slow_copy, slow_disk, unplug
 
 ROUNDS = 5
 ARENA_MIB = 600
@@ -24,12 +24,13 @@ def server(model, wrapper, *folders):
     return cached(model, ARENA_MIB, *flags, wrapper=wrapper)
 
 
-def race(servers, count):
+def race(servers, count, once_running=lambda: None):
     """Each one's tokens a second in each round. All generate the same tokens, and take turns."""
     with contextlib.ExitStack() as running:
         stories = [Story(running.enter_context(each)) for each in servers]
         for story in stories:
             story.go_on(4)
+        once_running()
         speeds = {story: [] for story in stories}
         for round_ in range(ROUNDS):
             for story in stories[:: -1 if round_ % 2 else 1]:
@@ -68,25 +69,33 @@ def uneven(model, wrapper, throttle, scratch):
     show("a tier at 80 MB/s and the model at 120 MB/s, against the model alone", *speeds)
 
 
+def vanish(model, wrapper, throttle, scratch):
+    with contextlib.ExitStack() as undo:
+        tier = warmed_disk(undo, model, scratch / "tier", 100)
+        throttle(100)
+        speeds = race([server(model, wrapper), server(model, wrapper, tier)], 6, lambda: unplug(tier))
+    show("after the second of two disks is unplugged, against one", *speeds)
+
+
 def restart(model, wrapper, throttle, scratch):
     folder = scratch / "whole"
     report("cache", "warm", folder, model)
+    os.sync()
     for rate in (110, 17):
         throttle(rate)
-        speeds = {"straight": [], "tiered": []}
-        shares = []
+        first = {"straight": [], "tiered": []}
+        later = {"straight": [], "tiered": []}
         for round_ in range(ROUNDS):
-            for arm in sorted(speeds, reverse=round_ % 2):
+            for arm in sorted(first, reverse=round_ % 2):
                 with server(model, wrapper, folder) if arm == "tiered" else server(GRANITE, wrapper) as running:
-                    speeds[arm].append(Story(running).go_on(64))
-                    stats = running.stats()
-                if arm == "tiered":
-                    shares.append(stats["source"]["bytes_read"] / stats["ssd"]["bytes_read"])
-        show(f"the model at {rate} MB/s, after a restart, against straight from the SSD", *speeds.values())
-        print(f"  the model's disk gave {statistics.median(shares):.1%} as much as the SSD", flush=True)
+                    story = Story(running)
+                    first[arm].append(story.go_on(64))
+                    later[arm].append(story.go_on(64))
+        show(f"the model at {rate} MB/s, after a restart, against straight from the SSD", *first.values())
+        show("  the next 64 tokens, with most entries past their SHA-256", *later.values())
 
 
-CASES = {case.__name__: case for case in (spread, uneven, restart)}
+CASES = {case.__name__: case for case in (spread, uneven, vanish, restart)}
 
 for case in [CASES[name] for name in sys.argv[1:] or CASES]:
     with tempfile.TemporaryDirectory(dir=CACHE) as name, slow_copy(GRANITE, Path(name)) as source:

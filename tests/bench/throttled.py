@@ -22,7 +22,7 @@ def slow_disk(scratch):
         run("mkfs.ext4", "-q", scratch / "image", "1600M")
         device = run("losetup", "--find", "--show", "--direct-io=on", scratch / "image")
         undo.callback(run, "losetup", "--detach", device)
-        run("mount", device, scratch / "slow")
+        run("mount", "-o", "errors=remount-ro", device, scratch / "slow")
         undo.callback(run, "umount", device)
         number = f"{os.major(os.stat(device).st_rdev)}:{os.minor(os.stat(device).st_rdev)}"
 
@@ -33,6 +33,14 @@ def slow_disk(scratch):
                 (GROUP / "io.max").write_text(f"{number} {direction[0]}bps={rate * 10**6}")
 
         yield scratch / "slow", throttle
+
+
+def unplug(folder):
+    """Every read and write of this `slow_disk` fails from now on."""
+    image = folder.with_name("image")
+    device = run("losetup", "--associated", image, "--noheadings", "--output", "NAME")
+    os.truncate(image, 0)
+    run("losetup", "--set-capacity", device)
 
 
 @contextlib.contextmanager
