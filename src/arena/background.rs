@@ -7,14 +7,14 @@ use parking_lot::Mutex;
 
 use super::config::Config;
 use super::threads::{StopSignal, Threads, Woken};
-use super::tiers::Tiers;
-use super::{elastic, write_back};
+use super::tiers::{NumberedWriter, Tiers};
+use super::watched_read::stage_buffers;
+use super::{elastic, readers, write_back};
 use crate::error::Result;
-use crate::os::{self, MemoryGauge};
+use crate::os::MemoryGauge;
 use crate::prefetch::WarmProfile;
 use crate::source::{READERS, Recheck};
 use crate::telemetry::Usage;
-use crate::tier::ssd::SsdWriter;
 
 const PROFILE_INTERVAL: Duration = Duration::from_secs(60);
 const RECHECK_IDLE_TIME: Duration = Duration::from_secs(2);
@@ -50,13 +50,13 @@ fn recheck_while_idle(tiers: &Tiers, stop: &StopSignal) {
 pub(super) fn start(
     tiers: &Arc<Tiers>,
     config: &Config,
-    writer: Option<SsdWriter>,
+    writers: Vec<NumberedWriter>,
     gauge: &Arc<Mutex<MemoryGauge>>,
 ) -> Result<Threads> {
     let threads = Threads::new(tiers.clone(), config.park_timeout);
-    if let Some(writer) = writer {
+    if !writers.is_empty() {
         let park_timeout = config.park_timeout;
-        threads.spawn("expert-writer", move |tiers, _| write_back::run(tiers, writer, park_timeout))?;
+        threads.spawn("expert-dispatch", move |tiers, _| write_back::run(tiers, writers, park_timeout))?;
     }
     if let Some(directory) = &config.profile_directory {
         let profile = WarmProfile::new(directory, &tiers.source, &tiers.log);
@@ -68,11 +68,14 @@ pub(super) fn start(
         threads.spawn("expert-governor", move |tiers, stop| elastic::govern(tiers, &gauge, stop))?;
     }
     threads.spawn("expert-recheck", recheck_while_idle)?;
+    let has_ssd_tier = !tiers.ssd.directories().is_empty();
+    let mut buffers = if has_ssd_tier { stage_buffers(READERS)? } else { Vec::new() };
     for _ in 0..READERS {
-        threads.spawn("expert-reader", |tiers, _| {
-            os::prefer_quick_wakeups();
-            tiers.serve_reads();
-        })?;
+        let buffer = buffers.pop();
+        threads.spawn(readers::THREAD_NAME, move |tiers, _| readers::serve(tiers, buffer, None))?;
+    }
+    if has_ssd_tier {
+        threads.spawn("expert-watch", readers::replace_hung)?;
     }
     Ok(threads)
 }
