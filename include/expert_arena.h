@@ -54,6 +54,7 @@ typedef struct expert_arena expert_arena;
 typedef struct expert_arena_session expert_arena_session;
 typedef struct expert_arena_tier expert_arena_tier;
 typedef struct expert_arena_roller expert_arena_roller;
+typedef struct expert_arena_prompts expert_arena_prompts;
 
 /* ---- The library ---- */
 
@@ -354,6 +355,67 @@ expert_arena_status expert_arena_roller_free(expert_arena_roller *roller);
 
 /* Call it when all earlier compute has been queued. Compute queued next finds layer `index` in bank index % 2. */
 expert_arena_status expert_arena_roller_enter(expert_arena_roller *roller, uint32_t index);
+
+/* ---- Stored prompts, since ABI 3 ---- */
+
+/* A store keeps the host's state after a prompt, as bytes that it does not look into. It has one transfer at a time:
+ * _save and then _write, or _find and then _read; _end ends either. */
+typedef struct expert_arena_prompts_spec {
+    uint32_t size;
+    const char *directory;
+    uint64_t budget_bytes;    /* for every model there. 0: what is there and half of the free space, up to 16 GiB */
+    const char *const *paths; /* every file that a state depends on, the model's first. Load them after _open */
+    size_t path_count;
+    expert_arena_log_fn log;
+    void *log_user;
+} expert_arena_prompts_spec;
+
+typedef struct expert_arena_prompt {
+    uint32_t size;
+    const char *setting;   /* all else that the state depends on. A prompt matches only those with the same text */
+    const int32_t *tokens; /* at most 16,777,216 */
+    size_t token_count;
+    /* At most 4,096 pairs, each a way to carry on from the state: how many tokens a request must share, not counting
+     * its own last, and the most that it is then spared. NULL for a request. */
+    const uint32_t *spans;
+    size_t span_count;
+} expert_arena_prompt;
+
+expert_arena_status expert_arena_prompts_open(const expert_arena_prompts_spec *spec, expert_arena_prompts **prompts);
+/* Waits for what is still to be written: at most three seconds, together with any saves BEFORE_CLOSING. */
+expert_arena_status expert_arena_prompts_free(expert_arena_prompts *prompts);
+
+/* What the host is doing as it saves. That decides how long it waits for the disk, if the state does not fit in memory. */
+#define EXPERT_ARENA_WHILE_IDLE 0     /* ten minutes; call _end as soon as there is work */
+#define EXPERT_ARENA_WHILE_BUSY 1     /* not at all */
+#define EXPERT_ARENA_BEFORE_REQUEST 2 /* two seconds, or not at all if `request` carries on from the prompt */
+#define EXPERT_ARENA_BEFORE_CLOSING 3
+
+/* `is_wanted` becomes 0 if the prompt is too short, or its state too large, to keep. It fails with EXPERT_ARENA_BUSY if
+ * the host may not wait and would have to. `request` is read only BEFORE_REQUEST. */
+expert_arena_status expert_arena_prompts_save(expert_arena_prompts *prompts, const expert_arena_prompt *prompt,
+                                              uint64_t state_bytes, uint32_t occasion,
+                                              const expert_arena_prompt *request, uint32_t *is_wanted);
+
+/* Copies the state's next bytes for a thread to write. While the disk is behind, it takes fewer than `count` and returns
+ * within milliseconds: call it again with the rest. It fails with EXPERT_ARENA_STALLED once the time to wait is up. */
+expert_arena_status expert_arena_prompts_write(expert_arena_prompts *prompts, const uint8_t *bytes, size_t count,
+                                               size_t *taken);
+
+/* Finds the entry that spares `request` the most, if it gains enough over `held`, which may be NULL. `token_count`
+ * becomes 0 if there is none. Its `tokens` are valid until this thread's next _find. */
+expert_arena_status expert_arena_prompts_find(expert_arena_prompts *prompts, const expert_arena_prompt *request,
+                                              const expert_arena_prompt *held, const int32_t **tokens,
+                                              size_t *token_count);
+
+/* Fills `bytes` with the state's next, once they have passed their check. An entry that fails it is removed. */
+expert_arena_status expert_arena_prompts_read(expert_arena_prompts *prompts, uint8_t *bytes, size_t count);
+
+/* `is_whole` says whether every byte has been passed. If not, a save stores nothing. */
+expert_arena_status expert_arena_prompts_end(expert_arena_prompts *prompts, uint32_t *is_whole);
+
+/* As expert_arena_report(), for EXPERT_ARENA_REPORT_JSON and _PROMETHEUS. */
+expert_arena_status expert_arena_prompts_report(const expert_arena_prompts *prompts, uint32_t kind, const char **text);
 
 /* ---- Kernels ---- */
 

@@ -14,6 +14,7 @@ mod ggml_type;
 mod kernels;
 mod os;
 mod prefetch;
+mod prompts;
 #[doc(hidden)]
 pub mod sizing;
 mod source;
@@ -43,6 +44,7 @@ pub use {
         available_memory, cache_directory, drop_from_page_cache, keep_resident, memory_headroom,
         settled_available_memory,
     },
+    prompts::{PromptFolder, PromptModel},
     sizing::comfortable_budget,
     source::{find_hole, measure_reads},
     telemetry::Trace,

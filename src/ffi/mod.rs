@@ -3,6 +3,9 @@
 //! Every function here trusts its caller for one thing only: a pointer that is not null and is aligned points to what
 //! the header says it does.
 
+#[macro_use]
+mod types;
+
 mod arena;
 mod boundary;
 mod device;
@@ -12,8 +15,8 @@ mod kernels;
 mod library;
 mod model;
 mod pointers;
+mod prompts;
 mod session;
-mod types;
 mod wait;
 
 pub use library::ABI_VERSION;

@@ -1,9 +1,11 @@
 //! `expert_arena_model_*`
 
+use std::ffi::c_void;
+
 use super::boundary::{c_string, guarded};
 use super::handles::{Handle, Table};
 use super::pointers::{In, Out};
-use super::types::{CLayer, CModelSpec, CRouter};
+use super::types::{CLayer, CModelSpec, CRouter, LogFn};
 use crate::{Error, Layer, Log, MAX_FILES, MAX_LAYERS, MAX_PARTS, Model, Part, Result, RouterWeights, Selection};
 
 const MAX_ROUTER_FLOATS: usize = 1 << 30;
@@ -17,11 +19,11 @@ fn layer_from(layer: &CLayer) -> Result<Layer> {
     Ok(Layer { block: layer.block, experts: layer.experts, top_k: layer.top_k, parts: parts.collect() })
 }
 
-fn log_from(spec: &CModelSpec) -> Log {
-    let Some(callback) = spec.log else { return Log::default() };
-    let user = spec.log_user.expose_provenance();
+pub(super) fn log_from(callback: LogFn, user: *mut c_void) -> Log {
+    let Some(callback) = callback else { return Log::default() };
+    let user = user.expose_provenance();
     Log::new(move |level, message| {
-        // SAFETY: the header requires a callback that works from any thread for as long as the model lives.
+        // SAFETY: the header requires a callback that works from any thread for as long as its handle lives.
         unsafe { callback(std::ptr::with_exposed_provenance_mut(user), level as u32, c_string(message).as_ptr()) }
     })
 }
@@ -35,7 +37,7 @@ extern "C" fn expert_arena_model_open(spec: In<CModelSpec>, model: Out<Handle<Mo
         let paths = paths.collect::<Result<Vec<_>>>()?;
         let layers = spec.layers.read_all(spec.layer_count, MAX_LAYERS, "layers")?;
         let layers = layers.iter().map(layer_from).collect::<Result<Vec<_>>>()?;
-        model.set(MODELS.insert(Model::open(&paths, &layers, log_from(&spec))?));
+        model.set(MODELS.insert(Model::open(&paths, &layers, log_from(spec.log, spec.log_user))?));
         Ok(())
     })
 }

@@ -8,6 +8,8 @@ mod linux;
 #[allow(unsafe_code)]
 mod memory;
 mod memory_gauge;
+#[allow(unsafe_code)]
+mod private;
 #[cfg(any(not(target_os = "linux"), test))]
 mod reported;
 #[cfg_attr(unix, path = "unix.rs")]
@@ -24,6 +26,7 @@ pub(crate) use memory::Reservation;
 pub use memory::keep_resident;
 pub(crate) use memory_gauge::MemoryGauge;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory};
+pub(crate) use private::{make_private_folder, private_file};
 pub use system::drop_from_page_cache;
 pub(crate) use system::{
     ModelFile, allow_more_open_files, can_open_a_file, create_file, holes, is_out_of_descriptors, prefer_quick_wakeups,

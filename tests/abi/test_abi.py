@@ -131,3 +131,39 @@ def test_bad_routes_and_leases(handles):
     assert [wait((layer, 4, slot, generation)), wait((layer, expert, 1 << 30, generation))] == [STALE] * 2
     assert call("forecast", session, None, U64(1), U64(4), U64(4)) == INVALID
     assert [call("end_step", session, 0), wait(lease)] == [OK, STALE]
+
+
+PromptsSpec = tagged(directory=c.c_char_p, budget=U64, paths=POINTER, path_count=U64, log=POINTER, log_user=POINTER)
+Prompt = tagged(setting=c.c_char_p, tokens=POINTER, token_count=U64, spans=POINTER, span_count=U64)
+
+
+def test_a_stored_prompt_and_bad_calls_on_the_way(path):
+    store, flag, count, found = POINTER(), U32(), U64(), c.POINTER(c.c_int32)()
+    paths, tokens, spans = (c.c_char_p * 1)(bytes(path)), (c.c_int32 * 100)(*range(100)), (U32 * 2)(1, 100)
+    state = c.create_string_buffer(5)
+
+    def open_store(**changes):
+        whole = {"directory": bytes(path.parent), "paths": c.addressof(paths), "path_count": 1}
+        return call("prompts_open", c.byref(PromptsSpec(**whole | changes)), c.byref(store))
+
+    def prompt(**changes):
+        whole = {"tokens": c.addressof(tokens), "token_count": 100, "spans": c.addressof(spans), "span_count": 1}
+        return c.byref(Prompt(**whole | {"setting": b"mine"} | changes))
+
+    def save(occasion=0, **changes):
+        return call("prompts_save", store, prompt(**changes), U64(5), occasion, None, c.byref(flag))
+
+    assert [open_store(directory=None), open_store(path_count=0), open_store(directory=bytes(path))] == [1, 1, IO]
+    assert open_store() == OK
+    assert [save(9), save(2), save(setting=None), save(setting=b"\xff"), save(tokens=None)] == [INVALID] * 5
+    assert [save(token_count=1 << 60), save(span_count=1 << 63)] == [LIMIT] * 2
+    assert [save(), flag.value, call("prompts_write", store, None, U64(5), c.byref(count))] == [OK, 1, INVALID]
+    assert [call("prompts_write", store, b"state", U64(5), c.byref(count)), count.value] == [OK, 5]
+    assert [call("prompts_end", store, c.byref(flag)), flag.value] == [OK, 1]
+
+    assert call("prompts_find", store, prompt(), None, c.byref(found), c.byref(count)) == OK
+    assert found[: count.value] == list(tokens)
+    assert [call("prompts_read", store, state, U64(size)) for size in (1 << 63, 6, 5)] == [INVALID, INVALID, OK]
+    assert state.raw == b"state"
+    assert call("prompts_report", store, 99, c.byref(POINTER())) == INVALID
+    assert [call("prompts_free", store), call("prompts_free", store), save()] == [OK, STALE, STALE]

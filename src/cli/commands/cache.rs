@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use expert_arena::{Level, Log, Model, SsdConfig, SsdFolder, SsdModel};
+use expert_arena::{Level, Log, Model, PromptFolder, PromptModel, SsdConfig, SsdFolder, SsdModel};
 use serde_json::json;
 
 use crate::gguf::Gguf;
 use crate::progress::Progress;
 use crate::report::{MIB, Output, or_unknown, size, table};
 
-/// Manage the directory given to --expert-cache-ssd, even while servers use it
+/// Manage the directory given to --expert-cache-ssd or --expert-cache-prompts, even while servers use it
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
@@ -23,7 +23,7 @@ pub(crate) struct Args {
 enum Action {
     /// Show what it holds, by model
     List { dir: PathBuf },
-    /// Check every entry's SHA-256, and remove the bad ones; exits 1 if there were any
+    /// Check every entry's checksums, and remove the bad ones; exits 1 if there were any
     Verify { dir: PathBuf },
     /// Copy a model's experts into it, the hottest first if the model has been served before
     Warm {
@@ -52,37 +52,63 @@ fn row(model: &SsdModel) -> [String; 5] {
     ]
 }
 
-fn entries_in(models: &[SsdModel]) -> u64 {
-    models.iter().map(|model| model.entries).sum()
+fn prompt_row(model: &PromptModel) -> [String; 5] {
+    [
+        model.identity[..8].to_owned(),
+        model.entries.to_string(),
+        model.tokens.to_string(),
+        size(model.bytes),
+        or_unknown(model.source.as_deref(), str::to_owned),
+    ]
+}
+
+/// The number of entries of each identity that is `chosen`, whether they are experts or prompts.
+fn entry_counts(experts: &SsdFolder, prompts: &PromptFolder, chosen: impl Fn(&str) -> bool) -> Result<Vec<u64>> {
+    let of_experts = experts.models()?.into_iter().map(|model| (model.identity, model.entries));
+    let of_prompts = prompts.models()?.into_iter().map(|model| (model.identity, model.entries));
+    Ok(of_experts.chain(of_prompts).filter(|(identity, _)| chosen(identity)).map(|(_, entries)| entries).collect())
 }
 
 fn list(dir: &Path, output: Output) -> Result<()> {
     let models = SsdFolder::open(dir)?.models()?;
-    output.print(&json!({"models": models}), || {
-        if models.is_empty() {
-            return format!("{} holds no experts.", dir.display());
+    let prompts = PromptFolder::within(dir).models()?;
+    let mut report = json!({"models": models});
+    let mut tables = Vec::new();
+    if !models.is_empty() {
+        tables.push(table(["Identity", "Experts", "Size", "In use", "Model"], models.iter().map(row)));
+    }
+    if !prompts.is_empty() {
+        report["prompts"] = json!(prompts);
+        tables.push(table(["Identity", "Prompts", "Tokens", "Size", "Model"], prompts.iter().map(prompt_row)));
+    }
+    output.print(&report, || {
+        if tables.is_empty() {
+            return format!("{} holds no experts or prompts.", dir.display());
         }
-        table(["Identity", "Experts", "Size", "In use", "Model"], models.iter().map(row))
+        tables.join("\n\n")
     })
 }
 
 fn verify(dir: &Path, output: Output) -> Result<()> {
     let folder = SsdFolder::open(dir)?;
-    let mut progress = Progress::new("Checking entries", entries_in(&folder.models()?));
+    let prompts = PromptFolder::within(dir);
+    let mut progress = Progress::new("Checking entries", entry_counts(&folder, &prompts, |_| true)?.iter().sum());
     let mut sound = 0;
     let mut bad = Vec::new();
-    folder.verify(|path, is_sound| {
+    let mut note = |path: &Path, is_sound: bool| {
         if is_sound {
             sound += 1;
         } else {
             bad.push(path.display().to_string());
         }
         progress.advance(1);
-    })?;
+    };
+    folder.verify(&mut note)?;
+    prompts.verify(&mut note)?;
     drop(progress);
     let removed: String = bad.iter().map(|path| format!("bad, and removed: {path}\n")).collect();
     output.print(&json!({"sound": sound, "corrupt": bad}), || format!("{removed}{sound} entries are sound."))?;
-    ensure!(bad.is_empty(), "{} entries were bad; their experts will be read from the model again", bad.len());
+    ensure!(bad.is_empty(), "{} entries were bad; what they held will be read or computed again", bad.len());
     Ok(())
 }
 
@@ -118,21 +144,23 @@ fn clear(dir: &Path, only: Option<&str>, output: Output) -> Result<()> {
     let folder = SsdFolder::open(dir)?;
     let prefix = only.unwrap_or("").trim();
     let is_chosen = |identity: &str| identity.starts_with(prefix);
-    let mut chosen = folder.models()?;
-    chosen.retain(|model| is_chosen(&model.identity));
+    let prompts = PromptFolder::within(dir);
+    let chosen = entry_counts(&folder, &prompts, is_chosen)?;
     ensure!(
         only.is_none() || chosen.len() == 1,
         "--only matches {} models: see `expert-arena cache list`",
         chosen.len()
     );
-    let mut progress = Progress::new("Removing entries", entries_in(&chosen));
+    let mut progress = Progress::new("Removing entries", chosen.iter().sum());
     let mut entries = 0;
     let mut bytes = 0;
-    folder.clear(is_chosen, |freed| {
+    let mut note = |freed: u64| {
         entries += 1;
         bytes += freed;
         progress.advance(1);
-    })?;
+    };
+    folder.clear(is_chosen, &mut note)?;
+    prompts.clear(is_chosen, &mut note)?;
     drop(progress);
     let report = json!({"removed": entries, "bytes": bytes});
     output.print(&report, || format!("Removed {entries} entries ({}).", size(bytes)))
