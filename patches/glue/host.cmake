@@ -35,6 +35,12 @@ expert_cache_add(llama
     load/routers.cpp load/target-status.cpp load/target.cpp
     hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp hooks/loader.cpp hooks/moe-cache.cpp hooks/startup.cpp
     hooks/step.cpp)
+expert_cache_add(llama hooks/cell-places.cpp store/arithmetic.cpp store/prompt-store.cpp store/sequence-state.cpp)
+expert_cache_add(server-context
+    server/host-files.cpp server/prompt-keeper.cpp server/slot-state.cpp server/state-identity.cpp)
+if (TARGET server-context)
+    target_link_libraries(server-context PRIVATE ${CMAKE_DL_LIBS})
+endif()
 expert_cache_add(llama-common hooks/flags.cpp)
 expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")

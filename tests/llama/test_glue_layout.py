@@ -8,9 +8,9 @@ from places import ROOT
 
 GLUE = ROOT / "patches/glue"
 # A folder may include its own headers, and those of the folders before it.
-FOLDERS = ["base", "compute", "device", "load", "hooks", "server"]
+FOLDERS = ["base", "compute", "device", "load", "hooks", "store", "server"]
 # These are compiled into parts of llama.cpp that cannot link to libllama, or are the server's own.
-OTHER_ENTRY_POINTS = {"compute/cpu-op.h", "device/rpc-loss.h", "server/http-endpoints.h"}
+OTHER_ENTRY_POINTS = {"compute/cpu-op.h", "device/rpc-loss.h", "server/http-endpoints.h", "server/prompt-keeper.h"}
 
 
 def glue_files():

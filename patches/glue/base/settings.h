@@ -33,7 +33,10 @@ struct settings {
     bool        ssd_inclusive   = false;
     uint64_t    park_timeout_ms = 2000;  // supervisors allow five seconds for a stop
 
-    std::optional<uint64_t> l1_bytes;    // 0 sizes it from the device memory available
+    std::string prompts_directory;
+    uint64_t    prompts_bytes = 0;     // 0 sizes it from the free space
+
+    std::optional<uint64_t> l1_bytes;  // 0 sizes it from the device memory available
     uint32_t                l1_k       = 0;
     uint32_t                exchange_r = 0;
     uint32_t                elevator_p = 0;

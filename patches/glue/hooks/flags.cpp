@@ -236,6 +236,23 @@ std::vector<common_arg> flags() {
                        given("--expert-cache-ssd-park-timeout").park_timeout_ms = 1000 * seconds;
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_SSD_PARK_TIMEOUT"),
+        common_arg({ "--expert-cache-prompts" }, "DIR",
+                   "keep the server's prompt state in DIR through a restart, a sleep or a model swap; it holds what "
+                   "users typed (default: not kept)",
+                   [](common_params &, text value) {
+                       if (value.empty()) {
+                           throw std::invalid_argument("expected a directory");
+                       }
+                       given("--expert-cache-prompts").prompts_directory = value;
+                   })
+            .set_env("LLAMA_ARG_EXPERT_CACHE_PROMPTS"),
+        common_arg({ "--expert-cache-prompts-mib" }, "N",
+                   "hard cap on those prompts, in MiB for all models, or 'auto' to add half of the free space, up to "
+                   "16 GiB in all (default: auto)",
+                   [](common_params &, text value) {
+                       given("--expert-cache-prompts-mib").prompts_bytes = bytes_or_auto(value);
+                   })
+            .set_env("LLAMA_ARG_EXPERT_CACHE_PROMPTS_MIB"),
         common_arg({ "--expert-cache-control" }, { "--no-expert-cache-control" },
                    "let programs on this machine switch kernels, at /expert-cache/kernel (default: disabled)",
                    [](common_params &, bool on) { set_opt_in("--expert-cache-control", &settings::control, on); })

@@ -49,6 +49,11 @@ void check_ssd(const settings & chosen) {
     }
 }
 
+void check_prompts(const settings & chosen) {
+    refuse_if(chosen.prompts_directory.empty() && chosen.was_given("--expert-cache-prompts-mib"),
+              "--expert-cache-prompts-mib needs a directory: add --expert-cache-prompts DIR");
+}
+
 void warn_of_l1_flags(const settings & chosen) {
     if (chosen.has_l1()) {
         return;
@@ -67,6 +72,7 @@ void check_flag_rules(const llama_model & model) {
     check_tiers(options());
     check_model(options(), model);
     check_ssd(options());
+    check_prompts(options());
     warn_of_l1_flags(options());
 }
 

@@ -4,6 +4,7 @@
 #include "expert_arena.h"
 #include "load/target-status.h"
 #include "server/kernel-switch.h"
+#include "store/prompt-store.h"
 #include "tools/server/server-context.h"
 
 namespace expert_cache {
@@ -28,6 +29,15 @@ server_http_res_ptr serve_view(const server_http_req &) {
     return reply;
 }
 
+// Both are JSON objects, and `prompts` may be "".
+std::string with_prompts(const std::string & report, const std::string & prompts) {
+    if (prompts.empty()) {
+        return report;
+    }
+    const std::string separator = report == "{}" ? "" : ",";
+    return "{\"prompts\":" + prompts + separator + report.substr(1);
+}
+
 server_http_context::handler_t json_report_handler(uint32_t kind) {
     return [kind](const server_http_req &) {
         auto reply  = std::make_unique<server_http_res>();
@@ -35,6 +45,9 @@ server_http_context::handler_t json_report_handler(uint32_t kind) {
         // A dense model, or one that is asleep, has no arena.
         if (reply->data.empty()) {
             reply->data = "{}";
+        }
+        if (kind == EXPERT_ARENA_REPORT_JSON) {
+            reply->data = with_prompts(reply->data, prompts_report(kind));
         }
         return reply;
     };
@@ -45,6 +58,7 @@ server_http_context::handler_t with_cache_metrics(const server_http_context::han
         server_http_res_ptr reply = host_metrics(request);
         if (reply->status == 200) {
             reply->data += target_report(EXPERT_ARENA_REPORT_PROMETHEUS);
+            reply->data += prompts_report(EXPERT_ARENA_REPORT_PROMETHEUS);
         }
         return reply;
     };

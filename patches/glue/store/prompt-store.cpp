@@ -1,0 +1,150 @@
+#include "store/prompt-store.h"
+
+#include "base/library.h"
+#include "base/logging.h"
+#include "base/settings.h"
+#include "src/llama-impl.h"
+
+#include <atomic>
+
+namespace expert_cache {
+namespace {
+
+// Global: the HTTP endpoints cannot reach the server's context. A handle that has just been freed only gives an error.
+std::atomic<expert_arena_prompts *> open_store{ nullptr };
+
+// The library has ended a save, and has counted it.
+struct save_ended {
+    bool is_for_want_of_time;
+};
+
+// Ends the transfer however the scope is left.
+struct transfer_scope {
+    expert_arena_prompts * handle;
+
+    ~transfer_scope() {
+        uint32_t is_whole = 0;
+        expert_arena_prompts_end(handle, &is_whole);
+    }
+};
+
+expert_arena_prompt describe(const prompt_outline & outline) {
+    // The library takes no null pointer, even for no tokens.
+    static constexpr int32_t no_token = 0;
+
+    expert_arena_prompt prompt = {};
+    prompt.size                = sizeof(prompt);
+    prompt.setting             = outline.setting.c_str();
+    prompt.tokens              = outline.tokens.empty() ? &no_token : outline.tokens.data();
+    prompt.token_count         = outline.tokens.size();
+    prompt.spans               = outline.spans.data();
+    prompt.span_count          = outline.spans.size() / 2;
+    return prompt;
+}
+
+void check_save(expert_arena_status status) {
+    if (status == EXPERT_ARENA_BUSY || status == EXPERT_ARENA_STALLED) {
+        throw save_ended{ true };
+    }
+    // The writer has logged the cause.
+    if (status == EXPERT_ARENA_IO) {
+        throw save_ended{ false };
+    }
+    check(status);
+}
+
+bool begin_save(expert_arena_prompts * handle,
+                const prompt_outline & outline,
+                uint64_t               state_bytes,
+                const save_occasion &  occasion) {
+    const expert_arena_prompt prompt    = describe(outline);
+    const expert_arena_prompt request   = describe(occasion.request != nullptr ? *occasion.request : outline);
+    uint32_t                  is_wanted = 0;
+    check_save(expert_arena_prompts_save(handle, &prompt, state_bytes, occasion.kind, &request, &is_wanted));
+    return is_wanted != 0;
+}
+
+void write_all(expert_arena_prompts * handle, const uint8_t * bytes, size_t count, const save_occasion & occasion) {
+    while (count != 0) {
+        size_t taken = 0;
+        check_save(expert_arena_prompts_write(handle, bytes, count, &taken));
+        bytes += taken;
+        count -= taken;
+        if (count != 0 && occasion.has_other_work && occasion.has_other_work()) {
+            throw save_ended{ true };
+        }
+    }
+}
+
+}  // namespace
+
+prompt_store::prompt_store(const std::vector<std::string> & paths) {
+    std::vector<const char *> names;
+    for (const std::string & path : paths) {
+        names.push_back(path.c_str());
+    }
+    expert_arena_prompts_spec spec = {};
+    spec.size                      = sizeof(spec);
+    spec.directory                 = options().prompts_directory.c_str();
+    spec.budget_bytes              = options().prompts_bytes;
+    spec.paths                     = names.data();
+    spec.path_count                = names.size();
+    spec.log                       = log_from_library;
+    check(expert_arena_check_abi(EXPERT_ARENA_ABI_VERSION));
+    check(expert_arena_prompts_open(&spec, &handle));
+    open_store = handle;
+}
+
+prompt_store::~prompt_store() {
+    open_store = nullptr;
+    expert_arena_prompts_free(handle);
+}
+
+bool prompt_store::save(const prompt_outline & prompt, const save_occasion & occasion, const state_writer & write) {
+    const transfer_scope transfer{ handle };
+    try {
+        byte_sink counter;
+        write(counter);
+        if (begin_save(handle, prompt, counter.total, occasion)) {
+            byte_sink sink;
+            sink.take = [&](const void * bytes, size_t count) {
+                write_all(handle, static_cast<const uint8_t *>(bytes), count, occasion);
+            };
+            write(sink);
+        }
+    } catch (const save_ended & ended) {
+        return !ended.is_for_want_of_time;
+    } catch (const std::exception & error) {
+        log_warning(format("a prompt of %zu tokens is not kept: %s", prompt.tokens.size(), error.what()));
+    }
+    return true;
+}
+
+void prompt_store::restore(const prompt_outline & request, const prompt_outline & held, const state_reader & read) {
+    const transfer_scope transfer{ handle };
+    try {
+        const expert_arena_prompt wanted  = describe(request);
+        const expert_arena_prompt present = describe(held);
+        const int32_t *           tokens  = nullptr;
+        size_t                    count   = 0;
+        check(expert_arena_prompts_find(handle, &wanted, &present, &tokens, &count));
+        if (count == 0) {
+            return;
+        }
+        byte_source source;
+        source.fill = [&](void * bytes, size_t size) {
+            check(expert_arena_prompts_read(handle, static_cast<uint8_t *>(bytes), size));
+        };
+        read(std::vector<int32_t>(tokens, tokens + count), source);
+        log_info(format("restored a prompt of %zu tokens", count));
+    } catch (const std::exception & error) {
+        log_warning(format("a stored prompt is not used: %s", error.what()));
+    }
+}
+
+std::string prompts_report(uint32_t kind) {
+    const char * text = nullptr;
+    return expert_arena_prompts_report(open_store, kind, &text) == EXPERT_ARENA_OK ? text : "";
+}
+
+}  // namespace expert_cache
