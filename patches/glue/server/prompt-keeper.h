@@ -62,7 +62,7 @@ class prompt_keeper {
     // Before each batch is made: restores prompts for the tasks that start, and saves them while there are none.
     void before_step(server_queue & queue);
 
-    // Before the contexts are freed.
+    // Before a sleep, and as soon as the loop stops: the exit then waits for clients, and may be killed meanwhile.
     void close();
 
     // These two end a save that is waiting for the disk. They are for any thread, and for a signal handler.
