@@ -125,6 +125,15 @@ struct prompt_keeper::open_store {
         }
     }
 
+    void forgo_running_tasks() {
+        for (size_t index = 0; index < progress.size(); ++index) {
+            const slot_view slot = view_of(index);
+            if (!slot.is_idle && slot.task != nullptr) {
+                progress[index].saved = slot.task->id;
+            }
+        }
+    }
+
     size_t checkpoints_allowed() const {
         size_t held_bytes = 0;
         for (size_t index = 0; index < progress.size(); ++index) {
@@ -233,6 +242,12 @@ void prompt_keeper::before_step(server_queue & queue) {
     [[maybe_unused]] const stop_signals_elsewhere signals;
     // Meanwhile the queue answers /slots and /metrics, and tells of any other task.
     queue.yield_to_queue([&] { kept->save_all(occasion); });
+}
+
+void prompt_keeper::before_abort() {
+    if (kept) {
+        kept->forgo_running_tasks();
+    }
 }
 
 void prompt_keeper::close() {

@@ -62,6 +62,9 @@ class prompt_keeper {
     // Before each batch is made: restores prompts for the tasks that start, and saves them while there are none.
     void before_step(server_queue & queue);
 
+    // Before a failed step ends every task. Their slots may be left with a draft's state behind the target's.
+    void before_abort();
+
     // Before a sleep, and as soon as the loop stops: the exit then waits for clients, and may be killed meanwhile.
     void close();
 
