@@ -460,9 +460,11 @@ expert_arena_status expert_arena_prompts_report(const expert_arena_prompts *prom
 /* They aim to give the same bits as llama.cpp's x86 kernels. Check that against your own before you rely on it. */
 #define EXPERT_ARENA_KERNEL_HOISTED 1
 #define EXPERT_ARENA_KERNEL_VNNI 2
+/* Since ABI 3. This one has bits of its own, and a token's do not depend on how many tokens or rows there are. */
+#define EXPERT_ARENA_KERNEL_FAST 3
 
-/* outputs[token][row] becomes the dot product of weight row `row` and inputs[token]. With Q8_K inputs, sums are rounded
- * in one order for fewer than eight tokens and in another for more, as llama.cpp rounds them. */
+/* outputs[token][row] becomes the dot product of weight row `row` and inputs[token]. With Q8_K inputs, the first two
+ * kernels round in one order for fewer than eight tokens and in another for more, as llama.cpp does. */
 typedef struct expert_arena_product {
     uint32_t size;
     uint32_t mode;
@@ -500,9 +502,16 @@ typedef struct expert_arena_rows {
 } expert_arena_rows;
 
 /* llama.cpp's orders of rounding. */
-#define EXPERT_ARENA_ATTEND_BY_POSITION 0          /* queries are in the keys' format */
+#define EXPERT_ARENA_ATTEND_BY_POSITION 0          /* queries are floats for F16 keys, and Q8_0 for Q8_0 */
 #define EXPERT_ARENA_ATTEND_BY_POSITION_IN_PARTS 1 /* an output is the largest score, the weights' sum, then the rest undivided */
 #define EXPERT_ARENA_ATTEND_BY_TILE 2              /* queries are floats, and keys and values F16 */
+
+/* The fast order, in which an output depends only on the keys and values that its token sees, and on their order.
+ * Queries are floats. For one token, threads may instead take a strand each, and then join those, with the same bits. */
+#define EXPERT_ARENA_ATTEND_IN_STRANDS 3
+#define EXPERT_ARENA_ATTEND_TO_ONE_STRAND 4
+#define EXPERT_ARENA_ATTEND_JOIN_STRANDS 5
+#define EXPERT_ARENA_STRANDS 4
 
 typedef float (*expert_arena_math_fn)(float x);
 
@@ -529,6 +538,8 @@ typedef struct expert_arena_attention {
     const float *sinks;   /* by head, or null */
     expert_arena_math_fn exp; /* the host's own expf and tanhf */
     expert_arena_math_fn tanh;
+    const expert_arena_rows *parts; /* by strand and head, two floats longer than a value: one strand writes, a join reads */
+    size_t strand;
 } expert_arena_attention;
 
 /* It looks only at formats and widths. On failure, the message says what is lacking. */
@@ -536,7 +547,8 @@ expert_arena_status expert_arena_has_attention(uint32_t lanes, const expert_aren
                                                const expert_arena_rows *values);
 
 /* With W for a key's and a value's widths together, `scratch` needs 16 + 17 W floats by position, and 4,112 + 128 W by
- * tile. By position, each W more takes another head through the cache at the same time. */
+ * tile. By position, each W more takes another head through the cache at the same time. In strands it needs 16 floats,
+ * 64 for each unit of the greater width, and 80 and a value's width for each of up to 128 queries at a time. */
 expert_arena_status expert_arena_attend(const expert_arena_attention *attention, float *scratch, size_t scratch_floats);
 
 #ifdef __cplusplus

@@ -35,9 +35,9 @@ expert_cache_add(llama
     load/routers.cpp load/target-status.cpp load/target.cpp
     prompt/liveness.cpp prompt/micro-batch.cpp prompt/packed-bytes.cpp prompt/pass.cpp prompt/recorded-graph.cpp
     prompt/segments.cpp prompt/staging.cpp
-    hooks/backlog.cpp hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp hooks/loader.cpp hooks/long-prompt.cpp
-    hooks/moe-cache.cpp hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp)
-expert_cache_add(llama hooks/cell-places.cpp store/arithmetic.cpp store/prompt-store.cpp store/sequence-state.cpp)
+    hooks/backlog.cpp hooks/cell-order.cpp hooks/cell-places.cpp hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp
+    hooks/loader.cpp hooks/long-prompt.cpp hooks/moe-cache.cpp hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp
+    store/arithmetic.cpp store/prompt-store.cpp store/sequence-state.cpp)
 expert_cache_add(server-context
     server/host-files.cpp server/prompt-keeper.cpp server/slot-state.cpp server/state-identity.cpp)
 if (TARGET server-context)
@@ -66,6 +66,8 @@ endif()
 get_directory_property(ggml_targets DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src" BUILDSYSTEM_TARGETS)
 foreach (target IN LISTS ggml_targets)
     if (target MATCHES "^ggml-cpu" AND NOT target MATCHES "-feats$")
-        expert_cache_add(${target} compute/attention-op.cpp compute/cpu-op.cpp compute/dense-op.cpp compute/sum-op.cpp)
+        expert_cache_add(${target}
+            compute/attention-op.cpp compute/cpu-op.cpp compute/dense-op.cpp compute/fast-attention-op.cpp
+            compute/sum-op.cpp)
     endif()
 endforeach()

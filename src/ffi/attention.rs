@@ -3,22 +3,31 @@
 use super::boundary::guarded;
 use super::pointers::{In, Out};
 use super::types::{CAttention, CRows};
-use crate::kernels::attention::{self, Attention, CacheFormat, CacheRows, Order, Strided};
+use crate::kernels::attention::{self, Attention, CacheFormat, CacheRows, Order, STRANDS, Strided};
 use crate::{Error, Result};
 
 const ATTEND_BY_POSITION: u32 = 0;
 const ATTEND_BY_POSITION_IN_PARTS: u32 = 1;
 const ATTEND_BY_TILE: u32 = 2;
+const ATTEND_IN_STRANDS: u32 = 3;
+const ATTEND_TO_ONE_STRAND: u32 = 4;
+const ATTEND_JOIN_STRANDS: u32 = 5;
 
 /// For any count, so that no sum or product of two overflows.
 const MAX_COUNT: usize = 1 << 30;
 
-fn order_from(number: u32) -> Result<Order> {
-    match number {
+fn order_of(given: &CAttention) -> Result<Order> {
+    let has_one_token = given.end_token.checked_sub(given.first_token) == Some(1);
+    match given.order {
         ATTEND_BY_POSITION => Ok(Order::ByPosition),
         ATTEND_BY_POSITION_IN_PARTS => Ok(Order::ByPositionInParts),
         ATTEND_BY_TILE => Ok(Order::ByTile),
-        _ => Err(Error::invalid(format!("unknown order {number}"))),
+        ATTEND_IN_STRANDS => Ok(Order::InStrands),
+        ATTEND_TO_ONE_STRAND | ATTEND_JOIN_STRANDS if !has_one_token => Err(Error::invalid("parts are of one token")),
+        ATTEND_TO_ONE_STRAND if given.strand >= STRANDS => Err(Error::invalid("`strand` is out of range")),
+        ATTEND_TO_ONE_STRAND => Ok(Order::OneStrand(given.strand)),
+        ATTEND_JOIN_STRANDS => Ok(Order::JoinStrands),
+        number => Err(Error::invalid(format!("unknown order {number}"))),
     }
 }
 
@@ -36,7 +45,7 @@ fn cache_rows(rows: In<CRows>, name: &str) -> Result<CacheRows> {
 }
 
 fn attention_from(given: &CAttention) -> Result<Attention<'_>> {
-    let order = order_from(given.order)?;
+    let order = order_of(given)?;
     let keys = cache_rows(given.keys, "keys")?;
     let values = cache_rows(given.values, "values")?;
     if order == Order::ByTile && (keys.format != CacheFormat::F16 || values.format != CacheFormat::F16) {
@@ -48,14 +57,24 @@ fn attention_from(given: &CAttention) -> Result<Attention<'_>> {
     if !(1..=MAX_COUNT).contains(&given.heads_per_kv_head) {
         return Err(Error::invalid("`heads_per_kv_head` is out of range"));
     }
-    let query_alignment = if order == Order::ByTile { align_of::<f32>() } else { 1 };
+    if given.first_position > given.end_position {
+        return Err(Error::invalid("the positions end before they start"));
+    }
+    let is_by_position = matches!(order, Order::ByPosition | Order::ByPositionInParts);
+    let query_alignment = if is_by_position && keys.format == CacheFormat::Q8_0 { 1 } else { align_of::<f32>() };
+    let outputs = strided(given.outputs.read("outputs")?, align_of::<f32>(), "outputs")?;
+    let parts = match order {
+        Order::OneStrand(_) | Order::JoinStrands => strided(given.parts.read("parts")?, align_of::<f32>(), "parts")?,
+        _ => outputs,
+    };
     Ok(Attention {
         order,
         queries: strided(given.queries.read("queries")?, query_alignment, "queries")?,
         keys,
         values,
         mask: strided(given.mask.read("mask")?, align_of::<u16>(), "mask")?,
-        outputs: strided(given.outputs.read("outputs")?, align_of::<f32>(), "outputs")?,
+        outputs,
+        parts,
         tokens: given.first_token..given.end_token,
         heads: given.first_head..given.end_head,
         heads_per_kv_head: given.heads_per_kv_head,

@@ -8,6 +8,7 @@ use crate::{Error, MAX_BATCH_IDS, MAX_EXPERTS_PER_LAYER, MIB, Result};
 
 const KERNEL_HOISTED: u32 = 1;
 const KERNEL_VNNI: u32 = 2;
+const KERNEL_FAST: u32 = 3;
 
 const MAX_SUM_WIDTH: usize = 1 << 24;
 
@@ -15,6 +16,7 @@ fn find(mode: u32, format: u32, width: usize) -> Result<Kernel> {
     match mode {
         KERNEL_HOISTED => kernels::find(Mode::Hoisted, format, width),
         KERNEL_VNNI => kernels::find(Mode::Vnni, format, width),
+        KERNEL_FAST => kernels::find(Mode::Fast, format, width),
         _ => Err(Error::invalid(format!("unknown kernel {mode}"))),
     }
 }

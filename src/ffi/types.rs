@@ -134,7 +134,7 @@ size_tagged!(CPassSize first 40 {
 
 size_tagged!(CRows first 40 { format: u32, start: *const u8, width: usize, stride: usize, head_stride: usize });
 
-size_tagged!(CAttention first 152 {
+size_tagged!(CAttention first 168 {
     lanes: u32,
     order: u32,
     scale: f32,
@@ -155,4 +155,6 @@ size_tagged!(CAttention first 152 {
     sinks: In<f32>,
     exp: MathFn,
     tanh: MathFn,
+    parts: In<CRows>,
+    strand: usize,
 });

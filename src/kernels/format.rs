@@ -11,4 +11,13 @@ pub(crate) trait Format {
     unsafe fn few<I: Narrow>(product: &Product);
     /// For more. Returns how many of the last tokens it has left to `few`.
     unsafe fn many<I: Isa>(product: &Product) -> usize;
+
+    /// The same three in the `fast` order, in which both products give the same bits.
+    const FAST_GRAIN: usize;
+    unsafe fn fast_few<I: Narrow>(product: &Product);
+    /// Unless the format has one of its own, `many` is in that order already.
+    const HAS_FAST_MANY: bool = false;
+    unsafe fn fast_many<I: Isa>(product: &Product) -> usize {
+        product.inputs.len()
+    }
 }

@@ -4,6 +4,8 @@
 
 use std::arch::x86_64::*;
 
+use super::transpose;
+
 /// Declares functions that are one intrinsic each.
 macro_rules! intrinsics {
     ($($name:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)? = $body:expr;)*) => {$(
@@ -33,6 +35,9 @@ pub(crate) trait Registers {
     unsafe fn store_floats(at: *mut f32, floats: Self::Float);
     unsafe fn splat(value: i32) -> Self::Int;
     unsafe fn splat_float(value: f32) -> Self::Float;
+    /// Eight by eight, in each half.
+    unsafe fn transpose(rows: [Self::Int; 8]) -> [Self::Int; 8];
+    unsafe fn add8(a: Self::Int, b: Self::Int) -> Self::Int;
     unsafe fn abs8(bytes: Self::Int) -> Self::Int;
     unsafe fn signs8(bytes: Self::Int) -> Self::Signs;
     /// Negates bytes where the signs are negative. Where their source was zero, the result is unspecified.
@@ -70,6 +75,8 @@ impl Registers for Ymm {
         store_floats(at: *mut f32, floats: __m256) = _mm256_storeu_ps(at, floats);
         splat(value: i32) -> __m256i = _mm256_set1_epi32(value);
         splat_float(value: f32) -> __m256 = _mm256_set1_ps(value);
+        transpose(rows: [__m256i; 8]) -> [__m256i; 8] = transpose::eight_by_eight(rows);
+        add8(a: __m256i, b: __m256i) -> __m256i = _mm256_add_epi8(a, b);
         abs8(bytes: __m256i) -> __m256i = _mm256_abs_epi8(bytes);
         signs8(bytes: __m256i) -> __m256i = Self::repeat(bytes);
         apply_signs8(bytes: __m256i, signs: __m256i) -> __m256i = _mm256_sign_epi8(bytes, signs);
@@ -103,6 +110,8 @@ impl Registers for Zmm {
         store_floats(at: *mut f32, floats: __m512) = _mm512_storeu_ps(at, floats);
         splat(value: i32) -> __m512i = _mm512_set1_epi32(value);
         splat_float(value: f32) -> __m512 = _mm512_set1_ps(value);
+        transpose(rows: [__m512i; 8]) -> [__m512i; 8] = transpose::eight_by_eight_twice(rows);
+        add8(a: __m512i, b: __m512i) -> __m512i = _mm512_add_epi8(a, b);
         abs8(bytes: __m512i) -> __m512i = _mm512_abs_epi8(bytes);
         signs8(bytes: __m512i) -> __mmask64 = _mm512_movepi8_mask(bytes);
         apply_signs8(bytes: __m512i, signs: __mmask64) -> __m512i = _mm512_mask_sub_epi8(bytes, signs, _mm512_setzero_si512(), bytes);

@@ -2,6 +2,8 @@
 //!
 //! Integer sums are exact, so they are regrouped freely. Floating-point operations keep the host's order, lane by lane.
 //! A host must still check a kernel against its own before use: its compiler and CPU variant decide that order.
+//!
+//! The `fast` kernels have orders of their own, in which a token's results do not depend on the other tokens.
 
 pub(crate) mod attention;
 #[cfg(target_arch = "x86_64")]
@@ -18,6 +20,8 @@ mod router;
 #[cfg(target_arch = "x86_64")]
 mod superblocks;
 mod timing;
+#[cfg(target_arch = "x86_64")]
+mod transpose;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 

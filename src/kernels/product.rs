@@ -9,6 +9,7 @@ const MANY_TOKENS: usize = 8;
 pub(crate) enum Mode {
     Hoisted,
     Vnni,
+    Fast,
 }
 
 /// `outputs[token][row]` becomes the dot product of weight row `row` and `inputs[token]`.
@@ -36,6 +37,9 @@ impl Kernel {
         let tokens = product.inputs.len();
         // SAFETY: the caller vouches for the product.
         let left = if tokens < MANY_TOKENS { tokens } else { unsafe { (self.many)(product) } };
+        if left == 0 {
+            return;
+        }
         let done = tokens - left;
         let rest = Product { inputs: &product.inputs[done..], outputs: &product.outputs[done..], ..*product };
         // SAFETY: it is the same product, with fewer tokens.

@@ -18,13 +18,35 @@ macro_rules! entry {
     };
 }
 
-entry!(few_avx2, few, Avx2, "avx2,fma,f16c");
-entry!(few_avx_vnni, few, AvxVnni, "avx2,fma,f16c,avxvnni");
-entry!(few_avx512_vnni, few, Avx512Vl, "avx2,fma,f16c,avx512vnni,avx512vl");
-entry!(many_avx2, many -> usize, Avx2, "avx2,fma,f16c");
-entry!(many_avx_vnni, many -> usize, AvxVnni, "avx2,fma,f16c,avxvnni");
-entry!(many_avx512, many -> usize, Avx512, "avx2,fma,f16c,avx512bw");
-entry!(many_avx512_vnni, many -> usize, Avx512Vnni, "avx2,fma,f16c,avx512bw,avx512vnni");
+/// Declares a function that gives a format's product for few tokens, in a mode's order.
+macro_rules! few {
+    ($name:ident, $isa:ty, $features:literal) => {
+        fn $name<F: Format>(mode: Mode) -> unsafe fn(&Product) {
+            entry!(as_the_host, few, $isa, $features);
+            entry!(fast, fast_few, $isa, $features);
+            if mode == Mode::Fast { fast::<F> } else { as_the_host::<F> }
+        }
+    };
+}
+
+/// The same for many tokens.
+macro_rules! many {
+    ($name:ident, $isa:ty, $features:literal) => {
+        fn $name<F: Format>(mode: Mode) -> unsafe fn(&Product) -> usize {
+            entry!(as_the_host, many -> usize, $isa, $features);
+            entry!(fast, fast_many -> usize, $isa, $features);
+            if mode == Mode::Fast && F::HAS_FAST_MANY { fast::<F> } else { as_the_host::<F> }
+        }
+    };
+}
+
+few!(few_avx2, Avx2, "avx2,fma,f16c");
+few!(few_avx_vnni, AvxVnni, "avx2,fma,f16c,avxvnni");
+few!(few_avx512_vnni, Avx512Vl, "avx2,fma,f16c,avx512vnni,avx512vl");
+many!(many_avx2, Avx2, "avx2,fma,f16c");
+many!(many_avx_vnni, AvxVnni, "avx2,fma,f16c,avxvnni");
+many!(many_avx512, Avx512, "avx2,fma,f16c,avx512bw");
+many!(many_avx512_vnni, Avx512Vnni, "avx2,fma,f16c,avx512bw,avx512vnni");
 
 pub(super) fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
@@ -35,18 +57,20 @@ fn kernel<F: Format>(mode: Mode, width: usize) -> Result<Kernel, &'static str> {
         return Err("this CPU lacks AVX2");
     }
     let has_avx512 = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
-    let kernel = match mode {
-        Mode::Hoisted if has_avx512 => Kernel { few: few_avx2::<F>, many: many_avx512::<F> },
-        Mode::Hoisted => Kernel { few: few_avx2::<F>, many: many_avx2::<F> },
-        Mode::Vnni if has_avx512 && is_x86_feature_detected!("avx512vnni") => {
-            Kernel { few: few_avx512_vnni::<F>, many: many_avx512_vnni::<F> }
-        }
-        Mode::Vnni if is_x86_feature_detected!("avxvnni") => {
-            Kernel { few: few_avx_vnni::<F>, many: many_avx_vnni::<F> }
-        }
-        Mode::Vnni => return Err("this CPU lacks VNNI"),
+    let may_use_vnni = mode != Mode::Hoisted;
+    let kernel = if may_use_vnni && has_avx512 && is_x86_feature_detected!("avx512vnni") {
+        Kernel { few: few_avx512_vnni::<F>(mode), many: many_avx512_vnni::<F>(mode) }
+    } else if may_use_vnni && is_x86_feature_detected!("avxvnni") {
+        Kernel { few: few_avx_vnni::<F>(mode), many: many_avx_vnni::<F>(mode) }
+    } else if mode == Mode::Vnni {
+        return Err("this CPU lacks VNNI");
+    } else if has_avx512 {
+        Kernel { few: few_avx2::<F>(mode), many: many_avx512::<F>(mode) }
+    } else {
+        Kernel { few: few_avx2::<F>(mode), many: many_avx2::<F>(mode) }
     };
-    if width.is_multiple_of(F::GRAIN) { Ok(kernel) } else { Err("the width does not suit the type") }
+    let grain = if mode == Mode::Fast { F::FAST_GRAIN } else { F::GRAIN };
+    if width.is_multiple_of(grain) { Ok(kernel) } else { Err("the width does not suit the type") }
 }
 
 pub(crate) fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel, &'static str> {
@@ -79,8 +103,8 @@ mod tests {
     use super::super::isa::ImitatedVnni;
     use super::*;
 
-    entry!(few_imitated, few, ImitatedVnni, "avx2,fma,f16c");
-    entry!(many_imitated, many -> usize, ImitatedVnni, "avx2,fma,f16c");
+    few!(few_imitated, ImitatedVnni, "avx2,fma,f16c");
+    many!(many_imitated, ImitatedVnni, "avx2,fma,f16c");
 
     /// Makes each Q8_K block's sums agree with its codes, as kernels may use either.
     fn fill_in_sums(input: &mut [u8]) {
@@ -93,16 +117,31 @@ mod tests {
     }
 
     fn agree<F: Format>(kind: GgmlType) {
-        let mut random = fastrand::Rng::with_seed(kind.block_bytes());
-        let Ok(chosen) = kernel::<F>(Mode::Hoisted, 256) else { return };
-        let mut others = vec![
-            Kernel { few: few_avx2::<F>, many: many_avx2::<F> },
-            Kernel { few: few_imitated::<F>, many: many_imitated::<F> },
-        ];
-        others.extend(kernel::<F>(Mode::Vnni, 256));
+        let Ok(hoisted) = kernel::<F>(Mode::Hoisted, 256) else { return };
+        let mut exact = kernels_of_each_set::<F>(Mode::Hoisted);
+        exact.push(Kernel { few: few_imitated::<F>(Mode::Vnni), many: many_imitated::<F>(Mode::Vnni) });
+        exact.extend(kernel::<F>(Mode::Vnni, 256));
+        give_the_same_bits(kind, hoisted, &exact);
+
+        let fast = kernel::<F>(Mode::Fast, 256).unwrap();
+        let mut others = kernels_of_each_set::<F>(Mode::Fast);
+        others.push(Kernel { few: fast.few, many: |product| product.inputs.len() });
+        give_the_same_bits(kind, fast, &others);
+    }
+
+    fn kernels_of_each_set<F: Format>(mode: Mode) -> Vec<Kernel> {
+        let mut kernels = vec![Kernel { few: few_avx2::<F>(mode), many: many_avx2::<F>(mode) }];
         if is_x86_feature_detected!("avxvnni") {
-            others.push(Kernel { few: few_avx_vnni::<F>, many: many_avx_vnni::<F> });
+            kernels.push(Kernel { few: few_avx_vnni::<F>(mode), many: many_avx_vnni::<F>(mode) });
         }
+        if is_x86_feature_detected!("avx512bw") {
+            kernels.push(Kernel { few: few_avx2::<F>(mode), many: many_avx512::<F>(mode) });
+        }
+        kernels
+    }
+
+    fn give_the_same_bits(kind: GgmlType, chosen: Kernel, others: &[Kernel]) {
+        let mut random = fastrand::Rng::with_seed(kind.block_bytes());
         for tokens in 1..40 {
             let rows = random.usize(1..40);
             let width = 256 * random.usize(1..3);
@@ -127,7 +166,7 @@ mod tests {
                 assert!(sums.iter().all(|sum| sum.is_finite()));
                 sums.into_iter().map(f32::to_bits).collect::<Vec<_>>()
             };
-            for &other in &others {
+            for &other in others {
                 assert_eq!(run(other), run(chosen), "{kind:?}, {tokens} tokens, {rows} rows");
             }
         }

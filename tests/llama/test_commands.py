@@ -189,6 +189,15 @@ def test_bench_holds_a_conversation(tiny, tmp_path):
         assert sample["prefill"] == pytest.approx((700 + 701 + 701) / first_tokens)
 
 
+def test_bench_races_a_peer(tiny, tmp_path):
+    """Stock plays the peer, with a cache of another type so that its output differs."""
+    peer = ["--peer", STOCK / "llama-server", "--a", "-ctk q4_0"]
+    base, _, ours = report("bench", tiny, *QUICK, *peer, "--record", tmp_path / "record")["levels"][0]["arms"]
+    assert base["name"] == "peer -ctk q4_0" and base["program"] == str(STOCK / "llama-server") != ours["program"]
+    assert ours["decode"]["ratio"] > 0
+    assert "is not a file" in complaint("bench", tiny, *QUICK, "--peer", tmp_path, "--record", tmp_path / "other")
+
+
 def test_bench_compares_kernels_and_drafts(tiny, tmp_path):
     record = report("bench", tiny, *QUICK, "--kernels", "baseline,auto", "--record", tmp_path / "kernels")
     assert len({sample["ready_seconds"] for arm in record["levels"][0]["arms"] for sample in arm["samples"]}) == 1

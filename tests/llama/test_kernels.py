@@ -9,30 +9,17 @@ import numpy as np
 import pytest
 from architectures import with_mtp_block
 from c_programs import shared_library
+from kernels import CODED, COVERED, LIBRARY, both_ops, both_products
 from models import Shape, Type, gguf, quantise, write_model
-from places import HOST, ROOT, SOURCE, STOCK
+from places import HOST, STOCK
 from serving import Server, cached, completion_request, conversation, prompt, stock, wait_until
 
-COVERED = ["Q8_0", "Q4_0", "Q5_0", "IQ4_NL", "MXFP4", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"]
-CODED = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
-COVERED += CODED
 MODES = {"hoisted": 1, "vnni": 2}
 ROUTE = "/expert-cache/kernel"
-LIBRARY = ctypes.CDLL(str(HOST / "libexpert_arena.so"))
 
 
 def is_supported(mode):
     return LIBRARY.expert_arena_has_kernel(MODES[mode], int(Type.Q8_0), ctypes.c_size_t(32)) == 0
-
-
-@pytest.fixture(scope="module")
-def both_products(tmp_path_factory):
-    flags = [f"-I{ROOT / 'include'}", f"-I{SOURCE / 'ggml/include'}", HOST / "libexpert_arena.so"]
-    flags += [f"-L{STOCK}", f"-Wl,-rpath,{STOCK}", "-lggml-cpu", "-lggml-base"]
-    helper = ctypes.CDLL(str(shared_library("both_products.c", tmp_path_factory.mktemp("c") / "both.so", *flags)))
-    assert all(LIBRARY.expert_arena_has_kernel(1, int(Type[name]), ctypes.c_size_t(256)) != 0 for name in CODED)
-    assert helper.lend_codebooks() == 0
-    return helper.both_products
 
 
 def weights_for(random, kind, rows, width):
@@ -61,7 +48,7 @@ def inputs_for(random, tokens, width):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", COVERED)
-def test_ragged_shapes_and_extreme_values(both_products, name, mode):
+def test_ragged_shapes_and_extreme_values(name, mode):
     if not is_supported(mode):
         pytest.skip(f"this CPU cannot run {mode}")
     random = np.random.default_rng(COVERED.index(name))
@@ -71,10 +58,8 @@ def test_ragged_shapes_and_extreme_values(both_products, name, mode):
     for tokens in [*range(1, 36), 257, 300] * 2:
         rows = int(random.integers(1, 70))
         width = grain * int(random.integers(1, 6))
-        arrays = [weights_for(random, kind, rows, width), inputs_for(random, tokens, width)]
-        expected, actual = np.zeros((2, tokens, rows), np.float32)
-        pointers = [ctypes.c_void_p(array.ctypes.data) for array in (*arrays, expected, actual)]
-        assert both_products(MODES[mode], int(kind), rows, width, tokens, *pointers) == 0
+        weights = weights_for(random, kind, rows, width)
+        expected, actual = both_products(MODES[mode], kind, weights, inputs_for(random, tokens, width))
         # Which NaN comes out depends on the order of an instruction's operands.
         assert np.array_equal(np.isnan(actual), np.isnan(expected)), (tokens, rows, width)
         numbers = ~np.isnan(expected)
@@ -83,8 +68,8 @@ def test_ragged_shapes_and_extreme_values(both_products, name, mode):
     assert finite > 50
 
 
-@pytest.mark.usefixtures("both_products")
 def test_a_wrong_codebook_is_refused():
+    both_ops()
     LIBRARY.expert_arena_last_error.restype = ctypes.c_char_p
     for kind, size, cause in [("Q8_0", 8, b"has no"), ("IQ3_S", 8, b"2048 bytes"), ("IQ3_S", 2048, b"already has")]:
         assert LIBRARY.expert_arena_set_codebook(int(Type[kind]), bytes(size), ctypes.c_size_t(size)) != 0
@@ -122,7 +107,7 @@ def test_the_switch_refuses(tiny):
         assert "expert_cache_kernel" not in server.ok("/completion", completion_request([5]))
     with cached(tiny, 1, "--expert-cache-control", "--cors-origins", "*", "-c", 4096) as server:
         unsupported = [{"mode": mode} for mode in MODES if not is_supported(mode)]
-        for body in [{"mode": "fast"}, {"mode": 1}, {}, [], *unsupported]:
+        for body in [{"mode": "fast"}, {"mode": "quick"}, {"mode": 1}, {}, [], *unsupported]:
             assert server.call(ROUTE, body)[0] == 400
         for headers in [
             {"Origin": "http://elsewhere.example"},

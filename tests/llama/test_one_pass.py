@@ -127,13 +127,18 @@ def test_a_prompt_too_long_for_one_pass_takes_several(deep):
     assert len(passes(server)) > 2 and sum(passes(server)) > 850
 
 
-@pytest.mark.parametrize(
-    ("mib", "flags", "reason"),
-    [(2, [], "no room for a whole layer"), (DEEP_MIB, ["--backend-sampling"], "sampling is part of the graph")],
-)
-def test_stocks_order_is_explained_once(deep, mib, flags, reason):
-    server = assert_exact(deep, mib, *SMALL_BATCHES, *flags)
-    assert passes(server) == [] and server.log.count(reason) == 1
+def test_stocks_order_is_explained_once(deep):
+    server = assert_exact(deep, 2, *SMALL_BATCHES)
+    assert passes(server) == [] and server.log.count("no room for a whole layer") == 1
+
+
+def test_sampling_in_the_graph_keeps_stocks_order(deep):
+    def requests(server):
+        # With probabilities, the server would sample by itself.
+        return server.generate(prompt(210), 4, n_probs=0, return_tokens=True)["tokens"]
+
+    server = assert_exact(deep, DEEP_MIB, *SMALL_BATCHES, "--backend-sampling", requests=requests)
+    assert passes(server) == [] and server.log.count("sampling is part of the graph") == 1
 
 
 def test_resident_experts_take_no_pass(deep):

@@ -10,10 +10,14 @@
 namespace expert_cache {
 
 constexpr uint32_t baseline_kernel  = 0;
-constexpr uint32_t automatic_kernel = 3;
-constexpr uint32_t kernel_modes     = 4;
+constexpr uint32_t fast_kernel      = 3;
+constexpr uint32_t automatic_kernel = 4;
+constexpr uint32_t kernel_modes     = 5;
 
-constexpr const char * kernel_names[kernel_modes] = { "baseline", "hoisted", "vnni", "auto" };
+// No mode, but what fast uses for a type that it does not cover: ggml's dot product, which knows nothing of batches.
+constexpr uint32_t row_by_row_kernel = 5;
+
+constexpr const char * kernel_names[kernel_modes] = { "baseline", "hoisted", "vnni", "fast", "auto" };
 
 // The kernel to use in each mode: one of the library's, or baseline_kernel for ggml's own.
 using kernel_table = std::array<uint8_t, kernel_modes>;

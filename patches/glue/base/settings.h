@@ -58,6 +58,8 @@ struct settings {
 
     bool has_l1() const { return l1_k != 0 || l1_bytes.has_value(); }
 
+    bool is_fast() const { return enabled && kernel == fast_kernel; }
+
     bool is_elastic() const;
 
     LLAMA_API bool was_given(const std::string & dependent_flag) const;

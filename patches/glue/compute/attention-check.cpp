@@ -79,7 +79,7 @@ bool agrees(ggml_backend_t cpu, const stand_in & kernels, const attention_kind &
     if (ggml_backend_graph_compute(cpu, graph) != GGML_STATUS_SUCCESS) {
         return false;
     }
-    return std::memcmp(results[0]->data, results[1]->data, ggml_nbytes(results[0])) == 0;
+    return is_good_enough(*kernels.mode, static_cast<const float *>(results[1]->data), results[0]);
 }
 
 expert_arena_rows shape_of(ggml_type type, int64_t width) {
@@ -92,20 +92,20 @@ expert_arena_rows shape_of(ggml_type type, int64_t width) {
 
 }  // namespace
 
-std::string check_attention(uint32_t lanes, const attention_kind & kind) {
+std::string check_attention(uint32_t mode, uint32_t lanes, const attention_kind & kind) {
     const expert_arena_rows keys   = shape_of(kind.key_type, kind.key_width);
     const expert_arena_rows values = shape_of(kind.value_type, kind.value_width);
     if (expert_arena_has_attention(lanes, &keys, &values) != EXPERT_ARENA_OK) {
         return expert_arena_last_error();
     }
-    const std::atomic<uint32_t> mode{ automatic_kernel };
-    stand_in                    kernels = { &mode, {}, nullptr, expert_arena_attend, nullptr };
-    kernels.kernels[automatic_kernel]   = lanes;
+    const std::atomic<uint32_t> fixed_mode{ mode };
+    stand_in                    kernels = { &fixed_mode, {}, nullptr, expert_arena_attend, nullptr };
+    kernels.kernels[mode]   = lanes;
 
     const ggml_backend_ptr cpu = single_threaded_cpu();
     for (const trial & sizes : trials) {
         if (!agrees(cpu.get(), kernels, kind, sizes)) {
-            return "ours does not give this host's bits";
+            return std::string("ours ") + shortcoming_of(mode);
         }
     }
     return "";

@@ -22,7 +22,7 @@ struct attention_kind {
     }
 };
 
-// Why the kernel with so many lanes cannot compute such attention, or "" if it gives the same bits as ggml.
-std::string check_attention(uint32_t lanes, const attention_kind & kind);
+// Why the kernel with so many lanes cannot compute such attention, or "" if its results are good enough for the mode.
+std::string check_attention(uint32_t mode, uint32_t lanes, const attention_kind & kind);
 
 }  // namespace expert_cache

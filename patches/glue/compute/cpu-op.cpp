@@ -18,7 +18,6 @@ namespace {
 constexpr size_t  cache_line  = 64;
 constexpr int64_t few_rows    = 128;  // claimed by a thread at a time
 constexpr int64_t many_rows   = 256;  // the same for many tokens, which a kernel stages anew for each call
-constexpr int64_t tile_rows   = 16;   // kept in the CPU's cache across an expert's tokens
 constexpr int     max_outputs = 2;    // gate and up
 
 // One use of an expert, in the layout that ggml's tiled kernels take.
@@ -41,56 +40,14 @@ struct shared_state {
     alignas(cache_line) std::atomic<int64_t> next_chunk{ 0 };
 };
 
-// One expert's matrix, and all that it multiplies.
-struct expert_product {
-    const ggml_tensor *  shape;
-    const char *         weights;  // null after a failure
-    const void * const * inputs;
-    float * const *      columns;
-    int64_t              tokens;
-
-    const char * row(int64_t index) const { return weights + index * shape->nb[1]; }
-};
-
 float * column_of(const ggml_tensor * output, expert_use use) {
     char * address = static_cast<char *>(output->data) + use.rank * output->nb[1] + use.token * output->nb[2];
     return reinterpret_cast<float *>(address);
 }
 
-void write_zeros(const expert_product & product, range rows) {
+void write_zeros(const matrix_product & product, range rows) {
     for (int64_t token = 0; token < product.tokens; ++token) {
         std::fill_n(product.columns[token] + rows.first, rows.size(), 0.0f);
-    }
-}
-
-void multiply_with_kernel(const expert_product & product, range rows, expert_stream & experts, uint32_t kernel) {
-    float *              outputs[kernel_tokens];
-    expert_arena_product call = product_of(kernel, product.shape, product.weights, rows);
-    call.outputs              = outputs;
-
-    int64_t done = 0;
-    while (done < product.tokens) {
-        const int64_t tokens = tokens_for_next_call(product.tokens - done);
-        for (int64_t token = 0; token < tokens; ++token) {
-            outputs[token] = product.columns[done + token] + rows.first;
-        }
-        call.inputs = product.inputs + done;
-        call.tokens = tokens;
-        experts.multiply(call);
-        done += tokens;
-    }
-}
-
-void multiply_with_ggml(const expert_product & product, range rows) {
-    const ggml_vec_dot_t dot   = ggml_get_type_traits_cpu(product.shape->type)->vec_dot;
-    const int64_t        width = product.shape->ne[0];
-    for (int64_t tile = rows.first; tile < rows.end; tile += tile_rows) {
-        const int64_t tile_end = std::min(tile + tile_rows, rows.end);
-        for (int64_t token = 0; token < product.tokens; ++token) {
-            for (int64_t row = tile; row < tile_end; ++row) {
-                dot(width, product.columns[token] + row, 0, product.row(row), 0, product.inputs[token], 0, 1);
-            }
-        }
     }
 }
 
@@ -132,7 +89,7 @@ class cached_op {
             begin(first_threads_state);
         }
         if (input->type != dot_type) {
-            convert_input(params, input, dot_type);
+            convert_input(params, input, dot_type, arithmetic_with(tensors[0].kernels));
         }
         ggml_barrier(params.threadpool);
 
@@ -267,7 +224,7 @@ class cached_op {
             const expert_arena_lease & lease = state.current.leases[index];
             const range                uses  = { state.first_use[lease.expert], state.first_use[lease.expert + 1] };
             for (int i = 0; i < n_outputs; ++i) {
-                expert_product product = {};
+                matrix_product product = {};
                 product.shape          = outputs[i]->src[0];
                 product.weights        = static_cast<const char *>(state.experts->wait(lease, tensors[i].part));
                 product.inputs         = &state.inputs[uses.first];
@@ -296,7 +253,7 @@ class cached_op {
 
     // ggml decides whether to use its tiled kernels, as it would have without the cache. It is shown the expert's slot
     // as a tensor of one expert. Returns false if it declines.
-    bool try_tiled(ggml_tensor * output, const expert_product & product, const expert_use * uses) const {
+    bool try_tiled(ggml_tensor * output, const matrix_product & product, const expert_use * uses) const {
         if (product.weights == nullptr || ggml_tiled_wdata_size(1, output) == 0) {
             return false;
         }
@@ -307,13 +264,14 @@ class cached_op {
         return ggml_compute_forward_mul_mat_id_tiled(&params, &op, 0, product.tokens, &uses->rank, tiled_scratch);
     }
 
-    static void multiply(const expert_product & product, range rows, expert_stream & experts, uint32_t kernel) {
+    static void multiply(const matrix_product & product, range rows, expert_stream & experts, uint32_t kernel) {
+        // That is so after a failure.
         if (product.weights == nullptr) {
             write_zeros(product, rows);
-        } else if (kernel == baseline_kernel) {
+        } else if (kernel == baseline_kernel || kernel == row_by_row_kernel) {
             multiply_with_ggml(product, rows);
         } else {
-            multiply_with_kernel(product, rows, experts, kernel);
+            multiply_with_kernel(product, rows, kernel, [&](const auto & call) { experts.multiply(call); });
         }
     }
 

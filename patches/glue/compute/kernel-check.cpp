@@ -8,7 +8,6 @@
 #include "ggml/src/ggml-common.h"
 
 #include <cmath>
-#include <cstring>
 
 namespace expert_cache {
 namespace {
@@ -129,7 +128,7 @@ bool agrees(ggml_backend_t cpu, uint32_t kernel, weight_kind kind, ggml_type typ
         return false;
     }
     const std::vector<float> actual = run_kernel(kernel, weights, converted);
-    return !actual.empty() && std::memcmp(actual.data(), expected->data, ggml_nbytes(expected)) == 0;
+    return !actual.empty() && is_good_enough(kernel, actual.data(), expected);
 }
 
 }  // namespace
@@ -146,7 +145,7 @@ std::string check_kernel(uint32_t kernel, weight_kind kind, ggml_type type, int6
     const ggml_backend_ptr cpu = single_threaded_cpu();
     for (const int64_t tokens : trial_tokens) {
         if (!agrees(cpu.get(), kernel, kind, type, width, tokens)) {
-            return std::string(kernel_names[kernel]) + " does not give this host's bits";
+            return std::string(kernel_names[kernel]) + " " + shortcoming_of(kernel);
         }
     }
     return "";

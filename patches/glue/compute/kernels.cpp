@@ -14,12 +14,25 @@ namespace {
 
 constexpr uint32_t fastest_first[] = { EXPERT_ARENA_KERNEL_VNNI, EXPERT_ARENA_KERNEL_HOISTED };
 
+uint32_t choose_fast_kernel(const std::string & subject, weight_kind kind, ggml_type type, int64_t width) {
+    const std::string objection = check_kernel(fast_kernel, kind, type, width);
+    if (objection.empty()) {
+        log_info(subject + " use the fast kernel");
+        return fast_kernel;
+    }
+    log_info(subject + " use the host's dot product: " + objection);
+    return row_by_row_kernel;
+}
+
 // Logs what it chose, and why if that is the baseline.
 uint32_t choose_kernel(uint32_t mode, weight_kind kind, ggml_type type, int64_t width) {
     const char * noun    = kind == weight_kind::experts ? "experts" : "dense weights";
     std::string  subject = format("%s %s, %d wide,", ggml_type_name(type), noun, int(width));
     if (options().control) {
         subject = format("in mode %s, ", kernel_names[mode]) + subject;
+    }
+    if (mode == fast_kernel) {
+        return choose_fast_kernel(subject, kind, type, width);
     }
     std::string objection;
     for (const uint32_t kernel : fastest_first) {
@@ -64,7 +77,7 @@ uint32_t choose_attention(const attention_kind & kind) {
                int(kind.key_width), ggml_type_name(kind.value_type), int(kind.value_width));
     std::string objection;
     for (const uint32_t lanes : { 16, 8 }) {
-        objection = check_attention(lanes, kind);
+        objection = check_attention(options().is_fast() ? fast_kernel : automatic_kernel, lanes, kind);
         if (objection.empty()) {
             log_info(subject + format(" uses the kernel with %u lanes", lanes));
             return lanes;
@@ -86,7 +99,8 @@ kernel_table verified_kernels(const ggml_tensor * weights, weight_kind kind) {
     kernel_table kernels;
     kernels.fill(baseline_kernel);
     for (uint32_t mode = 0; mode < kernel_modes; ++mode) {
-        const bool can_be_chosen = options().control || mode == options().kernel;
+        const bool can_switch_to = options().control && !options().is_fast() && mode != fast_kernel;
+        const bool can_be_chosen = can_switch_to || mode == options().kernel;
         if (can_be_chosen && mode != baseline_kernel) {
             kernels[mode] = verified_kernel(mode, weights, kind);
         }

@@ -13,7 +13,7 @@ namespace expert_cache {
 // The mode that the next graph will use. It starts as the flag has it.
 LLAMA_API std::atomic<uint32_t> & kernel_mode();
 
-// For each mode that can be chosen, a kernel that gives ggml's bits for these weights, or else ggml's own.
+// For each mode that can be chosen, a kernel that has passed its check for these weights, or else ggml's own.
 kernel_table verified_kernels(const ggml_tensor * weights, weight_kind kind);
 
 // The same for attention, whose kernels are known by their lanes.

@@ -22,6 +22,8 @@ struct stand_in {
     decltype(&expert_arena_sum_experts) sum_experts;
 
     uint32_t kernel() const { return kernels[mode->load(std::memory_order_relaxed)]; }
+
+    bool is_fast() const { return mode->load(std::memory_order_relaxed) == fast_kernel; }
 };
 
 // A tensor's padding is the one field that ggml zeroes, copies with it, and leaves to no back end.

@@ -1,5 +1,7 @@
 #include "compute/stand-ins.h"
 
+#include "base/logging.h"
+#include "base/settings.h"
 #include "compute/kernels.h"
 #include "compute/stand-in.h"
 #include "ggml/src/ggml-impl.h"
@@ -17,15 +19,23 @@ bool is_plainly_in_ram(const ggml_tensor * tensor) {
     return root->buffer != nullptr && ggml_backend_buffer_is_host(root->buffer);
 }
 
+// ggml then computes a transform of each row instead.
+bool is_hinted(const ggml_tensor * product) {
+    return ggml_get_op_params_i32(product, 1) != 0;
+}
+
 bool is_dense_product(const ggml_tensor * node) {
     const ggml_tensor * weights = node->src[0];
     const ggml_tensor * input   = node->src[1];
 
-    const bool is_hinted = ggml_get_op_params_i32(node, 1) != 0;
-    const bool are_weights =
-        weights->op == GGML_OP_NONE && ggml_is_quantized(weights->type) && is_plainly_in_ram(weights);
+    const bool are_weights   = weights->op == GGML_OP_NONE && is_plainly_in_ram(weights);
     const bool is_float_rows = input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float);
-    return !is_hinted && are_weights && is_float_rows && ggml_is_matrix(weights) && ggml_is_matrix(input);
+    if (is_hinted(node) || !are_weights || !is_float_rows || !ggml_is_3d(input)) {
+        return false;
+    }
+    // Only these have been held to ggml's bits.
+    const bool is_plain = ggml_is_quantized(weights->type) && ggml_is_matrix(weights) && ggml_is_matrix(input);
+    return is_plain || options().is_fast();
 }
 
 // With no ALiBi, and one mask for all heads.
@@ -82,13 +92,28 @@ const stand_in * stand_in_with(const kernel_table & kernels) {
     return &known.try_emplace(kernels, made).first->second;
 }
 
+// ggml's own products and attention round by the size of the batch, or by the number of threads.
+bool breaks_fasts_promise(const ggml_tensor * node) {
+    const bool is_product = node->op == GGML_OP_MUL_MAT && !is_hinted(node);
+    return (is_product || node->op == GGML_OP_FLASH_ATTN_EXT) && stand_in_for(node) == nullptr;
+}
+
 }  // namespace
+
+void warn_that_fast_may_vary(const std::string & reason) {
+    // Global: every layer of every graph would say it again.
+    static std::once_flag once;
+    std::call_once(once, [&] { log_warning("with fast, output may depend on threads and batches, as " + reason); });
+}
 
 void mark_stand_ins(ggml_cgraph * graph) {
     for (int index = 0; index < ggml_graph_n_nodes(graph); ++index) {
         ggml_tensor * node = ggml_graph_node(graph, index);
         if (const std::optional<kernel_table> kernels = kernels_for(node)) {
             set_stand_in(node, stand_in_with(*kernels));
+        }
+        if (options().is_fast() && breaks_fasts_promise(node)) {
+            warn_that_fast_may_vary(std::string("it does not cover ") + ggml_op_name(node->op) + " " + node->name);
         }
     }
 }

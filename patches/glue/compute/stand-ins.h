@@ -1,11 +1,16 @@
-// Finds the nodes of a graph that one of the library's kernels can compute with ggml's bits.
+// Finds the nodes of a graph that one of the library's kernels can compute.
 #pragma once
 
 #include "ggml.h"
+
+#include <string>
 
 namespace expert_cache {
 
 // It checks each kind of node the first time that it meets one. Marks mean nothing to back ends other than the CPU's.
 void mark_stand_ins(ggml_cgraph * graph);
+
+// Only the first reason is logged.
+void warn_that_fast_may_vary(const std::string & reason);
 
 }  // namespace expert_cache

@@ -1,5 +1,10 @@
 #include "compute/trial.h"
 
+#include "base/kernel-modes.h"
+
+#include <cmath>
+#include <cstring>
+
 namespace expert_cache {
 
 std::vector<float> trial_values(size_t count, std::mt19937 & random) {
@@ -18,6 +23,27 @@ ggml_backend_ptr single_threaded_cpu() {
     void *             set_threads = ggml_backend_reg_get_proc_address(registry, "ggml_backend_set_n_threads");
     reinterpret_cast<ggml_backend_set_n_threads_t>(set_threads)(cpu.get(), 1);
     return cpu;
+}
+
+bool is_good_enough(uint32_t mode, const float * actual, const ggml_tensor * expected) {
+    if (mode != fast_kernel) {
+        return std::memcmp(actual, expected->data, ggml_nbytes(expected)) == 0;
+    }
+    // Most of this is for ggml's own error, as it quantises queries for quantised keys.
+    constexpr double tolerance = 0.03;
+
+    double error  = 0.0;
+    double signal = 0.0;
+    for (int64_t i = 0; i < ggml_nelements(expected); ++i) {
+        const double value = static_cast<const float *>(expected->data)[i];
+        error += (actual[i] - value) * (actual[i] - value);
+        signal += value * value;
+    }
+    return std::sqrt(error) <= tolerance * std::sqrt(signal);
+}
+
+const char * shortcoming_of(uint32_t mode) {
+    return mode == fast_kernel ? "is far from this host's results" : "does not give this host's bits";
 }
 
 }  // namespace expert_cache

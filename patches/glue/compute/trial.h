@@ -13,4 +13,10 @@ std::vector<float> trial_values(size_t count, std::mt19937 & random);
 
 ggml_backend_ptr single_threaded_cpu();
 
+// Fast's bits are its own, so its results need only be near. Other modes' must be the same.
+bool is_good_enough(uint32_t mode, const float * actual, const ggml_tensor * expected);
+
+// What is wrong with a kernel whose results are not.
+const char * shortcoming_of(uint32_t mode);
+
 }  // namespace expert_cache

@@ -87,7 +87,7 @@ bool is_first_of(const std::string & typed, const std::string & first, const std
 uint32_t kernel_from_name(const std::string & name) {
     const std::optional<uint32_t> mode = kernel_mode_named(string_strip(name));
     if (!mode) {
-        throw std::invalid_argument("unknown kernel \"" + name + "\": expected one of auto, baseline, hoisted, vnni");
+        throw std::invalid_argument("unknown kernel \"" + name + "\": expected one of auto, baseline, hoisted, vnni, fast");
     }
     return *mode;
 }
@@ -277,8 +277,8 @@ std::vector<common_arg> flags() {
                    [](common_params &, bool on) { set_opt_in("--expert-cache-control", &settings::control, on); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_CONTROL"),
         common_arg({ "--expert-cache-kernel" }, "K",
-                   "what multiplies cached experts, always with the host's bits: auto, baseline, hoisted, vnni "
-                   "(default: auto)",
+                   "what computes products and attention on the CPU: auto, baseline, hoisted and vnni give the host's "
+                   "bits; fast has its own, which are the same for any threads and batches (default: auto)",
                    [](common_params &, text value) { given("--expert-cache-kernel").kernel = kernel_from_name(value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_KERNEL"),
         common_arg({ "--expert-cache-deferred-wait" }, { "--no-expert-cache-deferred-wait" },

@@ -55,6 +55,10 @@ void begin_load(const llama_model & model, llama_model_loader & loader) {
     }
 }
 
+bool may_repack() {
+    return !load || !load->is_caching() || !options().is_fast();
+}
+
 bool read_by_row(llama_model_loader & loader, const LLM_TN_IMPL & name, const ggml_tensor * tensor, int flags) {
     if (!load || !load->is_caching()) {
         return false;

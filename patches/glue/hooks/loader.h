@@ -30,6 +30,9 @@ void unpack_expert_major(llama_model_loader & loader);
 // Before any tensor is made. Throws if the flags do not suit the model.
 void begin_load(const llama_model & model, llama_model_loader & loader);
 
+// After that. The fast kernels read dense weights as the file has them.
+bool may_repack();
+
 // Whether a lookup table is left in its file, to be read by row. `flags` are the loader's.
 bool read_by_row(llama_model_loader & loader, const LLM_TN_IMPL & name, const ggml_tensor * tensor, int flags);
 

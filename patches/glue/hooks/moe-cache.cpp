@@ -2,6 +2,7 @@
 
 #include "base/settings.h"
 #include "compute/active-session.h"
+#include "compute/stand-ins.h"
 #include "device/tier.h"
 #include "hooks/graph.h"
 #include "load/buffer.h"
@@ -28,6 +29,21 @@ bool has_cached_experts(const llama_model & model) {
     return false;
 }
 
+// Only a unified cache lists its cells, which order_cells() can then sort. Others are in order, unless they wrap around.
+void prepare_for_fast(const llama_model & model, llama_cparams & cparams) {
+    if (!model.devices.empty()) {
+        warn_that_fast_may_vary("it does not cover what a device computes");
+    }
+    if (model.hparams.swa_type == LLAMA_SWA_TYPE_NONE || cparams.kv_unified) {
+        return;
+    }
+    if (cparams.n_seq_max == 1) {
+        cparams.kv_unified = true;
+    } else {
+        warn_that_fast_may_vary("several slots with a sliding window need --kv-unified");
+    }
+}
+
 }  // namespace
 
 void configure_context(const llama_model & model, llama_cparams & cparams) {
@@ -37,6 +53,9 @@ void configure_context(const llama_model & model, llama_cparams & cparams) {
     if (cparams.moe_cache_size > 0 || cparams.moe_cache_cpu_share > 0) {
         throw std::runtime_error(
             "--moe-cache-mib and its CPU share cannot be used with --expert-cache: use --expert-cache-l1-mib");
+    }
+    if (options().is_fast()) {
+        prepare_for_fast(model, cparams);
     }
     // An MTP context has few layers, and runs them from L2.
     if (options().has_l1() && cparams.ctx_type == LLAMA_CONTEXT_TYPE_DEFAULT) {

@@ -1,5 +1,6 @@
 #include "load/target-status.h"
 
+#include "base/settings.h"
 #include "base/kernel-modes.h"
 #include "load/target.h"
 
@@ -11,7 +12,10 @@ std::string target_report(uint32_t kind) {
 }
 
 std::string kernel_objection(uint32_t mode) {
-    if (mode == baseline_kernel || mode == automatic_kernel) {
+    if (options().is_fast() != (mode == fast_kernel)) {
+        return "fast has other bits than the rest, which cached prompts would mix, so it is chosen only at start";
+    }
+    if (mode == baseline_kernel || mode == automatic_kernel || mode == fast_kernel) {
         return "";
     }
     // Every kernel covers Q8_0, so this asks only about the CPU.

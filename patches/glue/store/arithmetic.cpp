@@ -81,7 +81,7 @@ std::string arithmetic_of(const llama_context * ctx) {
 std::string arithmetic_of_process() {
     std::ostringstream text;
     add_line(text, version(), llama_print_system_info());
-    add_line(text, options().has_l1(), options().has_l1() && options().prefill, options().roll);
+    add_line(text, options().has_l1(), options().has_l1() && options().prefill, options().roll, options().is_fast());
     add_variables(text);
     return text.str();
 }

@@ -63,10 +63,8 @@ struct Weights {
 struct Walk<'a> {
     attention: &'a Attention<'a>,
     token: usize,
-    heads: Range<usize>,
     softmaxes: [Softmax; MOST_HEADS],
     /// By head.
-    queries: &'a mut [f32],
     sums: &'a mut [f32],
     /// By position in the block, for one KV head.
     keys: &'a mut [f32],
@@ -78,16 +76,16 @@ pub(super) unsafe fn attend<L: Lanes>(attention: &Attention, scratch: &mut [f32]
     let key_width = attention.keys.width;
     let value_width = attention.values.width;
     let (keys, scratch) = aligned(scratch).split_at_mut(BLOCK * key_width);
-    let (values, scratch) = scratch.split_at_mut(BLOCK * value_width);
+    let (values, sums) = scratch.split_at_mut(BLOCK * value_width);
     // A short block leaves old rows behind it, which must be numbers that are quick to multiply.
     keys.fill(0.0);
-    let heads_at_once = MOST_HEADS.min(scratch.len() / (key_width + value_width));
-    let (queries, sums) = scratch.split_at_mut(heads_at_once * key_width);
+    let heads_at_once = MOST_HEADS.min(sums.len() / value_width);
     for token in attention.tokens.clone() {
         for first in attention.heads.clone().step_by(heads_at_once) {
-            let heads = first..attention.heads.end.min(first + heads_at_once);
+            let mut some_heads = attention.clone();
+            some_heads.heads = first..attention.heads.end.min(first + heads_at_once);
             let softmaxes = [Softmax::EMPTY; MOST_HEADS];
-            let mut walk = Walk { attention, token, heads, softmaxes, queries, sums, keys, values };
+            let mut walk = Walk { attention: &some_heads, token, softmaxes, sums, keys, values };
             // SAFETY: see the module's note.
             unsafe { walk.run::<L>() };
         }
@@ -98,31 +96,27 @@ impl Walk<'_> {
     #[inline(always)]
     unsafe fn run<L: Lanes>(&mut self) {
         let attention = self.attention;
-        let group = attention.heads_per_kv_head;
-        self.sums[..self.heads.len() * attention.values.width].fill(0.0);
+        self.sums[..attention.heads.len() * attention.values.width].fill(0.0);
         // SAFETY: see the module's note.
         unsafe {
-            for (head, query) in self.heads.clone().zip(self.queries.chunks_exact_mut(attention.keys.width)) {
-                unpack::<L>(attention.keys.format, attention.queries.row(self.token, head), query);
-            }
             let mut positions = attention.positions.clone();
             let mut block = Block::take(attention, self.token, &mut positions);
             while block.count > 0 {
                 let next = Block::take(attention, self.token, &mut positions);
-                for kv_head in self.heads.start / group..self.heads.end.div_ceil(group) {
+                for kv_head in attention.kv_heads() {
                     for &cell in next.cells() {
                         prefetch(attention.keys, cell, kv_head);
                         prefetch(attention.values, cell, kv_head);
                     }
                     self.unpack_block::<L>(&block, kv_head);
-                    for head in self.heads.start.max(kv_head * group)..self.heads.end.min((kv_head + 1) * group) {
+                    for head in attention.heads_of(kv_head) {
                         self.take_in::<L>(&block, kv_head, head);
                     }
                 }
                 block = next;
             }
-            for (index, sums) in self.sums.chunks_exact(attention.values.width).take(self.heads.len()).enumerate() {
-                attention.finish(self.token, self.heads.start + index, self.softmaxes[index], sums.iter().copied());
+            for (index, sums) in self.sums.chunks_exact(attention.values.width).take(attention.heads.len()).enumerate() {
+                attention.finish(self.token, attention.heads.start + index, self.softmaxes[index], sums.iter().copied());
             }
         }
     }
@@ -147,14 +141,14 @@ impl Walk<'_> {
     unsafe fn take_in<L: Lanes>(&mut self, block: &Block, kv_head: usize, head: usize) {
         let attention = self.attention;
         let Attention { keys, values, .. } = *attention;
-        let index = head - self.heads.start;
+        let index = head - attention.heads.start;
         let mut scores = [0.0; BLOCK];
         // SAFETY: see the module's note.
         unsafe {
+            let query = attention.queries.row(self.token, head);
             if keys.format == CacheFormat::F16 {
-                dot_floats::<L>(self.keys, &self.queries[index * keys.width..][..keys.width], &mut scores);
+                dot_floats::<L>(self.keys, std::slice::from_raw_parts(query.cast(), keys.width), &mut scores);
             } else {
-                let query = attention.queries.row(self.token, head);
                 for (score, &cell) in scores.iter_mut().zip(block.cells()) {
                     *score = dot_q8_0(keys.rows.row(cell, kv_head), query, keys.width);
                 }
@@ -190,7 +184,7 @@ unsafe fn dot_floats<L: Lanes>(keys: &[f32], query: &[f32], dots: &mut [f32; BLO
                     start += SUMS * L::COUNT;
                 }
                 for (row, sums) in sums.into_iter().enumerate() {
-                    folded[top + row] = L::add(L::add(sums[0], sums[2]), L::add(sums[1], sums[3]));
+                    folded[top + row] = L::add(L::add(sums[0], sums[1]), L::add(sums[2], sums[3]));
                 }
             }
             L::store(dots.as_mut_ptr().add(first), L::sum_each(&folded));

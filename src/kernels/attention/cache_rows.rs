@@ -12,22 +12,29 @@ const Q8_0_VALUES: usize = 32;
 const Q8_0_BYTES: usize = 34;
 const SCALE_BYTES: usize = 2;
 
+/// A register of a row's values, from `first` on, which is a multiple of its length.
+#[inline(always)]
+pub(super) unsafe fn load<L: Lanes>(format: CacheFormat, row: *const u8, first: usize) -> L::Floats {
+    // SAFETY: see the module's note.
+    unsafe {
+        match format {
+            CacheFormat::F16 => L::load_halves(row.add(2 * first)),
+            CacheFormat::Q8_0 => {
+                let block = row.add(first / Q8_0_VALUES * Q8_0_BYTES);
+                let scale = L::splat(_mm256_cvtss_f32(splat_half(block)));
+                L::mul(L::load_bytes(block.add(SCALE_BYTES + first % Q8_0_VALUES)), scale)
+            }
+        }
+    }
+}
+
 /// Fills `floats`, whose length is the row's width.
 #[inline(always)]
 pub(super) unsafe fn unpack<L: Lanes>(format: CacheFormat, row: *const u8, floats: &mut [f32]) {
-    // SAFETY: see the module's note.
-    unsafe {
-        for (block, floats) in floats.as_chunks_mut::<Q8_0_VALUES>().0.iter_mut().enumerate() {
-            for first in (0..Q8_0_VALUES).step_by(L::COUNT) {
-                let unpacked = match format {
-                    CacheFormat::F16 => L::load_halves(row.add(2 * (block * Q8_0_VALUES + first))),
-                    CacheFormat::Q8_0 => {
-                        let at = row.add(block * Q8_0_BYTES);
-                        L::mul(L::load_bytes(at.add(SCALE_BYTES + first)), L::splat(_mm256_cvtss_f32(splat_half(at))))
-                    }
-                };
-                L::store(floats.as_mut_ptr().add(first), unpacked);
-            }
+    for (block, floats) in floats.as_chunks_mut::<Q8_0_VALUES>().0.iter_mut().enumerate() {
+        for first in (0..Q8_0_VALUES).step_by(L::COUNT) {
+            // SAFETY: see the module's note.
+            unsafe { L::store(floats.as_mut_ptr().add(first), load::<L>(format, row, block * Q8_0_VALUES + first)) };
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The host's vector exponential, for values that are not above zero. Its constants and its order decide the bits.
+//! The host's vector exponential, for values below 80. Its constants and its order decide the bits.
 //!
 //! It writes x as n ln 2 + r, takes a polynomial for e^r, and multiplies that by 2^n. Both functions need their sets.
 

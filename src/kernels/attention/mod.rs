@@ -1,7 +1,8 @@
 //! Attention with the bits of llama.cpp's x86 flash attention. See docs/kernels.md.
 //!
 //! The host has two orders of rounding, and so have we: `by_position` for a few tokens and for quantised caches, and
-//! `by_tile` for many. Each also depends on how many floats the host's registers hold.
+//! `by_tile` for many. Each also depends on how many floats the host's registers hold. `in_strands` is the `fast`
+//! order, which is our own.
 
 #[cfg(target_arch = "x86_64")]
 mod by_position;
@@ -12,19 +13,25 @@ mod cache_rows;
 #[cfg(target_arch = "x86_64")]
 mod exponential;
 #[cfg(target_arch = "x86_64")]
+mod in_strands;
+#[cfg(target_arch = "x86_64")]
 mod lanes;
+#[cfg(target_arch = "x86_64")]
+mod panel;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 mod problem;
 #[cfg(target_arch = "x86_64")]
+mod sight;
+#[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub(crate) use problem::{Attention, CacheFormat, CacheRows, Order, Strided};
+pub(crate) use problem::{Attention, CacheFormat, CacheRows, Order, STRANDS, Strided};
 
 use crate::error::{Error, Result};
+use problem::MAX_HEAD_WIDTH;
 
 /// Heads are a multiple of this wide. The host finishes other widths in scalar code.
 const WIDTH_GRAIN: usize = 64;
-const MAX_HEAD_WIDTH: usize = 1024;
 
 pub(crate) type AttentionKernel = unsafe fn(&Attention, &mut [f32]);
 

@@ -9,17 +9,26 @@ use crate::ggml_type::GgmlType;
 pub(super) const TILE: usize = 64;
 /// Positions that `by_position` unpacks at a time.
 pub(super) const BLOCK: usize = 16;
+/// Of the `fast` order.
+pub(crate) const STRANDS: usize = 4;
+pub(super) const MAX_HEAD_WIDTH: usize = 1024;
 /// Minus infinity, in half precision.
 pub(super) const HIDDEN: u16 = 0xfc00;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Order {
-    /// Queries are in the keys' format.
+    /// Queries are floats for F16 keys, and Q8_0 for Q8_0 keys.
     ByPosition,
     /// The same, but each output is a head's largest score, its sum of weights and then its values, not yet divided.
     ByPositionInParts,
     /// Queries are floats, and caches are F16.
     ByTile,
+    /// The `fast` order. Queries are floats.
+    InStrands,
+    /// One token's work on this strand of that order, which goes to the parts.
+    OneStrand(usize),
+    /// Makes that token's outputs from the parts.
+    JoinStrands,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +68,7 @@ pub(crate) struct CacheRows {
     pub width: usize,
 }
 
+#[derive(Clone)]
 pub(crate) struct Attention<'a> {
     pub order: Order,
     pub queries: Strided,
@@ -67,6 +77,8 @@ pub(crate) struct Attention<'a> {
     /// Halves that are added to the scores, by token and position. All heads share it.
     pub mask: Strided,
     pub outputs: Strided,
+    /// By strand and head, and laid out as outputs in parts are.
+    pub parts: Strided,
     pub tokens: Range<usize>,
     pub heads: Range<usize>,
     pub heads_per_kv_head: usize,
@@ -116,14 +128,34 @@ impl Softmax {
 }
 
 impl Attention<'_> {
-    /// In floats. More lets `by_position` take more heads through the cache at a time.
+    /// In floats. More lets the orders other than `by_tile` take more heads through the cache at a time.
     pub(crate) fn least_scratch(&self) -> usize {
         let widths = self.keys.width + self.values.width;
         let alignment = 16;
         match self.order {
             Order::ByTile => alignment + 2 * TILE * widths + TILE * TILE,
-            _ => alignment + (BLOCK + 1) * widths,
+            Order::ByPosition | Order::ByPositionInParts => alignment + (BLOCK + 1) * widths,
+            Order::InStrands | Order::OneStrand(_) => alignment + self.panel_floats() + self.floats_per_query(),
+            Order::JoinStrands => 0,
         }
+    }
+
+    pub(super) fn panel_floats(&self) -> usize {
+        TILE * self.keys.width.max(self.values.width)
+    }
+
+    /// In strands: a block's scores, a register of totals, and the sums.
+    pub(super) fn floats_per_query(&self) -> usize {
+        TILE + 16 + self.values.width
+    }
+
+    pub(super) fn kv_heads(&self) -> Range<usize> {
+        self.heads.start / self.heads_per_kv_head..self.heads.end.div_ceil(self.heads_per_kv_head)
+    }
+
+    pub(super) fn heads_of(&self, kv_head: usize) -> Range<usize> {
+        let first = kv_head * self.heads_per_kv_head;
+        self.heads.start.max(first)..self.heads.end.min(first + self.heads_per_kv_head)
     }
 
     /// `None` for padding.

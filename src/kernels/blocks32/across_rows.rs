@@ -113,36 +113,9 @@ unsafe fn rearrange<'a, B: Block>(
                 scales[row] = _mm256_cvtss_f32(B::scale(low));
                 scales[row + LANES] = _mm256_cvtss_f32(B::scale(high));
             }
-            place.write(Weights { lanes: transpose(pairs), scales: _mm512_loadu_ps(scales.as_ptr()) });
+            place.write(Weights { lanes: Zmm::transpose(pairs), scales: _mm512_loadu_ps(scales.as_ptr()) });
         }
         room.assume_init_ref()
-    }
-}
-
-/// Of eight by eight 32-bit lanes, in each half of the registers.
-#[inline(always)]
-unsafe fn transpose(rows: [__m512i; LANES]) -> [__m512i; LANES] {
-    // SAFETY: the caller vouches for the CPU.
-    unsafe {
-        let mut fours = rows;
-        for first in [0, 4] {
-            let low = _mm512_unpacklo_epi32(rows[first], rows[first + 1]);
-            let high = _mm512_unpackhi_epi32(rows[first], rows[first + 1]);
-            let next_low = _mm512_unpacklo_epi32(rows[first + 2], rows[first + 3]);
-            let next_high = _mm512_unpackhi_epi32(rows[first + 2], rows[first + 3]);
-            fours[first] = _mm512_unpacklo_epi64(low, next_low);
-            fours[first + 1] = _mm512_unpackhi_epi64(low, next_low);
-            fours[first + 2] = _mm512_unpacklo_epi64(high, next_high);
-            fours[first + 3] = _mm512_unpackhi_epi64(high, next_high);
-        }
-        let even_quarters = _mm512_setr_epi64(0, 1, 8, 9, 4, 5, 12, 13);
-        let odd_quarters = _mm512_setr_epi64(2, 3, 10, 11, 6, 7, 14, 15);
-        let mut columns = fours;
-        for lane in 0..4 {
-            columns[lane] = _mm512_permutex2var_epi64(fours[lane], even_quarters, fours[lane + 4]);
-            columns[lane + 4] = _mm512_permutex2var_epi64(fours[lane], odd_quarters, fours[lane + 4]);
-        }
-        columns
     }
 }
 

@@ -11,11 +11,27 @@ pub(crate) trait Block {
     const BYTES: usize;
     /// The host keeps this many running sums, and gives blocks to them in turn.
     const SUMS: usize;
+    /// The least that makes every value unsigned.
+    const BIAS: u8;
+    /// How many pairs of products can then be summed in 16 bits. It is also 1 where not even a pair fits.
+    const RUN: usize;
     unsafe fn values(block: *const u8) -> __m256i;
     #[inline(always)]
     unsafe fn scale(block: *const u8) -> __m256 {
         // SAFETY: see the trait.
         unsafe { splat_half(block) }
+    }
+    /// Of the blocks that lie `offset` bytes into eight rows.
+    #[inline(always)]
+    unsafe fn scales(rows: &[*const u8; 8], offset: usize) -> __m256 {
+        let mut halves = [0; 8];
+        // SAFETY: see the trait.
+        unsafe {
+            for (half, row) in halves.iter_mut().zip(rows) {
+                *half = row.add(offset).cast::<u16>().read_unaligned();
+            }
+            _mm256_cvtph_ps(_mm_loadu_si128(halves.as_ptr().cast()))
+        }
     }
 }
 
@@ -28,6 +44,8 @@ pub(crate) struct Mxfp4;
 impl Block for Q8_0 {
     const BYTES: usize = 34;
     const SUMS: usize = 1;
+    const BIAS: u8 = 128;
+    const RUN: usize = 1;
     #[inline(always)]
     unsafe fn values(block: *const u8) -> __m256i {
         // SAFETY: see the trait.
@@ -38,6 +56,8 @@ impl Block for Q8_0 {
 impl Block for Q4_0 {
     const BYTES: usize = 18;
     const SUMS: usize = 1;
+    const BIAS: u8 = 8;
+    const RUN: usize = 8;
     #[inline(always)]
     unsafe fn values(block: *const u8) -> __m256i {
         // SAFETY: see the trait.
@@ -48,6 +68,8 @@ impl Block for Q4_0 {
 impl Block for Q5_0 {
     const BYTES: usize = 22;
     const SUMS: usize = 1;
+    const BIAS: u8 = 16;
+    const RUN: usize = 4;
     #[inline(always)]
     unsafe fn values(block: *const u8) -> __m256i {
         const EACH_BYTE: i64 = 0x0101_0101_0101_0101;
@@ -65,6 +87,8 @@ impl Block for Q5_0 {
 impl Block for Iq4Nl {
     const BYTES: usize = 18;
     const SUMS: usize = 2;
+    const BIAS: u8 = 127;
+    const RUN: usize = 1;
     #[inline(always)]
     unsafe fn values(block: *const u8) -> __m256i {
         // SAFETY: see the trait.
@@ -86,6 +110,8 @@ static MXFP4_SCALES: [f32; 256] = {
 impl Block for Mxfp4 {
     const BYTES: usize = 17;
     const SUMS: usize = 2;
+    const BIAS: u8 = 12;
+    const RUN: usize = 4;
     #[inline(always)]
     unsafe fn values(block: *const u8) -> __m256i {
         // SAFETY: see the trait.
@@ -95,5 +121,16 @@ impl Block for Mxfp4 {
     unsafe fn scale(block: *const u8) -> __m256 {
         // SAFETY: see the trait.
         unsafe { _mm256_set1_ps(MXFP4_SCALES[usize::from(*block)]) }
+    }
+    #[inline(always)]
+    unsafe fn scales(rows: &[*const u8; 8], offset: usize) -> __m256 {
+        let mut scales = [0.0; 8];
+        // SAFETY: see the trait.
+        unsafe {
+            for (scale, row) in scales.iter_mut().zip(rows) {
+                *scale = MXFP4_SCALES[usize::from(*row.add(offset))];
+            }
+            _mm256_loadu_ps(scales.as_ptr())
+        }
     }
 }

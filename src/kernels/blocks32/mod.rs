@@ -6,6 +6,7 @@
 
 mod across_rows;
 mod formats;
+mod whole_blocks;
 
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
@@ -67,6 +68,22 @@ impl<B: Block> Format for Of<B> {
                 }
             };
         }
+    }
+
+    const FAST_GRAIN: usize = VALUES;
+    const HAS_FAST_MANY: bool = true;
+
+    #[inline(always)]
+    unsafe fn fast_few<I: Narrow>(product: &Product) {
+        // SAFETY: the caller vouches for the CPU and the product.
+        unsafe { whole_blocks::multiply::<B, I, 1, 8, { 2 * MAX_WIDTH / VALUES }>(product) };
+    }
+
+    #[inline(always)]
+    unsafe fn fast_many<I: Isa>(product: &Product) -> usize {
+        // SAFETY: as above.
+        unsafe { whole_blocks::multiply::<B, I, 2, 256, { 32 * MAX_WIDTH / VALUES }>(product) };
+        0
     }
 }
 

@@ -79,7 +79,7 @@ pub(crate) unsafe fn sweep<S: Superblock, const T: usize>(product: &Product, fir
 
 /// For each token, eight integer lanes: lane `i` has bytes `4 * i` to `4 * i + 3` of every 32. Then the same of the eighths.
 #[inline(always)]
-unsafe fn scaled_dots<S: Superblock, const T: usize>(
+pub(super) unsafe fn scaled_dots<S: Superblock, const T: usize>(
     block: *const u8,
     indices: &Indices,
     scales: __m256i,

@@ -6,6 +6,7 @@ mod coded;
 mod formats;
 mod input;
 mod tiled;
+mod whole_by_row;
 
 use std::marker::PhantomData;
 
@@ -43,5 +44,21 @@ impl<S: Superblock> Format for Of<S> {
         // SAFETY: as above.
         unsafe { tiled::multiply::<S, I>(product) };
         0
+    }
+
+    const FAST_GRAIN: usize = VALUES;
+
+    #[inline(always)]
+    unsafe fn fast_few<I: Narrow>(product: &Product) {
+        let mut token = 0;
+        while token < product.inputs.len() {
+            // SAFETY: as for `few`.
+            token += unsafe {
+                match product.inputs.len() - token {
+                    1 => whole_by_row::sweep::<S, 1>(product, token),
+                    _ => whole_by_row::sweep::<S, 2>(product, token),
+                }
+            };
+        }
     }
 }

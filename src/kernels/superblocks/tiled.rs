@@ -9,6 +9,7 @@ use super::formats::{Indices, Offsets, Superblock};
 use super::input::{CODES_AT, INPUT_BYTES, SUMS_AT, VALUES};
 use crate::kernels::isa::{Int, Isa, Registers, splat_half};
 use crate::kernels::product::Product;
+use crate::kernels::transpose::eight_by_eight as transpose;
 
 /// Registers of rows and tokens in a tile, and the tokens whose totals are kept at once.
 const N: usize = 2;
@@ -93,27 +94,6 @@ pub(crate) unsafe fn multiply<S: Superblock, I: Isa>(product: &Product) {
             }
         }
     }
-}
-
-#[inline(always)]
-unsafe fn transpose(rows: [__m256i; 8]) -> [__m256i; 8] {
-    let (mut pairs, mut quads, mut columns) = (rows, rows, rows);
-    // SAFETY: the caller vouches for AVX2.
-    unsafe {
-        for at in [0, 2, 4, 6] {
-            pairs[at] = _mm256_unpacklo_epi32(rows[at], rows[at + 1]);
-            pairs[at + 1] = _mm256_unpackhi_epi32(rows[at], rows[at + 1]);
-        }
-        for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
-            quads[to] = _mm256_unpacklo_epi64(pairs[from], pairs[from + 2]);
-            quads[to + 1] = _mm256_unpackhi_epi64(pairs[from], pairs[from + 2]);
-        }
-        for at in 0..4 {
-            columns[at] = _mm256_permute2x128_si256::<0x20>(quads[at], quads[at + 4]);
-            columns[at + 4] = _mm256_permute2x128_si256::<0x31>(quads[at], quads[at + 4]);
-        }
-    }
-    columns
 }
 
 /// Eight rows' superblocks, into their lanes of the strip. Those of the next strip lie `next` bytes on.

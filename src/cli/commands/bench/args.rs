@@ -29,6 +29,9 @@ pub(crate) struct Args {
     /// The base's own llama-server, such as that from `setup --stock` [default: the same one]
     #[arg(long, value_name = "DIR")]
     a_programs: Option<PathBuf>,
+    /// Another engine's llama-server, as the base. --a gives its flags
+    #[arg(long, value_name = "PROGRAM", conflicts_with_all = ["a_programs", "kernels", "draft", "turns"])]
+    peer: Option<PathBuf>,
     /// Compare kernel modes in one warm process, the first being the base: baseline,hoisted
     #[arg(long, value_name = "MODES", value_delimiter = ',', conflicts_with_all = ["a", "b", "a_programs", "draft"])]
     kernels: Vec<String>,
@@ -99,6 +102,10 @@ impl Args {
     }
 
     fn base_server(&self, server: &Path) -> Result<PathBuf> {
+        if let Some(peer) = &self.peer {
+            ensure!(peer.is_file(), "--peer takes a server's program, and {} is not a file", peer.display());
+            return Ok(std::path::absolute(peer)?);
+        }
         match &self.a_programs {
             Some(folder) => server_in(folder),
             None => Ok(server.to_owned()),
@@ -106,7 +113,12 @@ impl Args {
     }
 
     fn flag_arms(&self, server: &Path) -> Result<Vec<Arm>> {
-        let mut arms = vec![self.arm(&self.base_server(server)?, self.a.as_deref().unwrap_or(STOCK))?];
+        let usual_flags = if self.peer.is_some() { "" } else { STOCK };
+        let mut base = self.arm(&self.base_server(server)?, self.a.as_deref().unwrap_or(usual_flags))?;
+        if self.peer.is_some() {
+            base.name = format!("peer {}", base.name);
+        }
+        let mut arms = vec![base];
         if self.b.is_empty() {
             arms.push(self.arm(server, CACHED)?);
         }
@@ -162,12 +174,12 @@ impl Args {
             turns: self.turns,
             canary: self.canary.clone(),
             canary_answer: self.canary_answer.clone(),
-            with_probabilities: self.draft.is_none(),
+            with_probabilities: self.draft.is_none() && self.peer.is_none(),
         })
     }
 
     pub(crate) fn agreement(&self) -> Agreement {
         // Verifying a draft is a batch, which rounds differently from single tokens.
-        if self.inexact || self.draft.is_some() { Agreement::WithItself } else { Agreement::WithBase }
+        if self.inexact || self.draft.is_some() || self.peer.is_some() { Agreement::WithItself } else { Agreement::WithBase }
     }
 }

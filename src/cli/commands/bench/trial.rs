@@ -25,7 +25,7 @@ pub(crate) struct Workload {
     pub turns: Option<u32>,
     pub canary: String,
     pub canary_answer: Option<String>,
-    /// The server gives none for drafted tokens.
+    /// The server gives none for drafted tokens, and they cost each engine a different time.
     pub with_probabilities: bool,
 }
 
@@ -94,9 +94,9 @@ fn timings(replies: &[Value], name: &str) -> Result<Vec<f64>> {
     replies.iter().map(|reply| reply["timings"][name].as_f64().context("a reply has no timings")).collect()
 }
 
-/// Its token ids, then each one's log-probability.
+/// Its token ids, then each one's log-probability. A peer may give only its text.
 fn output_of(reply: &Value) -> Vec<Value> {
-    let mut output = vec![reply["tokens"].clone()];
+    let mut output = vec![reply.get("tokens").unwrap_or(&reply["content"]).clone()];
     if let Some(steps) = reply["completion_probabilities"].as_array() {
         output.extend(steps.iter().map(|step| step["logprob"].clone()));
     }
@@ -116,8 +116,9 @@ impl Totals {
     }
 
     /// The server must have kept just so many of each prompt's tokens from the request before.
-    fn expect_cached(&mut self, replies: &[Value], tokens: usize) -> Result<()> {
-        for cached in timings(replies, "cache_n")? {
+    fn expect_cached(&mut self, request: &Completion, replies: &[Value], tokens: usize) -> Result<()> {
+        for (prompt, computed) in request.prompts.iter().zip(timings(replies, "prompt_n")?) {
+            let cached = prompt.len() as f64 - computed;
             if cached > tokens as f64 {
                 self.faults.push("a prompt was partly cached".to_owned());
             } else if cached < tokens as f64 {
@@ -153,9 +154,10 @@ impl Workload {
         for first in (0..self.prompts.len()).step_by(level as usize) {
             let numbers = first..first + level as usize;
             let prompts = numbers.map(|number| self.prompt(server, number)).collect::<Result<_>>()?;
-            let replies = server.complete(&self.request(prompts, self.tokens))?;
+            let request = self.request(prompts, self.tokens);
+            let replies = server.complete(&request)?;
             totals.add(&replies, self.tokens)?;
-            totals.expect_cached(&replies, 0)?;
+            totals.expect_cached(&request, &replies, 0)?;
         }
         Ok(())
     }
@@ -170,7 +172,7 @@ impl Workload {
             request.reuses_cached_prompt = turn > 0;
             let replies = server.complete(&request)?;
             totals.add_turn(&replies, self.tokens, conversation.len())?;
-            totals.expect_cached(&replies, computed)?;
+            totals.expect_cached(&request, &replies, computed)?;
             conversation.extend(Vec::<u64>::deserialize(&replies[0]["tokens"])?);
         }
         Ok(())
