@@ -46,7 +46,6 @@ def test_a_product_is_as_near_to_float64_as_ggmls(name):
             inputs = inputs_that_quantise_exactly(random, tokens, width)
             truth = inputs @ exact_weights.T
             theirs, ours = both_products(FAST, kind, weights, inputs)
-            print(name, width, tokens, error_of(ours, truth) / error_of(theirs, truth))
             assert error_of(ours, truth) <= SAMPLING_ERROR * error_of(theirs, truth)
 
 
@@ -109,7 +108,6 @@ def test_attention_is_as_near_to_float64_as_ggmls(lanes, name, width, tokens, po
         mask = causal_mask(tokens, positions, window)
         truth = attention_in_float64(kind, *operands, mask, **more)
         theirs, ours = both_attentions(lanes, kind, *operands, mask, **more)
-        print(lanes, name, width, tokens, positions, window, error_of(ours, truth) / error_of(theirs, truth))
         assert error_of(ours, truth) <= SAMPLING_ERROR * error_of(theirs, truth)
 
 

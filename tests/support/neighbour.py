@@ -12,8 +12,10 @@ blocks = []
 for line in sys.stdin:
     wanted = int(line) // STEP_MIB
     del blocks[wanted:]
-    started = time.monotonic()
-    for step in range(wanted - len(blocks)):
-        time.sleep(max(0, started + step * STEP_MIB / MIB_PER_SECOND - time.monotonic()))
+    due = 0
+    for _ in range(wanted - len(blocks)):
+        time.sleep(max(0, due - time.monotonic()))
+        # After a busy machine has held it up, it must not catch up at a higher rate.
+        due = max(due, time.monotonic() - 0.001) + STEP_MIB / MIB_PER_SECOND
         blocks.append(mmap.mmap(-1, STEP_MIB << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
     print(flush=True)

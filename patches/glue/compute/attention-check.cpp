@@ -15,15 +15,13 @@ constexpr float   trial_softcap  = 30.0f;
 struct trial {
     int64_t tokens;
     int64_t positions;
-    bool    has_sinks;
 };
 
-// ggml splits the cache for the first, goes by position for the second, and by tile for the last two.
+// ggml splits the cache for the first, goes by position for the second, and by tile for the last.
 constexpr trial trials[] = {
-    { 1,  530, true  },
-    { 5,  70,  false },
-    { 66, 200, false },
-    { 64, 128, true  },
+    { 1, 530 },
+    { 60, 70 },
+    { 66, 200 },
 };
 
 void fill(ggml_tensor * tensor, const std::vector<float> & values) {
@@ -61,7 +59,7 @@ bool agrees(ggml_backend_t cpu, const stand_in & kernels, const attention_kind &
     ggml_tensor * results[2];
     for (ggml_tensor *& result : results) {
         result = ggml_flash_attn_ext(ctx, queries, keys, values, mask, scale, 0.0f, softcap);
-        ggml_flash_attn_ext_add_sinks(result, sizes.has_sinks ? sinks : nullptr);
+        ggml_flash_attn_ext_add_sinks(result, kind.has_sinks ? sinks : nullptr);
         ggml_build_forward_expand(graph, result);
     }
     set_stand_in(results[1], &kernels);
@@ -75,7 +73,8 @@ bool agrees(ggml_backend_t cpu, const stand_in & kernels, const attention_kind &
         fill(tensor, trial_values(ggml_nelements(tensor), random));
     }
     fill(mask, trial_mask(sizes, random));
-    fill(sinks, { -2.1f, 0.4f, 5.3f, 14.2f });
+    // A sink rounds in one way below the largest score and in another above, and shows most when it is near.
+    fill(sinks, { 2.1f, 6.4f, 8.3f, 10.2f });
     if (ggml_backend_graph_compute(cpu, graph) != GGML_STATUS_SUCCESS) {
         return false;
     }

@@ -15,10 +15,11 @@ struct attention_kind {
     int64_t   key_width;
     int64_t   value_width;
     bool      has_softcap;
+    bool      has_sinks;
 
     bool operator<(const attention_kind & other) const {
-        return std::tie(key_type, value_type, key_width, value_width, has_softcap) <
-               std::tie(other.key_type, other.value_type, other.key_width, other.value_width, other.has_softcap);
+        return std::tie(key_type, value_type, key_width, value_width, has_softcap, has_sinks) <
+               std::tie(other.key_type, other.value_type, other.key_width, other.value_width, other.has_softcap, other.has_sinks);
     }
 };
 

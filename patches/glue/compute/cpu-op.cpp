@@ -3,6 +3,7 @@
 
 #include "compute/cpu-op.h"
 
+#include "compute/activation.h"
 #include "compute/expert-stream.h"
 #include "compute/products.h"
 #include "ggml/src/ggml-cpu/tiled/tiled.h"
@@ -15,10 +16,9 @@
 namespace expert_cache {
 namespace {
 
-constexpr size_t  cache_line  = 64;
-constexpr int64_t few_rows    = 128;  // claimed by a thread at a time
-constexpr int64_t many_rows   = 256;  // the same for many tokens, which a kernel stages anew for each call
 constexpr int     max_outputs = 2;    // gate and up
+
+enum class input_is { computed, pending };
 
 // One use of an expert, in the layout that ggml's tiled kernels take.
 struct expert_use {
@@ -30,6 +30,7 @@ struct expert_use {
 struct shared_state {
     expert_stream *         experts = nullptr;
     wave                    current;
+    bool has_given_up = false;
     std::vector<expert_use> uses;       // sorted by expert
     std::vector<int32_t>    first_use;  // by expert, then the end
 
@@ -80,7 +81,8 @@ class cached_op {
         GGML_ASSERT(tiled_scratch + tiled_bytes <= work + params.wsize);
     }
 
-    void compute() {
+    // With `input_is::pending`, the input is a SwiGLU that has yet to be computed.
+    void compute(input_is readiness) {
         const bool is_first_thread = params.ith == 0;
         if (is_first_thread) {
             // Thread-local: an op has no memory that lasts, and decode must not allocate these vectors each time.
@@ -88,14 +90,20 @@ class cached_op {
             *state_pointer = &first_threads_state;
             begin(first_threads_state);
         }
-        if (input->type != dot_type) {
+        if (readiness == input_is::pending) {
+            activate_and_convert(params, input, dot_type);
+        } else if (input->type != dot_type) {
             convert_input(params, input, dot_type, arithmetic_with(tensors[0].kernels));
         }
         ggml_barrier(params.threadpool);
 
         shared_state & state = **state_pointer;
-        if (is_first_thread && state.current.count > 0) {
-            state.experts->forecast(input);
+        if (is_first_thread) {
+            // Until now, the outputs' memory may have held the activation's operands.
+            clear_what_has_no_expert(state);
+            if (state.current.count > 0) {
+                state.experts->forecast(input);
+            }
         }
         while (true) {
             // Read before the barrier, since the first thread then replaces the wave.
@@ -107,6 +115,7 @@ class cached_op {
             ggml_barrier(params.threadpool);
             if (is_first_thread) {
                 take_wave(state);
+                clear_if_given_up(state);
             }
             ggml_barrier(params.threadpool);
         }
@@ -122,6 +131,7 @@ class cached_op {
             parts |= 1u << tensors[i].part;
         }
         state.experts = &source.current_stream();
+        state.has_given_up = false;
 
         const bool is_routed = state.experts->begin(tensors[0].layer, parts, ids, ids->data);
         if (!is_routed) {
@@ -145,15 +155,22 @@ class cached_op {
         return has_wave;
     }
 
+    static void give_up(shared_state & state) {
+        state.current      = {};
+        state.has_given_up = true;
+    }
+
     // The rest of the graph still runs. Zeros keep it from meeting NaN, which could reach the KV cache.
-    void give_up(shared_state & state) const {
-        state.current = {};
+    void clear_if_given_up(const shared_state & state) const {
+        if (!state.has_given_up) {
+            return;
+        }
         for (int i = 0; i < n_outputs; ++i) {
             std::memset(outputs[i]->data, 0, ggml_nbytes(outputs[i]));
         }
     }
 
-    // A counting sort by expert. The library has checked the ids. One of -1 has no expert, and its output is zero.
+    // A counting sort by expert. The library has checked the ids. One of -1 has no expert.
     void sort_uses(shared_state & state) const {
         std::vector<int32_t> & first = state.first_use;
         first.assign(outputs[0]->src[0]->ne[2] + 1, 0);
@@ -173,11 +190,24 @@ class cached_op {
                 const expert_use use    = { rank, token };
                 const int32_t    expert = routed_expert(ids, ids->data, rank, token);
                 if (expert < 0) {
-                    clear_columns(use);
                     continue;
                 }
                 --first[expert];
                 state.uses[first[expert]] = use;
+            }
+        }
+    }
+
+    void clear_what_has_no_expert(const shared_state & state) const {
+        clear_if_given_up(state);
+        if (state.has_given_up || int64_t(state.uses.size()) == ggml_nelements(ids)) {
+            return;
+        }
+        for (int32_t token = 0; token < ids->ne[1]; ++token) {
+            for (int32_t rank = 0; rank < ids->ne[0]; ++rank) {
+                if (routed_expert(ids, ids->data, rank, token) < 0) {
+                    clear_columns({ rank, token });
+                }
             }
         }
     }
@@ -216,38 +246,47 @@ class cached_op {
         return input->type == dot_type ? unconverted_row(rank, use.token) : converted_row(rank, use.token);
     }
 
-    // Threads walk the same list of chunks, and each computes those that it has claimed.
+    // Threads walk the same list of chunks, and each computes those that it has claimed. It waits only for their
+    // experts and the last, so that few reads wake every thread.
     void compute_wave(shared_state & state) const {
-        int64_t claimed_chunk = params.ith;
-        int64_t chunks_before = 0;
+        const int64_t chunk_rows    = rows_per_chunk(params, state.current.count * n_outputs * outputs[0]->ne[0]);
+        int64_t       claimed_chunk = params.ith;
+        int64_t       chunks_before = 0;
         for (size_t index = 0; index < state.current.count; ++index) {
             const expert_arena_lease & lease = state.current.leases[index];
             const range                uses  = { state.first_use[lease.expert], state.first_use[lease.expert + 1] };
             for (int i = 0; i < n_outputs; ++i) {
                 matrix_product product = {};
                 product.shape          = outputs[i]->src[0];
-                product.weights        = static_cast<const char *>(state.experts->wait(lease, tensors[i].part));
                 product.inputs         = &state.inputs[uses.first];
                 product.columns        = &state.columns[i][uses.first];
                 product.tokens         = uses.size();
 
+                const auto wait_for_weights = [&] {
+                    product.weights = static_cast<const char *>(state.experts->wait(lease, tensors[i].part));
+                };
                 const uint32_t kernel = tensors[i].kernels[state.experts->kernel_mode];
                 if (kernel == baseline_kernel) {
+                    wait_for_weights();
                     const bool is_done = try_tiled(outputs[i], product, &state.uses[uses.first]);
                     if (is_done) {
                         continue;
                     }
                 }
-                const int64_t rows       = outputs[i]->ne[0];
-                const int64_t chunk_rows = product.tokens < many_tokens ? few_rows : many_rows;
-                const int64_t chunks     = (rows + chunk_rows - 1) / chunk_rows;
+                const int64_t rows   = outputs[i]->ne[0];
+                const int64_t chunks = divide_up(rows, chunk_rows);
                 while (claimed_chunk < chunks_before + chunks) {
                     const int64_t first_row = (claimed_chunk - chunks_before) * chunk_rows;
+                    wait_for_weights();
                     multiply(product, { first_row, std::min(first_row + chunk_rows, rows) }, *state.experts, kernel);
                     claimed_chunk = state.next_chunk.fetch_add(1, std::memory_order_relaxed);
                 }
                 chunks_before += chunks;
             }
+        }
+        // The barrier would spin, on a core that the readers need. The last read to be queued usually ends last.
+        if (state.current.count > 0) {
+            state.experts->wait(state.current.leases[state.current.count - 1], tensors[n_outputs - 1].part);
         }
     }
 
@@ -318,7 +357,7 @@ bool expert_cache_mul_mat_id(const ggml_compute_params * params, ggml_tensor * o
     if (source == nullptr) {
         return false;
     }
-    cached_op(*params, *source, &op, 1).compute();
+    cached_op(*params, *source, &op, 1).compute(input_is::computed);
     return true;
 }
 
@@ -332,6 +371,20 @@ bool expert_cache_mul_mat_id_pair(const ggml_compute_params * params, const ggml
     if (source == nullptr || !can_pair(*source, ops[0], ops[1])) {
         return false;
     }
-    cached_op(*params, *source, ops, max_outputs).compute();
+    cached_op(*params, *source, ops, max_outputs).compute(input_is::computed);
+    return true;
+}
+
+bool expert_cache_activate_and_mul_mat_id(const ggml_compute_params * params, const ggml_cgraph * graph, int node) {
+    using namespace expert_cache;
+    if (node + 1 >= graph->n_nodes || !is_swiglu_of_floats(graph->nodes[node])) {
+        return false;
+    }
+    ggml_tensor *         down   = graph->nodes[node + 1];
+    const tensor_source * source = source_of_op(down);
+    if (source == nullptr || down->src[1] != graph->nodes[node] || !ggml_is_quantized(dot_type_of(down))) {
+        return false;
+    }
+    cached_op(*params, *source, &down, 1).compute(input_is::pending);
     return true;
 }

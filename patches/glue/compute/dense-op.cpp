@@ -8,9 +8,9 @@
 namespace expert_cache {
 namespace {
 
-constexpr int64_t row_grain         = 32;  // whole cache lines of outputs, and a whole number of any kernel's tiles
-constexpr int64_t most_chunk_rows   = 256;
-constexpr int64_t chunks_per_thread = 4;
+constexpr int64_t line_rows = 16;  // a cache line of outputs
+// Of weights, for each thread. With more, one that is held up would keep the rest waiting for too long.
+constexpr size_t brief_bytes = 4 << 20;
 
 // Floats that need no converting stay where they are.
 struct converted_input {
@@ -53,6 +53,55 @@ void multiply_rows(const stand_in & kernels, const ggml_tensor * op, const conve
     }
 }
 
+size_t converted_bytes_of(const ggml_tensor * op) {
+    return GGML_PAD(ggml_row_size(dot_type_of(op), ggml_nelements(op->src[1])), cache_line);
+}
+
+converted_input input_at(const ggml_tensor * op, const char * converted) {
+    const ggml_type dot_type = dot_type_of(op);
+    return { op->src[1], dot_type == GGML_TYPE_F32 ? nullptr : converted, ggml_row_size(dot_type, op->src[1]->ne[0]) };
+}
+
+bool is_brief(const ggml_compute_params & thread, const ggml_tensor * op) {
+    const bool has_room = thread.nth * converted_bytes_of(op) <= thread.wsize;
+    return has_room && ggml_nrows(op) < many_tokens && ggml_nbytes(op->src[0]) <= thread.nth * brief_bytes;
+}
+
+// Each thread converts the input for itself and takes a fixed share, so they need no barrier and share no counter.
+void multiply_apart(const ggml_compute_params & thread, const stand_in & kernels, const ggml_tensor * op) {
+    const range grains = share_of(thread, divide_up(op->ne[0], line_rows));
+    if (grains.size() == 0) {
+        return;
+    }
+    char *                own   = static_cast<char *>(thread.wdata) + thread.ith * converted_bytes_of(op);
+    const converted_input input = input_at(op, own);
+    if (input.converted != nullptr) {
+        convert_rows(op->src[1], dot_type_of(op), { 0, ggml_nrows(op) }, own);
+    }
+    multiply_rows(kernels, op, input, { grains.first * line_rows, std::min(grains.end * line_rows, op->ne[0]) });
+}
+
+void multiply_by_chunk(const ggml_compute_params & thread, const stand_in & kernels, const ggml_tensor * op) {
+    const converted_input input = input_at(op, static_cast<const char *>(thread.wdata));
+    if (input.converted != nullptr) {
+        GGML_ASSERT(input.row_bytes * ggml_nrows(op) <= thread.wsize);
+        convert_input(thread, op->src[1], dot_type_of(op), arithmetic_with(kernels.kernels));
+    }
+    if (thread.ith == 0) {
+        // Each thread starts with the chunk of its own number.
+        ggml_threadpool_chunk_set(thread.threadpool, thread.nth);
+    }
+    ggml_barrier(thread.threadpool);
+
+    const int64_t rows       = op->ne[0];
+    const int64_t chunk_rows = rows_per_chunk(thread, rows);
+    int64_t       first_row  = thread.ith * chunk_rows;
+    while (first_row < rows) {
+        multiply_rows(kernels, op, input, { first_row, std::min(first_row + chunk_rows, rows) });
+        first_row = ggml_threadpool_chunk_add(thread.threadpool, 1) * chunk_rows;
+    }
+}
+
 }  // namespace
 }  // namespace expert_cache
 
@@ -62,27 +111,11 @@ bool expert_cache_mul_mat(const ggml_compute_params * params, ggml_tensor * op) 
     if (kernels == nullptr || params->use_ref) {
         return false;
     }
-    const ggml_type dot_type = dot_type_of(op);
-    converted_input input = { op->src[1], nullptr, ggml_row_size(dot_type, op->src[1]->ne[0]) };
     GGML_ASSERT(ggml_is_contiguous(op));
-    if (dot_type != GGML_TYPE_F32) {
-        GGML_ASSERT(ggml_row_size(dot_type, ggml_nelements(op->src[1])) <= params->wsize);
-        convert_input(*params, op->src[1], dot_type, arithmetic_with(kernels->kernels));
-        input.converted = static_cast<const char *>(params->wdata);
-    }
-    if (params->ith == 0) {
-        // Each thread starts with the chunk of its own number.
-        ggml_threadpool_chunk_set(params->threadpool, params->nth);
-    }
-    ggml_barrier(params->threadpool);
-
-    const int64_t rows       = op->ne[0];
-    const int64_t even_rows  = rows / (params->nth * chunks_per_thread) / row_grain * row_grain;
-    const int64_t chunk_rows = std::clamp(even_rows, row_grain, most_chunk_rows);
-    int64_t       first_row  = params->ith * chunk_rows;
-    while (first_row < rows) {
-        multiply_rows(*kernels, op, input, { first_row, std::min(first_row + chunk_rows, rows) });
-        first_row = ggml_threadpool_chunk_add(params->threadpool, 1) * chunk_rows;
+    if (is_brief(*params, op)) {
+        multiply_apart(*params, *kernels, op);
+    } else {
+        multiply_by_chunk(*params, *kernels, op);
     }
     return true;
 }

@@ -10,6 +10,7 @@
 
 namespace expert_cache {
 
+constexpr size_t cache_line = 64;
 constexpr int64_t kernel_tokens = 512;  // passed to a kernel at a time
 constexpr int64_t many_tokens   = 8;    // from here on, a product is bound by arithmetic and not by memory
 
@@ -33,6 +34,15 @@ struct range {
 
 inline range share_of(const ggml_compute_params & thread, int64_t total) {
     return { total * thread.ith / thread.nth, total * (thread.ith + 1) / thread.nth };
+}
+
+// How many rows a thread claims at a time, of so many in all. Each claim restarts the stream from memory, and has a
+// kernel stage its inputs anew, so they are as long as leaves enough to share out.
+inline int64_t rows_per_chunk(const ggml_compute_params & thread, int64_t all_rows) {
+    constexpr int64_t least_rows        = 32;  // a whole number of any kernel's tiles
+    constexpr int64_t most_rows         = 512;
+    constexpr int64_t chunks_per_thread = 4;
+    return std::clamp(all_rows / (thread.nth * chunks_per_thread) / least_rows * least_rows, least_rows, most_rows);
 }
 
 inline ggml_type dot_type_of(const ggml_tensor * op) {
@@ -111,27 +121,34 @@ inline const float * row_of(const ggml_tensor * tensor, int64_t index) {
     return reinterpret_cast<const float *>(static_cast<const char *>(tensor->data) + offset);
 }
 
-// Does this thread's share of turning a float input into `type`, row after row at the start of the work buffer.
-inline void convert_input(const ggml_compute_params & thread, const ggml_tensor * input, ggml_type type, arithmetic whose) {
+// Turns some of a float input's rows into `type`, each to its own place from `converted` on.
+inline void convert_rows(const ggml_tensor * input, ggml_type type, range rows, void * converted) {
     GGML_ASSERT(input->type == GGML_TYPE_F32);
-    const ggml_from_float_t convert    = ggml_get_type_traits_cpu(type)->from_float;
-    const int64_t           block_size = ggml_blck_size(type);
-    const size_t            row_bytes  = ggml_row_size(type, input->ne[0]);
-
-    // Quantised blocks are independent, so threads can take whole rows. Other types are cut where ggml cuts them,
-    // since their vector and scalar conversions need not agree. For the same reason, fast does not cut them.
-    range rows   = { 0, input->ne[1] * input->ne[2] };
-    range blocks = { 0, input->ne[0] / block_size };
-    const bool takes_rows = block_size > 1 ? rows.size() >= thread.nth : whose == arithmetic::fast;
-    if (takes_rows) {
-        rows = share_of(thread, rows.size());
-    } else {
-        blocks = share_of(thread, blocks.size());
-    }
+    const ggml_from_float_t convert   = ggml_get_type_traits_cpu(type)->from_float;
+    const size_t            row_bytes = ggml_row_size(type, input->ne[0]);
     for (int64_t row = rows.first; row < rows.end; ++row) {
-        const float * from = row_of(input, row);
-        char *        to     = static_cast<char *>(thread.wdata) + row * row_bytes;
-        convert(from + blocks.first * block_size, to + blocks.first * ggml_type_size(type), blocks.size() * block_size);
+        convert(row_of(input, row), static_cast<char *>(converted) + row * row_bytes, input->ne[0]);
+    }
+}
+
+// Quantised blocks are independent. Other types must be cut where ggml cuts them, since their vector and scalar
+// conversions need not agree; and for that reason fast does not cut them.
+inline bool can_convert_by_row(ggml_type type, arithmetic whose) {
+    return ggml_is_quantized(type) || whose == arithmetic::fast;
+}
+
+// Does this thread's share of converting an input, to the start of the work buffer.
+inline void convert_input(const ggml_compute_params & thread, const ggml_tensor * input, ggml_type type, arithmetic whose) {
+    if (can_convert_by_row(type, whose)) {
+        convert_rows(input, type, share_of(thread, ggml_nrows(input)), thread.wdata);
+        return;
+    }
+    GGML_ASSERT(input->type == GGML_TYPE_F32);
+    const ggml_from_float_t convert = ggml_get_type_traits_cpu(type)->from_float;
+    const range             values  = share_of(thread, input->ne[0]);
+    for (int64_t row = 0; row < ggml_nrows(input); ++row) {
+        char * to = static_cast<char *>(thread.wdata) + ggml_row_size(type, row * input->ne[0] + values.first);
+        convert(row_of(input, row) + values.first, to, values.size());
     }
 }
 

@@ -191,10 +191,15 @@ impl Attention<'_> {
         sums: impl Iterator<Item = f32>,
     ) {
         let mut sink_factor = 1.0;
+        let sum_before = softmax.sum;
         if let Some(&sink) = self.sinks.get(head)
             && let Step::Rescale(factor) = softmax.add(sink, self.exp)
         {
             sink_factor = factor;
+            // GCC fuses every such multiplication and addition of the host's, except this one.
+            if matches!(self.order, Order::ByPosition | Order::ByPositionInParts) {
+                softmax.sum = sum_before * factor + 1.0;
+            }
         }
         let mut output = self.outputs.row(token, head).cast::<f32>().cast_mut();
         let mut inverse = if softmax.sum == 0.0 { 0.0 } else { softmax.sum.recip() };
