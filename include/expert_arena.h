@@ -546,8 +546,8 @@ typedef struct expert_arena_attention {
 expert_arena_status expert_arena_has_attention(uint32_t lanes, const expert_arena_rows *keys,
                                                const expert_arena_rows *values);
 
-/* With W for a key's and a value's widths together, `scratch` needs 16 + 17 W floats by position, and 4,112 + 128 W by
- * tile. By position, each W more takes another head through the cache at the same time. In strands it needs 16 floats,
+/* With W for a key's and a value's widths together, `scratch` needs 4,112 + 128 W floats by tile. By position it
+ * needs 16, and a value's width for each head that goes through the cache at a time. In strands it needs 16 floats,
  * 64 for each unit of the greater width, and 80 and a value's width for each of up to 128 queries at a time. */
 expert_arena_status expert_arena_attend(const expert_arena_attention *attention, float *scratch, size_t scratch_floats);
 

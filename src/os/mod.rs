@@ -30,8 +30,8 @@ pub(crate) use memory::Reservation;
 pub use memory::keep_resident;
 pub(crate) use memory_gauge::MemoryGauge;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory};
-pub(crate) use read_buffer::ReadBuffer;
 pub(crate) use private::{make_private_folder, private_file};
+pub(crate) use read_buffer::ReadBuffer;
 pub use system::drop_from_page_cache;
 pub(crate) use system::{
     ModelFile, allow_more_open_files, can_open_a_file, create_file, holes, is_out_of_descriptors, prefer_quick_wakeups,

@@ -10,7 +10,17 @@ GLUE = ROOT / "patches/glue"
 # A folder may include its own headers, and those of the folders before it.
 FOLDERS = ["base", "compute", "device", "load", "prompt", "hooks", "store", "server"]
 # These are compiled into parts of llama.cpp that cannot link to libllama, or are the server's own.
-OTHER_ENTRY_POINTS = {"compute/attention-op.h", "compute/cpu-op.h", "compute/dense-op.h", "compute/fast-attention-op.h", "compute/sum-op.h", "compute/scheduler.h", "device/rpc-loss.h", "server/http-endpoints.h", "server/prompt-keeper.h"}
+OTHER_ENTRY_POINTS = {
+    "compute/attention-op.h",
+    "compute/cpu-op.h",
+    "compute/dense-op.h",
+    "compute/fast-attention-op.h",
+    "compute/sum-op.h",
+    "compute/scheduler.h",
+    "device/rpc-loss.h",
+    "server/http-endpoints.h",
+    "server/prompt-keeper.h",
+}
 
 
 def glue_files():

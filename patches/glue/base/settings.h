@@ -31,9 +31,9 @@ struct settings {
 
     std::vector<std::string> ssd_directories;
 
-    uint64_t ssd_bytes       = 0;      // 0 sizes it from the free space
+    uint64_t ssd_bytes       = 0;     // 0 sizes it from the free space
     bool     ssd_inclusive   = false;
-    uint64_t park_timeout_ms = 2000;   // supervisors allow five seconds for a stop
+    uint64_t park_timeout_ms = 2000;  // supervisors allow five seconds for a stop
 
     std::string prompts_directory;
     uint64_t    prompts_bytes = 0;     // 0 sizes it from the free space

@@ -11,7 +11,8 @@ namespace expert_cache {
 
 inline bool is_swiglu_of_floats(const ggml_tensor * node) {
     const bool has_two_operands = node->src[1] != nullptr;
-    return ggml_get_glu_op(node) == GGML_GLU_OP_SWIGLU && node->type == GGML_TYPE_F32 && has_two_operands && ggml_is_3d(node);
+    return ggml_get_glu_op(node) == GGML_GLU_OP_SWIGLU && node->type == GGML_TYPE_F32 && has_two_operands &&
+           ggml_is_3d(node);
 }
 
 // Does this thread's share of computing `swiglu`, and of quantising it to the start of the work buffer.

@@ -57,9 +57,7 @@ class attention_call {
     }
 
     // Tiles need no more than ggml's own. The header gives the other sum.
-    bool has_room_by_position() const {
-        return scratch_floats >= converted_floats() + line_floats + 17 * (key->ne[0] + value->ne[0]);
-    }
+    bool has_room_by_position() const { return scratch_floats >= converted_floats() + line_floats + value->ne[0]; }
 
     void select(int64_t sequence, range tokens, range heads) {
         const ggml_tensor * cells = op->src[5];

@@ -19,8 +19,8 @@ struct trial {
 
 // ggml splits the cache for the first, goes by position for the second, and by tile for the last.
 constexpr trial trials[] = {
-    { 1, 530 },
-    { 60, 70 },
+    { 1,  530 },
+    { 60, 70  },
     { 66, 200 },
 };
 
@@ -99,7 +99,7 @@ std::string check_attention(uint32_t mode, uint32_t lanes, const attention_kind 
     }
     const std::atomic<uint32_t> fixed_mode{ mode };
     stand_in                    kernels = { &fixed_mode, {}, nullptr, expert_arena_attend, nullptr };
-    kernels.kernels[mode]   = lanes;
+    kernels.kernels[mode]               = lanes;
 
     const ggml_backend_ptr cpu = single_threaded_cpu();
     for (const trial & sizes : trials) {

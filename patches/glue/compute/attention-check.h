@@ -19,7 +19,8 @@ struct attention_kind {
 
     bool operator<(const attention_kind & other) const {
         return std::tie(key_type, value_type, key_width, value_width, has_softcap, has_sinks) <
-               std::tie(other.key_type, other.value_type, other.key_width, other.value_width, other.has_softcap, other.has_sinks);
+               std::tie(other.key_type, other.value_type, other.key_width, other.value_width, other.has_softcap,
+                        other.has_sinks);
     }
 };
 

@@ -16,7 +16,7 @@
 namespace expert_cache {
 namespace {
 
-constexpr int     max_outputs = 2;    // gate and up
+constexpr int max_outputs = 2;  // gate and up
 
 enum class input_is { computed, pending };
 
@@ -30,7 +30,7 @@ struct expert_use {
 struct shared_state {
     expert_stream *         experts = nullptr;
     wave                    current;
-    bool has_given_up = false;
+    bool                    has_given_up = false;
     std::vector<expert_use> uses;       // sorted by expert
     std::vector<int32_t>    first_use;  // by expert, then the end
 
@@ -130,7 +130,7 @@ class cached_op {
         for (int i = 0; i < n_outputs; ++i) {
             parts |= 1u << tensors[i].part;
         }
-        state.experts = &source.current_stream();
+        state.experts      = &source.current_stream();
         state.has_given_up = false;
 
         const bool is_routed = state.experts->begin(tensors[0].layer, parts, ids, ids->data);

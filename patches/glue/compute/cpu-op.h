@@ -20,7 +20,9 @@ bool expert_cache_mul_mat_id_pair(const struct ggml_compute_params * params,
                                   int                                node);
 
 // The same, if this node is an activation and the next is its cached product, as with down.
-bool expert_cache_activate_and_mul_mat_id(const struct ggml_compute_params * params, const struct ggml_cgraph * graph, int node);
+bool expert_cache_activate_and_mul_mat_id(const struct ggml_compute_params * params,
+                                          const struct ggml_cgraph *         graph,
+                                          int                                node);
 
 #ifdef __cplusplus
 }

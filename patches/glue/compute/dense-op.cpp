@@ -8,9 +8,9 @@
 namespace expert_cache {
 namespace {
 
-constexpr int64_t line_rows = 16;  // a cache line of outputs
+constexpr int64_t line_rows   = 16;  // a cache line of outputs
 // Of weights, for each thread. With more, one that is held up would keep the rest waiting for too long.
-constexpr size_t brief_bytes = 4 << 20;
+constexpr size_t  brief_bytes = 4 << 20;
 
 // Floats that need no converting stay where they are.
 struct converted_input {

@@ -10,7 +10,7 @@
 
 namespace expert_cache {
 
-constexpr size_t cache_line = 64;
+constexpr size_t  cache_line    = 64;
 constexpr int64_t kernel_tokens = 512;  // passed to a kernel at a time
 constexpr int64_t many_tokens   = 8;    // from here on, a product is bound by arithmetic and not by memory
 
@@ -138,7 +138,10 @@ inline bool can_convert_by_row(ggml_type type, arithmetic whose) {
 }
 
 // Does this thread's share of converting an input, to the start of the work buffer.
-inline void convert_input(const ggml_compute_params & thread, const ggml_tensor * input, ggml_type type, arithmetic whose) {
+inline void convert_input(const ggml_compute_params & thread,
+                          const ggml_tensor *         input,
+                          ggml_type                   type,
+                          arithmetic                  whose) {
     if (can_convert_by_row(type, whose)) {
         convert_rows(input, type, share_of(thread, ggml_nrows(input)), thread.wdata);
         return;

@@ -72,7 +72,7 @@ std::optional<kernel_table> kernels_for(const ggml_tensor * node) {
         const ggml_tensor * keys        = node->src[1];
         const ggml_tensor * values      = node->src[2];
         const bool          has_softcap = ggml_get_op_params_f32(node, 2) != 0.0f;
-        const bool has_sinks = node->src[4] != nullptr;
+        const bool          has_sinks   = node->src[4] != nullptr;
         return verified_kernels({ keys->type, values->type, keys->ne[0], values->ne[0], has_softcap, has_sinks });
     }
     if (node->op == GGML_OP_MUL && weighs_experts(node)) {

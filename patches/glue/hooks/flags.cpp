@@ -87,7 +87,8 @@ bool is_first_of(const std::string & typed, const std::string & first, const std
 uint32_t kernel_from_name(const std::string & name) {
     const std::optional<uint32_t> mode = kernel_mode_named(string_strip(name));
     if (!mode) {
-        throw std::invalid_argument("unknown kernel \"" + name + "\": expected one of auto, baseline, hoisted, vnni, fast");
+        throw std::invalid_argument("unknown kernel \"" + name +
+                                    "\": expected one of auto, baseline, hoisted, vnni, fast");
     }
     return *mode;
 }

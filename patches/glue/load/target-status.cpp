@@ -1,7 +1,7 @@
 #include "load/target-status.h"
 
-#include "base/settings.h"
 #include "base/kernel-modes.h"
+#include "base/settings.h"
 #include "load/target.h"
 
 namespace expert_cache {

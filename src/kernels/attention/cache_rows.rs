@@ -3,6 +3,7 @@
 //! Every function here needs the CPU to have its set, and its rows to be readable.
 
 use std::arch::x86_64::*;
+use std::ops::Range;
 
 use super::lanes::Lanes;
 use super::problem::{CacheFormat, CacheRows};
@@ -47,9 +48,39 @@ pub(super) unsafe fn prefetch(cache: CacheRows, cell: usize, kv_head: usize) {
         CacheFormat::Q8_0 => cache.width / Q8_0_VALUES * Q8_0_BYTES,
     };
     let row = cache.rows.row(cell, kv_head);
-    for offset in (0..bytes).step_by(64) {
+    let mut offset = 0;
+    while offset < bytes {
         // SAFETY: see the module's note.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(row.wrapping_add(offset).cast()) };
+        unsafe {
+            _mm_prefetch::<_MM_HINT_T1>(row.wrapping_add(offset).cast());
+            _mm_prefetch::<_MM_HINT_T1>(row.wrapping_add(offset + 64).cast());
+        }
+        offset += 128;
+    }
+}
+
+/// The next block's rows, in the order in which they lie. A block is read head by head, which memory serves slowly.
+pub(super) struct Coming<'a> {
+    cells: &'a [usize],
+    kv_heads: Range<usize>,
+    kv_head: usize,
+}
+
+impl<'a> Coming<'a> {
+    pub(super) fn new(cells: &'a [usize], kv_heads: Range<usize>) -> Self {
+        Self { cells, kv_head: kv_heads.start, kv_heads }
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn prefetch_next(&mut self, cache: CacheRows) {
+        let Some((&cell, later_cells)) = self.cells.split_first() else { return };
+        // SAFETY: see the module's note.
+        unsafe { prefetch(cache, cell, self.kv_head) };
+        self.kv_head += 1;
+        if self.kv_head == self.kv_heads.end {
+            self.kv_head = self.kv_heads.start;
+            self.cells = later_cells;
+        }
     }
 }
 

@@ -9,12 +9,14 @@
 
 use std::ops::Range;
 
+use super::cache_rows::Coming;
 use super::lanes::{Lanes, MOST_LANES};
-use super::panel::{Cells, Panel};
-use super::problem::{Attention, MAX_HEAD_WIDTH, Order, STRANDS, Softmax, Strided, TILE, aligned};
+use super::panel::{Block, Panel, add_values_in_place, cells_of};
+use super::problem::{Attention, CacheFormat, MAX_HEAD_WIDTH, Order, STRANDS, Softmax, Strided, TILE, aligned};
 use super::sight::{Sight, WithoutGaps, add_biases};
 
 const MOST_QUERIES: usize = 128;
+const FEW_QUERIES: usize = 8;
 /// A score's terms are summed so many at a time. One long sum would be less accurate than the host's.
 const SCORE_RUN: usize = 16;
 /// A softmax keeps its reference until a score passes it by this much, as changing it means shrinking all the sums.
@@ -39,6 +41,8 @@ struct Walk<'a> {
     span: Range<usize>,
     queries: &'a mut [Query],
     panel: Panel<'a>,
+    /// By query: what multiplies the panel next.
+    factors: [*const f32; MOST_QUERIES],
     /// These three are by query. A block's scores become its weights, and those are totalled lane by lane.
     scores: &'a mut [[f32; TILE]],
     totals: &'a mut [[f32; MOST_LANES]],
@@ -109,6 +113,7 @@ unsafe fn walk_with_first_tokens<L: Lanes, const R: usize>(attention: &Attention
         span,
         queries: &mut queries[..count],
         panel: Panel(panel),
+        factors: [std::ptr::null(); MOST_QUERIES],
         scores: scores.as_chunks_mut().0,
         totals: totals.as_chunks_mut().0,
         sums: &mut sums[..count * attention.values.width],
@@ -161,7 +166,13 @@ impl Walk<'_> {
             query.reference = f32::NEG_INFINITY;
         }
         for first in (self.span.start + strand * TILE..self.span.end).step_by(STRANDS * TILE) {
-            let cells = Cells::of(attention, first..self.span.end, STRANDS * TILE);
+            let coming = cells_of(attention, first + STRANDS * TILE, self.span.end);
+            let mut block = Block {
+                positions: first..self.span.end.min(first + TILE),
+                cells: &cells_of(attention, first, self.span.end),
+                coming_keys: Coming::new(&coming, attention.kv_heads()),
+                coming_values: Coming::new(&coming, attention.kv_heads()),
+            };
             let mut end_query = 0;
             for kv_head in attention.kv_heads() {
                 let mut queries = end_query..end_query + tokens * attention.heads_of(kv_head).len();
@@ -170,40 +181,38 @@ impl Walk<'_> {
                 queries.start +=
                     self.queries[queries.clone()].iter().take_while(|query| query.end_position <= first).count();
                 // SAFETY: see the module's note.
-                unsafe { self.take_in::<L, R>(&cells, first, kv_head, queries) };
+                unsafe { self.take_in::<L, R>(&mut block, kv_head, queries) };
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn take_in<L: Lanes, const R: usize>(
-        &mut self,
-        cells: &Cells,
-        first: usize,
-        kv_head: usize,
-        queries: Range<usize>,
-    ) {
+    unsafe fn take_in<L: Lanes, const R: usize>(&mut self, block: &mut Block, kv_head: usize, queries: Range<usize>) {
         let attention = self.attention;
         let width = attention.values.width;
-        let mut factors = [std::ptr::null(); MOST_QUERIES];
-        let factors = &mut factors[queries.clone()];
+        let factors = &mut self.factors[queries.clone()];
         // SAFETY: see the module's note. Queries and weights are as long as the panels that they multiply.
         unsafe {
             for (factor, query) in factors.iter_mut().zip(&self.queries[queries.clone()]) {
                 *factor = attention.queries.row(query.token, query.head).cast();
             }
-            self.panel.load_keys::<L>(attention, cells, kv_head);
+            self.panel.load_keys::<L>(attention, block, kv_head);
             let scores = self.scores[queries.clone()].as_flattened_mut();
             scores.fill(0.0);
             self.panel.add_product::<L, R, SCORE_RUN>(factors, attention.keys.width, scores, TILE);
 
-            for (factor, index) in factors.iter_mut().zip(queries.clone()) {
-                self.weigh::<L>(index, first);
-                *factor = self.scores[index].as_ptr();
+            for index in queries.clone() {
+                self.weigh::<L>(index, block.positions.start);
+                self.factors[index] = self.scores[index].as_ptr();
             }
-            self.panel.load_values::<L>(attention, cells, kv_head);
+            let factors = &self.factors[queries.clone()];
             let sums = &mut self.sums[queries.start * width..queries.end * width];
-            self.panel.add_product::<L, R, TILE>(factors, cells.count, sums, width);
+            if queries.len() <= FEW_QUERIES && attention.values.format == CacheFormat::F16 {
+                add_values_in_place::<L, R>(attention.values, block, kv_head, factors, sums);
+            } else {
+                self.panel.load_values::<L>(attention, block, kv_head);
+                self.panel.add_product::<L, R, TILE>(factors, block.positions.len(), sums, width);
+            }
         }
     }
 

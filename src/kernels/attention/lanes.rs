@@ -32,8 +32,8 @@ pub(super) trait Lanes {
     unsafe fn transpose(rows: [Self::Floats; MOST_LANES]) -> [Self::Floats; MOST_LANES];
     /// Of values below 80.
     unsafe fn exp(x: Self::Floats) -> Self::Floats;
-    /// The sum of each of the first `COUNT` registers, in the order in which the host ends a dot product.
-    unsafe fn sum_each(registers: &[Self::Floats; MOST_LANES]) -> Self::Floats;
+    /// The sum of each of `COUNT` registers, in the order in which the host ends a dot product.
+    unsafe fn sum_each(registers: &[Self::Floats]) -> Self::Floats;
 }
 
 pub(super) struct Eight;
@@ -78,7 +78,7 @@ impl Lanes for Eight {
 
     /// Halves, three times over.
     #[inline(always)]
-    unsafe fn sum_each(registers: &[__m256; MOST_LANES]) -> __m256 {
+    unsafe fn sum_each(registers: &[__m256]) -> __m256 {
         // SAFETY: see the module's note.
         unsafe {
             let mut fours = [registers[0]; 4];
@@ -99,7 +99,7 @@ impl Lanes for Sixteen {
     intrinsics! {
         splat(value: f32) -> __m512 = _mm512_set1_ps(value);
         load(at: *const f32) -> __m512 = _mm512_loadu_ps(at);
-        load_halves(at: *const u8) -> __m512 = _mm512_cvtph_ps(_mm256_loadu_si256(at.cast()));
+        load_halves(at: *const u8) -> __m512 = _mm512_cvt_roundph_ps::<_MM_FROUND_CUR_DIRECTION>(_mm256_loadu_si256(at.cast()));
         load_bytes(at: *const u8) -> __m512 = _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(at.cast())));
         store(at: *mut f32, floats: __m512) = _mm512_storeu_ps(at, floats);
         add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
@@ -124,13 +124,15 @@ impl Lanes for Sixteen {
 
     /// Halves, four times over.
     #[inline(always)]
-    unsafe fn sum_each(registers: &[__m512; MOST_LANES]) -> __m512 {
+    unsafe fn sum_each(registers: &[__m512]) -> __m512 {
         // SAFETY: see the module's note.
         unsafe {
             let mut fours = [registers[0]; 4];
             for (index, four) in fours.iter_mut().enumerate() {
-                let low = fold!(_mm512_add_ps, _mm512_shuffle_f32x4, 0x44, 0xee, registers[index], registers[index + 4]);
-                let high = fold!(_mm512_add_ps, _mm512_shuffle_f32x4, 0x44, 0xee, registers[index + 8], registers[index + 12]);
+                let low =
+                    fold!(_mm512_add_ps, _mm512_shuffle_f32x4, 0x44, 0xee, registers[index], registers[index + 4]);
+                let high =
+                    fold!(_mm512_add_ps, _mm512_shuffle_f32x4, 0x44, 0xee, registers[index + 8], registers[index + 12]);
                 *four = fold!(_mm512_add_ps, _mm512_shuffle_f32x4, 0x88, 0xdd, low, high);
             }
             let low = fold!(_mm512_add_ps, _mm512_shuffle_ps, 0x44, 0xee, fours[0], fours[1]);

@@ -13,6 +13,8 @@ mod cache_rows;
 #[cfg(target_arch = "x86_64")]
 mod exponential;
 #[cfg(target_arch = "x86_64")]
+mod host_exp;
+#[cfg(target_arch = "x86_64")]
 mod in_strands;
 #[cfg(target_arch = "x86_64")]
 mod lanes;

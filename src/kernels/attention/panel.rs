@@ -5,29 +5,22 @@
 
 use std::ops::Range;
 
-use super::cache_rows::{load, prefetch, unpack};
+use super::cache_rows::{Coming, load, unpack};
 use super::lanes::{Lanes, MOST_LANES};
-use super::problem::{Attention, TILE};
+use super::problem::{Attention, CacheFormat, CacheRows, TILE};
 
-/// A block's rows of the cache, and those of the block to come.
-pub(super) struct Cells {
-    pub count: usize,
-    present: [usize; TILE],
-    coming: [usize; TILE],
+/// The cells of the block that starts at `first`. Past `end`, which is not zero, the last is simply read again.
+#[inline(always)]
+pub(super) fn cells_of(attention: &Attention, first: usize, end: usize) -> [usize; TILE] {
+    std::array::from_fn(|index| attention.cell((first + index).min(end - 1)).unwrap_or(0))
 }
 
-impl Cells {
-    /// The block starts `positions`, which are not empty, and the next is `step` further on.
-    #[inline(always)]
-    pub(super) fn of(attention: &Attention, positions: Range<usize>, step: usize) -> Self {
-        // Past the end, the last position is simply read again.
-        let cell = |index: usize| attention.cell((positions.start + index).min(positions.end - 1)).unwrap_or(0);
-        Self {
-            count: positions.len().min(TILE),
-            present: std::array::from_fn(cell),
-            coming: std::array::from_fn(|index| cell(step + index)),
-        }
-    }
+/// The block that is being read, and the one after it.
+pub(super) struct Block<'a> {
+    pub positions: Range<usize>,
+    pub cells: &'a [usize; TILE],
+    pub coming_keys: Coming<'a>,
+    pub coming_values: Coming<'a>,
 }
 
 pub(super) struct Panel<'a>(pub &'a mut [f32]);
@@ -35,18 +28,22 @@ pub(super) struct Panel<'a>(pub &'a mut [f32]);
 impl Panel<'_> {
     /// By a head's dimension, and then by position.
     #[inline(always)]
-    pub(super) unsafe fn load_keys<L: Lanes>(&mut self, attention: &Attention, cells: &Cells, kv_head: usize) {
+    pub(super) unsafe fn load_keys<L: Lanes>(&mut self, attention: &Attention, block: &mut Block, kv_head: usize) {
         let keys = attention.keys;
+        let prefetches = (L::COUNT * L::COUNT).div_ceil(keys.width);
         let panel = self.0[..TILE * keys.width].as_mut_ptr();
         // SAFETY: see the module's note. The panel has a tile for each dimension.
         unsafe {
             for first in (0..TILE).step_by(L::COUNT) {
                 let mut rows = [keys.rows.start; MOST_LANES];
                 for lane in 0..L::COUNT {
-                    rows[lane] = keys.rows.row(cells.present[first + lane], kv_head);
-                    prefetch(keys, cells.coming[first + lane], kv_head);
+                    rows[lane] = keys.rows.row(block.cells[first + lane], kv_head);
                 }
                 for dimension in (0..keys.width).step_by(L::COUNT) {
+                    // Spread over the work, as a burst of prefetches would hold it up.
+                    for _ in 0..prefetches {
+                        block.coming_keys.prefetch_next(keys);
+                    }
                     let mut square = [L::splat(0.0); MOST_LANES];
                     for lane in 0..L::COUNT {
                         square[lane] = load::<L>(keys.format, rows[lane], dimension);
@@ -62,13 +59,13 @@ impl Panel<'_> {
 
     /// By position.
     #[inline(always)]
-    pub(super) unsafe fn load_values<L: Lanes>(&mut self, attention: &Attention, cells: &Cells, kv_head: usize) {
+    pub(super) unsafe fn load_values<L: Lanes>(&mut self, attention: &Attention, block: &mut Block, kv_head: usize) {
         let values = attention.values;
-        for (index, floats) in self.0.chunks_exact_mut(values.width).take(cells.count).enumerate() {
+        for (index, floats) in self.0.chunks_exact_mut(values.width).take(block.positions.len()).enumerate() {
             // SAFETY: see the module's note.
             unsafe {
-                prefetch(values, cells.coming[index], kv_head);
-                unpack::<L>(values.format, values.rows.row(cells.present[index], kv_head), floats);
+                block.coming_values.prefetch_next(values);
+                unpack::<L>(values.format, values.rows.row(block.cells[index], kv_head), floats);
             }
         }
     }
@@ -110,7 +107,7 @@ unsafe fn tile<L: Lanes, const R: usize, const RUN: usize, const ROWS: usize>(
     width: usize,
 ) -> usize {
     let factors = &factors[..ROWS];
-    let results = results[..ROWS * width].as_mut_ptr();
+    let results = &mut results[..ROWS * width];
     for stretch in 0..width / (R * L::COUNT) {
         let first = stretch * R * L::COUNT;
         for run in 0..terms.div_ceil(RUN) {
@@ -126,14 +123,87 @@ unsafe fn tile<L: Lanes, const R: usize, const RUN: usize, const ROWS: usize>(
                         }
                     }
                 }
-                for row in 0..ROWS {
-                    for register in 0..R {
-                        let place = results.add(row * width + first + register * L::COUNT);
-                        L::store(place, L::add(L::load(place), sums[row][register]));
-                    }
-                }
+                add_sums::<L, R, ROWS>(sums, results, width, first);
             }
         }
     }
     ROWS
+}
+
+/// As `load_values` and then `add_product` with one run, for so few rows that a panel would not repay its stores. The
+/// values are F16.
+#[inline(always)]
+pub(super) unsafe fn add_values_in_place<L: Lanes, const R: usize>(
+    values: CacheRows,
+    block: &mut Block,
+    kv_head: usize,
+    factors: &[*const f32],
+    results: &mut [f32],
+) {
+    let mut row = 0;
+    while row < factors.len() {
+        let factors = &factors[row..];
+        let results = &mut results[row * values.width..];
+        // SAFETY: see the module's note. No arm takes more rows than are left.
+        row += unsafe {
+            match factors.len() {
+                4.. => tile_in_place::<L, R, 4>(values, block, kv_head, factors, results),
+                2.. => tile_in_place::<L, R, 2>(values, block, kv_head, factors, results),
+                _ => tile_in_place::<L, R, 1>(values, block, kv_head, factors, results),
+            }
+        };
+    }
+}
+
+/// Returns `ROWS`.
+#[inline(always)]
+unsafe fn tile_in_place<L: Lanes, const R: usize, const ROWS: usize>(
+    values: CacheRows,
+    block: &mut Block,
+    kv_head: usize,
+    factors: &[*const f32],
+    results: &mut [f32],
+) -> usize {
+    let factors = &factors[..ROWS];
+    for stretch in 0..values.width / (R * L::COUNT) {
+        let first = stretch * R * L::COUNT;
+        // SAFETY: see the module's note. Each row has a factor for each of the block's positions.
+        unsafe {
+            let mut sums = [[L::splat(0.0); R]; ROWS];
+            for (term, &cell) in block.cells.iter().take(block.positions.len()).enumerate() {
+                if stretch == 0 {
+                    block.coming_values.prefetch_next(values);
+                }
+                for register in 0..R {
+                    let value =
+                        load::<L>(CacheFormat::F16, values.rows.row(cell, kv_head), first + register * L::COUNT);
+                    for row in 0..ROWS {
+                        let factor = L::splat(factors[row].add(term).read());
+                        sums[row][register] = L::mul_add(value, factor, sums[row][register]);
+                    }
+                }
+            }
+            add_sums::<L, R, ROWS>(sums, &mut results[..ROWS * values.width], values.width, first);
+        }
+    }
+    ROWS
+}
+
+/// To each of `results`' rows, which are `width` long, from column `first` on.
+#[inline(always)]
+unsafe fn add_sums<L: Lanes, const R: usize, const ROWS: usize>(
+    sums: [[L::Floats; R]; ROWS],
+    results: &mut [f32],
+    width: usize,
+    first: usize,
+) {
+    for row in 0..ROWS {
+        for register in 0..R {
+            // SAFETY: see the module's note. Widths are multiples of `R` registers.
+            unsafe {
+                let place = results.as_mut_ptr().add(row * width + first + register * L::COUNT);
+                L::store(place, L::add(L::load(place), sums[row][register]));
+            }
+        }
+    }
 }

@@ -7,7 +7,7 @@ use crate::ggml_type::GgmlType;
 
 /// The host's tile, in tokens and in positions.
 pub(super) const TILE: usize = 64;
-/// Positions that `by_position` unpacks at a time.
+/// Positions that `by_position` takes at a time.
 pub(super) const BLOCK: usize = 16;
 /// Of the `fast` order.
 pub(crate) const STRANDS: usize = 4;
@@ -134,7 +134,7 @@ impl Attention<'_> {
         let alignment = 16;
         match self.order {
             Order::ByTile => alignment + 2 * TILE * widths + TILE * TILE,
-            Order::ByPosition | Order::ByPositionInParts => alignment + (BLOCK + 1) * widths,
+            Order::ByPosition | Order::ByPositionInParts => alignment + self.values.width,
             Order::InStrands | Order::OneStrand(_) => alignment + self.panel_floats() + self.floats_per_query(),
             Order::JoinStrands => 0,
         }

@@ -76,7 +76,13 @@ impl<B: Block> Format for Of<B> {
     #[inline(always)]
     unsafe fn fast_few<I: Narrow>(product: &Product) {
         // SAFETY: the caller vouches for the CPU and the product.
-        unsafe { whole_blocks::multiply::<B, I, 1, 8, { 2 * MAX_WIDTH / VALUES }>(product) };
+        unsafe {
+            if product.inputs.len() == 1 {
+                whole_blocks::multiply_one::<B, I>(product);
+            } else {
+                whole_blocks::multiply::<B, I, 1, 8, { 2 * MAX_WIDTH / VALUES }>(product);
+            }
+        }
     }
 
     #[inline(always)]

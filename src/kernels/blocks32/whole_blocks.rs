@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use super::formats::Block;
 use super::{INPUT_BYTES, VALUES};
 use crate::kernels::isa::{Avx2, Float, Int, Isa, Registers, splat_half};
-use crate::kernels::product::Product;
+use crate::kernels::product::{MAX_WIDTH, Product};
 
 /// Blocks that share a running sum.
 const GROUP: usize = 8;
@@ -65,14 +65,88 @@ pub(super) unsafe fn multiply<B: Block, I: Isa, const N: usize, const BATCH: usi
                     group.add_to::<B>(totals);
                 }
                 for (output, total) in outputs.iter().zip(totals.iter()) {
-                    if top + height <= product.rows {
-                        output.add(top).cast::<[Float<I>; N]>().write_unaligned(*total);
-                    } else {
-                        output.add(top).copy_from_nonoverlapping(total.as_ptr().cast(), product.rows - top);
-                    }
+                    store(total, output.add(top), product.rows - top);
                 }
             }
         }
+    }
+}
+
+/// The same for one token, whose strips go straight from being unpacked to being multiplied.
+#[inline(always)]
+pub(super) unsafe fn multiply_one<B: Block, I: Isa>(product: &Product) {
+    let blocks = product.width / VALUES;
+    let height = 8 * I::R::HALVES;
+    let mut described = [const { MaybeUninit::<InputBlock>::uninit() }; MAX_WIDTH / VALUES];
+    // SAFETY: see the module's note. Outputs are written only up to the product's last row.
+    unsafe {
+        let described = describe(&product.inputs[..1], blocks, bias::<B, I>(), &mut described);
+        let values = [product.inputs[0].add(SCALE_BYTES)];
+        for top in (0..product.rows).step_by(height) {
+            let starts = starts_of::<I>(product, top);
+            let next_rows = product.weights.wrapping_add((top + height) * product.row_stride);
+            let mut total = I::R::splat_float(0.0);
+            for (group, described) in described.chunks(GROUP).enumerate() {
+                let mut sum = I::R::splat_float(0.0);
+                for (block, &input) in (group * GROUP..).zip(described) {
+                    prefetch(next_rows.wrapping_add(block * height * B::BYTES), height * B::BYTES);
+                    let strip = strip_of::<B, I>(&starts, block);
+                    let [[dot]] = whole_dots::<B, I, 1, 1>(&strip, &values, block * INPUT_BYTES, &[input]);
+                    let scale = I::R::mul_floats(strip.scales[0], I::R::splat_float(input.scale));
+                    sum = I::R::fmadd(scale, I::R::to_floats(dot), sum);
+                }
+                total = I::R::add_floats(total, sum);
+            }
+            store(&[total], product.outputs[0].add(top), product.rows - top);
+        }
+    }
+}
+
+/// Of as many floats as there are, or `most`.
+#[inline(always)]
+unsafe fn store<F: Copy, const N: usize>(totals: &[F; N], output: *mut f32, most: usize) {
+    // SAFETY: the caller vouches for the output.
+    unsafe {
+        if size_of_val(totals) <= most * size_of::<f32>() {
+            output.cast::<[F; N]>().write_unaligned(*totals);
+        } else {
+            output.copy_from_nonoverlapping(totals.as_ptr().cast(), most);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn prefetch(start: *const u8, bytes: usize) {
+    for line in 0..bytes.div_ceil(64) {
+        // SAFETY: see the module's note. Prefetches cannot fault.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(line * 64).cast()) };
+    }
+}
+
+/// A register's rows from `top` on, by half. Past the end, the last row is simply computed again.
+#[inline(always)]
+fn starts_of<I: Isa>(product: &Product, top: usize) -> [[*const u8; 8]; 2] {
+    let mut starts = [[product.weights; 8]; 2];
+    for row in 0..16 {
+        let number = (top + row % (8 * I::R::HALVES)).min(product.rows - 1);
+        starts[row / 8][row % 8] = product.weights.wrapping_add(number * product.row_stride);
+    }
+    starts
+}
+
+#[inline(always)]
+unsafe fn strip_of<B: Block, I: Isa>(starts: &[[*const u8; 8]; 2], block: usize) -> Strip<I, 1> {
+    let offset = block * B::BYTES;
+    // SAFETY: see the module's note.
+    unsafe {
+        let bias = I::R::splat(i32::from_ne_bytes([bias::<B, I>(); 4]));
+        let mut rows = [bias; STEPS];
+        for row in 0..8 {
+            let values = I::R::join(B::values(starts[0][row].add(offset)), B::values(starts[1][row].add(offset)));
+            rows[row] = I::R::add8(values, bias);
+        }
+        let scales = I::R::join_floats(B::scales(&starts[0], offset), B::scales(&starts[1], offset));
+        Strip { codes: I::R::transpose(rows).map(|column| [column]), scales: [scales] }
     }
 }
 
@@ -111,35 +185,18 @@ unsafe fn unpack<'a, B: Block, I: Isa, const N: usize>(
 ) -> &'a [Strip<I, N>] {
     let rows = 8 * I::R::HALVES;
     let next_rows = product.weights.wrapping_add((top + N * rows) * product.row_stride);
-    // SAFETY: see the module's note. Prefetches cannot fault, and all of `room` is written.
+    // SAFETY: see the module's note. All of `room` is written.
     unsafe {
-        let bias = I::R::splat(i32::from_ne_bytes([bias::<B, I>(); 4]));
         for register in 0..N {
-            let mut starts = [[product.weights; 8]; 2];
-            for row in 0..16 {
-                // Past the end, the last row is simply computed again.
-                let number = (top + register * rows + row % rows).min(product.rows - 1);
-                starts[row / 8][row % 8] = product.weights.add(number * product.row_stride);
-            }
-            for (block, strip) in (first..).zip(room.iter_mut()) {
-                let ahead = next_rows.wrapping_add((block * N + register) * rows * B::BYTES);
-                for line in 0..(rows * B::BYTES).div_ceil(64) {
-                    _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(line * 64).cast());
-                }
-                let offset = block * B::BYTES;
-                let mut codes = [bias; STEPS];
-                for row in 0..8 {
-                    let values =
-                        I::R::join(B::values(starts[0][row].add(offset)), B::values(starts[1][row].add(offset)));
-                    codes[row] = I::R::add8(values, bias);
-                }
-                let columns = I::R::transpose(codes);
-                let strip = strip.as_mut_ptr();
+            let starts = starts_of::<I>(product, top + register * rows);
+            for (block, place) in (first..).zip(room.iter_mut()) {
+                prefetch(next_rows.wrapping_add((block * N + register) * rows * B::BYTES), rows * B::BYTES);
+                let strip = strip_of::<B, I>(&starts, block);
+                let place = place.as_mut_ptr();
                 for step in 0..STEPS {
-                    (*strip).codes[step][register] = columns[step];
+                    (*place).codes[step][register] = strip.codes[step][0];
                 }
-                (*strip).scales[register] =
-                    I::R::join_floats(B::scales(&starts[0], offset), B::scales(&starts[1], offset));
+                (*place).scales[register] = strip.scales[0];
             }
         }
         room.assume_init_ref()

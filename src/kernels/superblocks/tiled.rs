@@ -89,7 +89,12 @@ pub(crate) unsafe fn multiply<S: Superblock, I: Isa>(product: &Product) {
                     }
                 }
                 for (output, totals) in outputs.iter().zip(&totals) {
-                    output.add(top).copy_from_nonoverlapping(totals.0.as_ptr(), height.min(product.rows - top));
+                    // A constant length is copied in registers.
+                    if top + height <= product.rows {
+                        output.add(top).copy_from_nonoverlapping(totals.0.as_ptr(), height);
+                    } else {
+                        output.add(top).copy_from_nonoverlapping(totals.0.as_ptr(), product.rows - top);
+                    }
                 }
             }
         }

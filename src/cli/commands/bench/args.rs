@@ -180,6 +180,10 @@ impl Args {
 
     pub(crate) fn agreement(&self) -> Agreement {
         // Verifying a draft is a batch, which rounds differently from single tokens.
-        if self.inexact || self.draft.is_some() || self.peer.is_some() { Agreement::WithItself } else { Agreement::WithBase }
+        if self.inexact || self.draft.is_some() || self.peer.is_some() {
+            Agreement::WithItself
+        } else {
+            Agreement::WithBase
+        }
     }
 }
