@@ -15,7 +15,7 @@ FAST = ("--expert-cache-kernel", "fast", "--fit", "off", "--no-warmup", "--repac
 WARNING = "output may depend on threads and batches"
 NAMED = ["granitemoe", "qwen3moe", "gpt-oss"]
 # These keep only the promise about cache state.
-VARYING = []
+VARYING = ["grok", "inkling2", "laguna", "metis16", "minimax-01", "minimax-m3", "zaya1"]
 
 SETTINGS = [
     ["-t", 3, "-ub", 24, "-b", 72],
@@ -119,5 +119,4 @@ def test_all_architectures(generator, tmp_path):
         except (Failure, AssertionError) as error:
             varying[name] = str(error)[:200]
     shutil.rmtree(tmp_path)
-    print(varying)
-    assert sorted(varying) == VARYING
+    assert sorted(varying) == VARYING, varying

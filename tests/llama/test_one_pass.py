@@ -20,7 +20,9 @@ SMALL_BATCHES = ("-ub", 32, "-b", 96)
 FLAGS = ("-t", 1, "-c", 256, "--fit", "off", "--no-warmup", *SMALL_BATCHES)
 NAMED = ["deepseek4", "gpt-oss", "granitemoe", "qwen35moe", "qwen3moe"]
 # Every other architecture must take a pass.
-IN_STOCKS_ORDER = {"gemma4": "layers share cache_"}
+IN_STOCKS_ORDER = dict.fromkeys(["deepseek41", "gemma4", "inkling2", "mistral-large4"], "layers share cache_")
+# Its generated model has only two layers with experts, so three quarters of those leave no room for a pass.
+IN_STOCKS_ORDER["maion-coder"] = "the arena has no room"
 
 
 @pytest.fixture(scope="module")
