@@ -29,6 +29,8 @@ class Shape:
     kv_heads: int = 2
     head_width: int = 64
     vocabulary: int = 256
+    # "test" is llama.cpp's own. Other engines know "llama", which needs a token for each byte.
+    tokenizer: str = "test"
     dense_type: str = "Q8_0"
     # Taken in turn by each layer's gate, up and down.
     expert_types: tuple[str, ...] = ("Q8_0",)
@@ -112,6 +114,13 @@ def text(value: str) -> bytes:
     return struct.pack("<Q", len(encoded)) + encoded
 
 
+def token_name(shape: Shape, token: int) -> str:
+    byte = token - 3
+    if shape.tokenizer == "llama" and 0 <= byte < 256:
+        return f"<0x{byte:02X}>"
+    return f"tok_{token}"
+
+
 def metadata(shape: Shape) -> dict[str, bytes]:
     """Each key's type and value, encoded."""
 
@@ -140,8 +149,8 @@ def metadata(shape: Shape) -> dict[str, bytes]:
         f"{architecture}.attention.layer_norm_rms_epsilon": struct.pack("<If", FLOAT32, 1e-6),
         f"{architecture}.expert_count": number(shape.experts),
         f"{architecture}.expert_used_count": number(shape.top_k),
-        "tokenizer.ggml.model": string("test"),
-        "tokenizer.ggml.tokens": array(STRING, [text(f"tok_{token}") for token in range(shape.vocabulary)]),
+        "tokenizer.ggml.model": string(shape.tokenizer),
+        "tokenizer.ggml.tokens": array(STRING, [text(token_name(shape, token)) for token in range(shape.vocabulary)]),
         "tokenizer.ggml.scores": array(FLOAT32, [encode_f32([0.0])] * shape.vocabulary),
     }
 
