@@ -7,6 +7,7 @@
 mod across_rows;
 mod formats;
 mod whole_blocks;
+mod whole_by_row;
 
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
@@ -78,7 +79,7 @@ impl<B: Block> Format for Of<B> {
         // SAFETY: the caller vouches for the CPU and the product.
         unsafe {
             if product.inputs.len() == 1 {
-                whole_blocks::multiply_one::<B, I>(product);
+                whole_by_row::multiply::<B, I>(product);
             } else {
                 whole_blocks::multiply::<B, I, 1, 8, { 2 * MAX_WIDTH / VALUES }>(product);
             }

@@ -9,13 +9,13 @@ use std::mem::MaybeUninit;
 use super::formats::Block;
 use super::{INPUT_BYTES, VALUES};
 use crate::kernels::isa::{Avx2, Float, Int, Isa, Registers, splat_half};
-use crate::kernels::product::{MAX_WIDTH, Product};
+use crate::kernels::product::Product;
 
 /// Blocks that share a running sum.
-const GROUP: usize = 8;
+pub(super) const GROUP: usize = 8;
 /// Of four values each.
 const STEPS: usize = VALUES / 4;
-const SCALE_BYTES: usize = 2;
+pub(super) const SCALE_BYTES: usize = 2;
 
 /// One block of `N` registers of rows.
 struct Strip<I: Isa, const N: usize> {
@@ -25,15 +25,15 @@ struct Strip<I: Isa, const N: usize> {
 
 /// What one block of one token has besides its values.
 #[derive(Clone, Copy)]
-struct InputBlock {
+pub(super) struct InputBlock {
     /// It makes up for the weights' bias.
-    start: i32,
-    scale: f32,
+    pub start: i32,
+    pub scale: f32,
 }
 
 /// What makes codes unsigned, as the instructions take one such operand. Without VNNI, pairs of large codes would
 /// overflow, so those keep their signs.
-const fn bias<B: Block, I: Isa>() -> u8 {
+pub(super) const fn bias<B: Block, I: Isa>() -> u8 {
     if I::VNNI || B::RUN > 1 { B::BIAS } else { 0 }
 }
 
@@ -72,39 +72,9 @@ pub(super) unsafe fn multiply<B: Block, I: Isa, const N: usize, const BATCH: usi
     }
 }
 
-/// The same for one token, whose strips go straight from being unpacked to being multiplied.
-#[inline(always)]
-pub(super) unsafe fn multiply_one<B: Block, I: Isa>(product: &Product) {
-    let blocks = product.width / VALUES;
-    let height = 8 * I::R::HALVES;
-    let mut described = [const { MaybeUninit::<InputBlock>::uninit() }; MAX_WIDTH / VALUES];
-    // SAFETY: see the module's note. Outputs are written only up to the product's last row.
-    unsafe {
-        let described = describe(&product.inputs[..1], blocks, bias::<B, I>(), &mut described);
-        let values = [product.inputs[0].add(SCALE_BYTES)];
-        for top in (0..product.rows).step_by(height) {
-            let starts = starts_of::<I>(product, top);
-            let next_rows = product.weights.wrapping_add((top + height) * product.row_stride);
-            let mut total = I::R::splat_float(0.0);
-            for (group, described) in described.chunks(GROUP).enumerate() {
-                let mut sum = I::R::splat_float(0.0);
-                for (block, &input) in (group * GROUP..).zip(described) {
-                    prefetch(next_rows.wrapping_add(block * height * B::BYTES), height * B::BYTES);
-                    let strip = strip_of::<B, I>(&starts, block);
-                    let [[dot]] = whole_dots::<B, I, 1, 1>(&strip, &values, block * INPUT_BYTES, &[input]);
-                    let scale = I::R::mul_floats(strip.scales[0], I::R::splat_float(input.scale));
-                    sum = I::R::fmadd(scale, I::R::to_floats(dot), sum);
-                }
-                total = I::R::add_floats(total, sum);
-            }
-            store(&[total], product.outputs[0].add(top), product.rows - top);
-        }
-    }
-}
-
 /// Of as many floats as there are, or `most`.
 #[inline(always)]
-unsafe fn store<F: Copy, const N: usize>(totals: &[F; N], output: *mut f32, most: usize) {
+pub(super) unsafe fn store<F: Copy, const N: usize>(totals: &[F; N], output: *mut f32, most: usize) {
     // SAFETY: the caller vouches for the output.
     unsafe {
         if size_of_val(totals) <= most * size_of::<f32>() {
@@ -152,7 +122,7 @@ unsafe fn strip_of<B: Block, I: Isa>(starts: &[[*const u8; 8]; 2], block: usize)
 
 /// By block, and then by token.
 #[inline(always)]
-unsafe fn describe<'a>(
+pub(super) unsafe fn describe<'a>(
     inputs: &[*const u8],
     blocks: usize,
     bias: u8,
