@@ -3,7 +3,7 @@
 use super::boundary::guarded;
 use super::pointers::{In, Out};
 use super::types::{CAttention, CRows};
-use crate::kernels::attention::{self, Attention, CacheFormat, CacheRows, Order, STRANDS, Strided};
+use crate::kernels::attention::{self, Attention, CacheFormat, CacheRows, Order, Strided};
 use crate::{Error, Result};
 
 const ATTEND_BY_POSITION: u32 = 0;
@@ -12,6 +12,8 @@ const ATTEND_BY_TILE: u32 = 2;
 const ATTEND_IN_STRANDS: u32 = 3;
 const ATTEND_TO_ONE_STRAND: u32 = 4;
 const ATTEND_JOIN_STRANDS: u32 = 5;
+const STRANDS: usize = 4;
+const _: () = assert!(STRANDS == attention::STRANDS);
 
 /// For any count, so that no sum or product of two overflows.
 const MAX_COUNT: usize = 1 << 30;

@@ -15,10 +15,10 @@ pub(crate) const BATCH_TOKENS: u8 = 32;
 const MICRO_BATCH_TOKENS: u64 = 512;
 /// A token carries its residual and the experts' input from one layer to the next, as floats.
 const CARRIED_BYTES_PER_VALUE: u64 = 8;
-/// Norms, activations, routing and barriers, and dense products that are slower than the timed ones.
-const OVERHEAD: f64 = 1.5;
+/// Norms, activations, routing and barriers.
+const OVERHEAD: f64 = 1.1;
 /// What a multiply-add of attention costs, in those of the timed products.
-const ATTENTION_COST: f64 = 3.5;
+const ATTENTION_COST: f64 = 2.3;
 
 /// In bytes a second.
 #[derive(Clone, Copy)]
