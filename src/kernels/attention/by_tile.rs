@@ -8,7 +8,8 @@ use std::arch::x86_64::_mm256_cvtss_f32;
 use std::ops::Range;
 
 use super::cache_rows::{prefetch, unpack};
-use super::lanes::{Lanes, MOST_LANES};
+use super::exponential::Exponential;
+use super::lanes::MOST_LANES;
 use super::problem::{Attention, CacheFormat, CacheRows, HIDDEN, Softmax, TILE, aligned};
 use crate::kernels::isa::splat_half;
 
@@ -41,7 +42,7 @@ struct Walk<'a> {
 
 /// `R` registers of tokens are multiplied at a time.
 #[inline(always)]
-pub(super) unsafe fn attend<L: Lanes, const R: usize>(attention: &Attention, scratch: &mut [f32]) {
+pub(super) unsafe fn attend<L: Exponential, const R: usize>(attention: &Attention, scratch: &mut [f32]) {
     let columns = aligned(scratch).as_chunks_mut::<TILE>().0;
     let (queries, columns) = columns.split_at_mut(attention.keys.width);
     let (sums, columns) = columns.split_at_mut(attention.values.width);
@@ -60,7 +61,7 @@ pub(super) unsafe fn attend<L: Lanes, const R: usize>(attention: &Attention, scr
 
 impl Walk<'_> {
     #[inline(always)]
-    unsafe fn run<L: Lanes, const R: usize>(&mut self) {
+    unsafe fn run<L: Exponential, const R: usize>(&mut self) {
         let attention = self.attention;
         let Attention { keys, values, .. } = *attention;
         self.sums.fill([0.0; TILE]);
@@ -137,7 +138,7 @@ impl Walk<'_> {
 
     /// Padding is hidden by the mask, so any cell will do for it.
     #[inline(always)]
-    unsafe fn unpack_tile<L: Lanes>(&mut self, cache: CacheRows, positions: Range<usize>) {
+    unsafe fn unpack_tile<L: Exponential>(&mut self, cache: CacheRows, positions: Range<usize>) {
         let attention = self.attention;
         let kv_head = self.head / attention.heads_per_kv_head;
         for (index, floats) in self.rows.chunks_exact_mut(cache.width).take(TILE).enumerate() {
@@ -174,7 +175,7 @@ impl Walk<'_> {
 
     /// Takes in the tile's largest scores, and shrinks what has been summed to match.
     #[inline(always)]
-    unsafe fn raise_largest<L: Lanes>(&mut self) {
+    unsafe fn raise_largest<L: Exponential>(&mut self) {
         let mut largest = self.largest;
         for column in self.scores.iter() {
             for first in (0..TILE).step_by(L::COUNT) {
@@ -204,7 +205,7 @@ impl Walk<'_> {
 
     /// Turns scores into weights. The host sums a register of them by halves, and those sums in double precision.
     #[inline(always)]
-    unsafe fn weigh<L: Lanes>(&mut self) {
+    unsafe fn weigh<L: Exponential>(&mut self) {
         let mut tile_totals = [0.0; TILE];
         for columns in self.scores.chunks_exact_mut(L::COUNT) {
             let mut sums = [0.0; TILE];
@@ -233,7 +234,7 @@ impl Walk<'_> {
 }
 
 #[inline(always)]
-unsafe fn sum_by_halves<L: Lanes>(mut terms: [L::Floats; MOST_LANES]) -> L::Floats {
+unsafe fn sum_by_halves<L: Exponential>(mut terms: [L::Floats; MOST_LANES]) -> L::Floats {
     for half in [8, 4, 2, 1] {
         if half < L::COUNT {
             for index in 0..half {
@@ -247,7 +248,7 @@ unsafe fn sum_by_halves<L: Lanes>(mut terms: [L::Floats; MOST_LANES]) -> L::Floa
 
 /// Adds `factors[row * strides[0] + term * strides[1]] * terms[term]` to `results[row]`, for each term in order.
 #[inline(always)]
-unsafe fn add_product<L: Lanes, const R: usize>(
+unsafe fn add_product<L: Exponential, const R: usize>(
     results: &mut [Column],
     factors: &[f32],
     strides: [usize; 2],

@@ -5,6 +5,7 @@
 use std::arch::x86_64::*;
 
 use super::lanes::{Eight, Lanes, Sixteen};
+use crate::kernels::isa::intrinsics;
 
 /// Adding it leaves an integer in a float's low bits.
 const ROUNDER: f32 = 12_582_912.0;
@@ -21,6 +22,18 @@ const COEFFICIENTS: [f32; 5] = [
 /// Below two to this power, the result is zero.
 const LEAST_POWER: f32 = -192.0;
 const LEAST_NORMAL_POWER: f32 = -126.0;
+
+pub(super) trait Exponential: Lanes {
+    unsafe fn exp(x: Self::Floats) -> Self::Floats;
+}
+
+impl Exponential for Eight {
+    intrinsics! { exp(x: __m256) -> __m256 = of_eight(x); }
+}
+
+impl Exponential for Sixteen {
+    intrinsics! { exp(x: __m512) -> __m512 = of_sixteen(x); }
+}
 
 /// e^r is `1 + COEFFICIENTS[0] * r + r^2 * tail`.
 struct Reduced<L: Lanes> {
@@ -46,7 +59,7 @@ unsafe fn reduce<L: Lanes>(x: L::Floats) -> Reduced<L> {
 }
 
 #[inline(always)]
-pub(super) unsafe fn of_sixteen(x: __m512) -> __m512 {
+unsafe fn of_sixteen(x: __m512) -> __m512 {
     // SAFETY: see the module's note.
     unsafe {
         let Reduced { power, r, r_squared, tail } = reduce::<Sixteen>(x);
@@ -67,7 +80,7 @@ unsafe fn two_to_the(power: __m256) -> __m256 {
 }
 
 #[inline(always)]
-pub(super) unsafe fn of_eight(x: __m256) -> __m256 {
+unsafe fn of_eight(x: __m256) -> __m256 {
     // The host reaches subnormal results in two steps, the second of this size.
     const SECOND_STEP: f32 = -125.0;
     // SAFETY: see the module's note.

@@ -10,7 +10,8 @@
 use std::ops::Range;
 
 use super::cache_rows::Coming;
-use super::lanes::{Lanes, MOST_LANES};
+use super::exponential::Exponential;
+use super::lanes::MOST_LANES;
 use super::panel::{Block, Panel, add_values_in_place, cells_of};
 use super::problem::{Attention, CacheFormat, MAX_HEAD_WIDTH, Order, STRANDS, Softmax, Strided, TILE, aligned};
 use super::sight::{Sight, WithoutGaps, add_biases};
@@ -51,7 +52,7 @@ struct Walk<'a> {
 
 /// `R` registers of positions or of values are multiplied at a time.
 #[inline(always)]
-pub(super) unsafe fn attend<L: Lanes, const R: usize>(attention: &Attention, scratch: &mut [f32]) {
+pub(super) unsafe fn attend<L: Exponential, const R: usize>(attention: &Attention, scratch: &mut [f32]) {
     let scratch = aligned(scratch);
     let for_queries = scratch.len() - attention.panel_floats();
     let most_queries = MOST_QUERIES.min(for_queries / attention.floats_per_query());
@@ -80,7 +81,7 @@ pub(super) unsafe fn attend<L: Lanes, const R: usize>(attention: &Attention, scr
 
 /// Takes the first token, which has no gaps, and those after it that can go with it. Returns how many that is.
 #[inline(always)]
-unsafe fn walk_with_first_tokens<L: Lanes, const R: usize>(attention: &Attention, scratch: &mut [f32]) -> usize {
+unsafe fn walk_with_first_tokens<L: Exponential, const R: usize>(attention: &Attention, scratch: &mut [f32]) -> usize {
     let blank = Query { token: 0, head: 0, end_position: 0, has_biases: false, reference: 0.0, joined: Softmax::EMPTY };
     let mut by_token = [blank; MOST_QUERIES];
     let mut span = 0..0;
@@ -125,7 +126,7 @@ unsafe fn walk_with_first_tokens<L: Lanes, const R: usize>(attention: &Attention
 
 impl Walk<'_> {
     #[inline(always)]
-    unsafe fn run<L: Lanes, const R: usize>(&mut self, tokens: usize) {
+    unsafe fn run<L: Exponential, const R: usize>(&mut self, tokens: usize) {
         let attention = self.attention;
         let width = attention.values.width;
         let strands = match attention.order {
@@ -158,7 +159,7 @@ impl Walk<'_> {
     }
 
     #[inline(always)]
-    unsafe fn walk_strand<L: Lanes, const R: usize>(&mut self, strand: usize, tokens: usize) {
+    unsafe fn walk_strand<L: Exponential, const R: usize>(&mut self, strand: usize, tokens: usize) {
         let attention = self.attention;
         self.sums.fill(0.0);
         self.totals.fill([0.0; MOST_LANES]);
@@ -187,7 +188,12 @@ impl Walk<'_> {
     }
 
     #[inline(always)]
-    unsafe fn take_in<L: Lanes, const R: usize>(&mut self, block: &mut Block, kv_head: usize, queries: Range<usize>) {
+    unsafe fn take_in<L: Exponential, const R: usize>(
+        &mut self,
+        block: &mut Block,
+        kv_head: usize,
+        queries: Range<usize>,
+    ) {
         let attention = self.attention;
         let width = attention.values.width;
         let factors = &mut self.factors[queries.clone()];
@@ -218,7 +224,7 @@ impl Walk<'_> {
 
     /// Turns a query's scores for the block at `first` into weights.
     #[inline(always)]
-    unsafe fn weigh<L: Lanes>(&mut self, index: usize, first: usize) {
+    unsafe fn weigh<L: Exponential>(&mut self, index: usize, first: usize) {
         let attention = self.attention;
         let query = &mut self.queries[index];
         let scores = &mut self.scores[index];

@@ -5,7 +5,6 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::exponential;
 use crate::kernels::isa::{intrinsics, sum_lanes};
 use crate::kernels::transpose::{eight_by_eight, sixteen_by_sixteen};
 
@@ -30,8 +29,6 @@ pub(super) trait Lanes {
     unsafe fn sum(floats: Self::Floats) -> f32;
     /// Of the first `COUNT` registers.
     unsafe fn transpose(rows: [Self::Floats; MOST_LANES]) -> [Self::Floats; MOST_LANES];
-    /// Of values below 80.
-    unsafe fn exp(x: Self::Floats) -> Self::Floats;
     /// The sum of each of `COUNT` registers, in the order in which the host ends a dot product.
     unsafe fn sum_each(registers: &[Self::Floats]) -> Self::Floats;
 }
@@ -60,7 +57,6 @@ impl Lanes for Eight {
         mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
         max(a: __m256, b: __m256) -> __m256 = _mm256_max_ps(a, b);
         mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
-        exp(x: __m256) -> __m256 = exponential::of_eight(x);
         any_above(floats: __m256, limit: f32) -> bool =
             _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_GT_OQ>(floats, _mm256_set1_ps(limit))) != 0;
         largest(floats: __m256) -> f32 = transmute::<__m256, [f32; 8]>(floats).into_iter().fold(f32::MIN, f32::max);
@@ -107,7 +103,6 @@ impl Lanes for Sixteen {
         mul(a: __m512, b: __m512) -> __m512 = _mm512_mul_ps(a, b);
         max(a: __m512, b: __m512) -> __m512 = _mm512_max_ps(a, b);
         mul_add(a: __m512, b: __m512, c: __m512) -> __m512 = _mm512_fmadd_ps(a, b, c);
-        exp(x: __m512) -> __m512 = exponential::of_sixteen(x);
         any_above(floats: __m512, limit: f32) -> bool = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(floats, _mm512_set1_ps(limit)) != 0;
         largest(floats: __m512) -> f32 = _mm512_reduce_max_ps(floats);
         sum(floats: __m512) -> f32 = _mm512_reduce_add_ps(floats);

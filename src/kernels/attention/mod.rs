@@ -30,12 +30,10 @@ mod x86;
 pub(crate) use problem::{Attention, CacheFormat, CacheRows, Order, STRANDS, Strided};
 
 use crate::error::{Error, Result};
-use problem::MAX_HEAD_WIDTH;
+use problem::{AttentionKernel, MAX_HEAD_WIDTH};
 
 /// Heads are a multiple of this wide. The host finishes other widths in scalar code.
 const WIDTH_GRAIN: usize = 64;
-
-pub(crate) type AttentionKernel = unsafe fn(&Attention, &mut [f32]);
 
 /// For a host whose registers hold `lanes` floats.
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]

@@ -95,6 +95,9 @@ pub(crate) struct Attention<'a> {
     pub tanh: extern "C" fn(f32) -> f32,
 }
 
+/// It takes scratch memory.
+pub(crate) type AttentionKernel = unsafe fn(&Attention, &mut [f32]);
+
 /// A head's softmax so far.
 #[derive(Clone, Copy)]
 pub(super) struct Softmax {

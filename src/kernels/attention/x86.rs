@@ -1,8 +1,8 @@
 //! Chooses an attention kernel by CPU.
 
 use super::lanes::{Eight, Sixteen};
-use super::problem::{Attention, Order};
-use super::{AttentionKernel, by_position, by_tile, in_strands};
+use super::problem::{Attention, AttentionKernel, Order};
+use super::{by_position, by_tile, in_strands};
 use crate::kernels::x86::has_avx2;
 
 macro_rules! entry {

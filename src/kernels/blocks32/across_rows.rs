@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
 use super::formats::Block;
-use super::{INPUT_BYTES, VALUES};
+use super::input::{INPUT_BYTES, VALUES};
 use crate::kernels::isa::{Registers, Zmm, splat_half};
 use crate::kernels::product::Product;
 

@@ -6,6 +6,7 @@
 
 mod across_rows;
 mod formats;
+mod input;
 mod whole_blocks;
 mod whole_by_row;
 
@@ -19,9 +20,7 @@ use super::format::Format;
 use super::isa::{Float, Isa, Narrow, Registers, fetch_ahead, splat_half, sum_lanes};
 use super::product::{MAX_WIDTH, Product};
 use formats::Block;
-
-const VALUES: usize = 32;
-const INPUT_BYTES: usize = 34;
+use input::{INPUT_BYTES, VALUES};
 
 /// One block of each of `T` tokens, aligned, with its scale converted.
 struct Inputs<const T: usize> {

@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
 use super::formats::Block;
-use super::{INPUT_BYTES, VALUES};
+use super::input::{INPUT_BYTES, SCALE_BYTES, VALUES};
 use crate::kernels::isa::{Avx2, Float, Int, Isa, Registers, splat_half};
 use crate::kernels::product::Product;
 
@@ -15,7 +15,6 @@ use crate::kernels::product::Product;
 pub(super) const GROUP: usize = 8;
 /// Of four values each.
 const STEPS: usize = VALUES / 4;
-pub(super) const SCALE_BYTES: usize = 2;
 
 /// One block of `N` registers of rows.
 struct Strip<I: Isa, const N: usize> {

@@ -4,8 +4,8 @@ use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
 use super::formats::Block;
-use super::whole_blocks::{GROUP, InputBlock, SCALE_BYTES, bias, describe, store};
-use super::{INPUT_BYTES, VALUES};
+use super::input::{INPUT_BYTES, SCALE_BYTES, VALUES};
+use super::whole_blocks::{GROUP, InputBlock, bias, describe, store};
 use crate::kernels::isa::{Narrow, fetch_ahead};
 use crate::kernels::product::{MAX_WIDTH, Product};
 
