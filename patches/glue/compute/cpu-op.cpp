@@ -246,8 +246,8 @@ class cached_op {
         return input->type == dot_type ? unconverted_row(rank, use.token) : converted_row(rank, use.token);
     }
 
-    // Threads walk the same list of chunks, and each computes those that it has claimed. It waits only for their
-    // experts and the last, so that few reads wake every thread.
+    // Threads walk the same list of chunks, and each computes those that it has claimed. Meanwhile it waits only
+    // for their experts, so that few reads wake every thread.
     void compute_wave(shared_state & state) const {
         const int64_t chunk_rows    = rows_per_chunk(params, state.current.count * n_outputs * outputs[0]->ne[0]);
         int64_t       claimed_chunk = params.ith;
@@ -284,9 +284,15 @@ class cached_op {
                 chunks_before += chunks;
             }
         }
-        // The barrier would spin, on a core that the readers need. The last read to be queued usually ends last.
-        if (state.current.count > 0) {
-            state.experts->wait(state.current.leases[state.current.count - 1], tensors[n_outputs - 1].part);
+        sleep_until_read(state);
+    }
+
+    // The barrier would spin, on a core that the readers need. Reads mostly end in order, so the last is awaited first.
+    void sleep_until_read(const shared_state & state) const {
+        for (size_t index = state.current.count; index > 0; --index) {
+            for (int i = n_outputs; i > 0; --i) {
+                state.experts->wait(state.current.leases[index - 1], tensors[i - 1].part);
+            }
         }
     }
 
