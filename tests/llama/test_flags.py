@@ -27,7 +27,7 @@ def test_help_lists_every_flag_with_its_variable(program):
         ("-l1-k", "0", "whole number of slots"),
         ("-l1-mib", "8G", "whole number of MiB"),
         ("-roll", "on", "deepseek4 or off"),
-        ("-kernel", "fast", "auto, baseline, hoisted, vnni"),
+        ("-kernel", "quick", "auto, baseline, hoisted, vnni, fast"),
         ("-stall-timeout", "soon", "whole number of seconds"),
     ],
 )
