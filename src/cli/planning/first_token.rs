@@ -1,4 +1,4 @@
-//! The time from a prompt to its first token. docs/benchmarks.md compares it with measured runs.
+//! The time from a prompt to its first token. Its constants were fitted to resident runs at 3,000 tokens.
 
 use expert_arena::sizing::PromptShape;
 use serde::Serialize;
