@@ -15,6 +15,7 @@ mod private;
 mod read_buffer;
 #[cfg(any(not(target_os = "linux"), test))]
 mod reported;
+mod stored_files;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 #[allow(unsafe_code)]
@@ -32,6 +33,7 @@ pub(crate) use memory_gauge::MemoryGauge;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory};
 pub(crate) use private::{make_private_folder, private_file};
 pub(crate) use read_buffer::ReadBuffer;
+pub(crate) use stored_files::{Grain, remove_if_there};
 pub use system::drop_from_page_cache;
 pub(crate) use system::{
     ModelFile, allow_more_open_files, can_open_a_file, create_file, holes, is_out_of_descriptors, prefer_quick_wakeups,

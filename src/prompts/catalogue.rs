@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::entry::{self, EntryReader};
-use super::folder::{self, Folder, StoredFile};
+use super::folder::{Folder, StoredFile};
 use super::identity::Digest;
 use super::prompt::Prompt;
 use super::stats::PromptStats;
@@ -79,7 +79,7 @@ impl Catalogue {
     }
 
     pub(super) fn drop_if_damaged(&self, path: &Path, error: &io::Error) {
-        if entry::is_damage(error) && folder::remove(path).is_ok() {
+        if entry::is_damage(error) && os::remove_if_there(path).is_ok() {
             self.stats.lock().corrupt += 1;
             self.log.warn(&format!("removed the damaged prompt {}: {error}", path.display()));
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::entry::SUFFIX;
-use crate::os::{self, SECTOR};
+use crate::os::{self, Grain, remove_if_there};
 
 const ROOT: &str = "expert-arena-prompts-v1";
 const LOCK: &str = "lock";
@@ -32,14 +32,6 @@ fn model_in(path: &Path) -> Option<&str> {
     (is_digest(model) && is_digest(key)).then_some(model)
 }
 
-/// It is no error if another process has been quicker.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
-    }
-}
-
 /// Puts an entry last in line for eviction. Where that fails, only the order suffers.
 pub(super) fn mark_used(path: &Path) {
     let _ = File::options().write(true).open(path).and_then(|file| file.set_modified(SystemTime::now()));
@@ -48,19 +40,16 @@ pub(super) fn mark_used(path: &Path) {
 #[derive(Clone)]
 pub(super) struct Folder {
     pub root: PathBuf,
-    /// The file system's unit of allocation.
-    grain: u64,
+    grain: Grain,
 }
 
 impl Folder {
     pub(super) fn within(directory: &Path) -> Self {
-        let grain = fs4::allocation_granularity(directory).unwrap_or(0).max(SECTOR as u64);
-        Self { root: directory.join(ROOT), grain }
+        Self { root: directory.join(ROOT), grain: Grain::of(directory) }
     }
 
-    /// Whole blocks, and one more for the file system's record of the file.
     pub(super) fn charge(&self, bytes: u64) -> u64 {
-        bytes.next_multiple_of(self.grain) + self.grain
+        self.grain.charge(bytes)
     }
 
     /// What the folder counts for, with these files in it.
@@ -107,7 +96,10 @@ impl Folder {
             return Ok(());
         }
         let lock = self.lock_file()?;
-        if lock.try_lock().is_ok() { remove(&self.incoming()) } else { Ok(()) }
+        if lock.try_lock().is_ok() {
+            remove_if_there(&self.incoming())?;
+        }
+        Ok(())
     }
 
     /// Removes `files` from the first on, until there is room for one of `charge`, if any. Returns how many went.
@@ -119,7 +111,7 @@ impl Folder {
             if total <= cap && count <= MAX_ENTRIES {
                 break;
             }
-            remove(&file.path)?;
+            remove_if_there(&file.path)?;
             total -= file.charge;
             count -= 1;
             evicted += 1;

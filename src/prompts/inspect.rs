@@ -7,8 +7,9 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::entry::{self, EntryReader};
-use super::folder::{self, Folder, StoredFile};
+use super::folder::{Folder, StoredFile};
 use crate::error::{Code, Error, Result};
+use crate::os;
 
 /// One model's stored prompts. Nothing here tells what they say.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -66,7 +67,7 @@ impl PromptFolder {
                 Ok(_) => checked(&path, true),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) if entry::is_damage(&error) => {
-                    folder::remove(&path).map_err(self.failed())?;
+                    os::remove_if_there(&path).map_err(self.failed())?;
                     checked(&path, false);
                 }
                 Err(error) => return Err(self.failed()(error)),
@@ -78,7 +79,7 @@ impl PromptFolder {
     /// Removes the prompts of the models whose identities are `chosen`. `removed` hears of each, and its size.
     pub fn clear(&self, chosen: impl Fn(&str) -> bool, mut removed: impl FnMut(u64)) -> Result<()> {
         for file in self.files()?.iter().filter(|file| chosen(&file.model)) {
-            folder::remove(&file.path).map_err(self.failed())?;
+            os::remove_if_there(&file.path).map_err(self.failed())?;
             removed(file.charge);
         }
         self.0.remove_leftover().map_err(self.failed())

@@ -186,7 +186,7 @@ fn store(catalogue: &Catalogue, job: &Job) -> io::Result<()> {
     let prompt = &job.header.prompt;
     os::make_private_folder(&folder.root)?;
     let _lock = folder.lock()?;
-    folder::remove(&folder.incoming())?;
+    os::remove_if_there(&folder.incoming())?;
 
     let mut listed = catalogue.list()?;
     let is = |entry: &Listed, relation: fn(&Prompt, &Prompt) -> bool| {
@@ -201,7 +201,7 @@ fn store(catalogue: &Catalogue, job: &Job) -> io::Result<()> {
 
     let is_whole = write_incoming(catalogue, job);
     if !matches!(is_whole, Ok(true)) {
-        folder::remove(&folder.incoming())?;
+        os::remove_if_there(&folder.incoming())?;
         return is_whole.map(drop);
     }
     let path = folder.root.join(job.header.file_name());
@@ -210,7 +210,7 @@ fn store(catalogue: &Catalogue, job: &Job) -> io::Result<()> {
     catalogue.forget(&path);
     let _ = os::drop_from_page_cache(&path);
     for old in outgrown.iter().filter(|old| **old != path) {
-        folder::remove(old)?;
+        os::remove_if_there(old)?;
     }
     let mut stats = catalogue.stats.lock();
     stats.writes += 1;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::os::SECTOR;
+use crate::os::{Grain, remove_if_there};
 
 const ROOT: &str = "expert-arena-v1";
 const LEDGER: &str = "ledger";
@@ -43,16 +43,8 @@ impl ModelDirectory {
         if self.is_in_use() {
             return false;
         }
-        let removed = remove(&self.path.join(LABEL)).and_then(|_| fs::remove_dir(&self.path));
+        let removed = remove_if_there(&self.path.join(LABEL)).and_then(|_| fs::remove_dir(&self.path));
         removed.is_ok()
-    }
-}
-
-/// Whether the file was there.
-pub(super) fn remove(path: &Path) -> io::Result<bool> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        outcome => outcome.map(|()| true),
     }
 }
 
@@ -79,24 +71,21 @@ pub(super) fn parse_name(path: &Path) -> Option<EntryName> {
 
 pub(super) struct Folder {
     pub root: PathBuf,
-    /// The file system's unit of allocation.
-    grain: u64,
+    grain: Grain,
 }
 
 impl Folder {
     pub(super) fn within(directory: &Path) -> Self {
-        let grain = fs4::allocation_granularity(directory).unwrap_or(0).max(SECTOR as u64);
-        Self { root: directory.join(ROOT), grain }
+        Self { root: directory.join(ROOT), grain: Grain::of(directory) }
     }
 
-    /// What a file counts for: whole blocks, and one more for the file system's record of it.
     pub(super) fn charge(&self, bytes: u64) -> u64 {
-        bytes.next_multiple_of(self.grain) + self.grain
+        self.grain.charge(bytes)
     }
 
     /// For the folder itself, and for a model's directory before its first entry.
     pub(super) fn overhead(&self) -> u64 {
-        4 * self.grain
+        4 * self.grain.bytes
     }
 
     pub(super) fn total(&self, directories: &[ModelDirectory]) -> u64 {
@@ -128,7 +117,7 @@ impl Folder {
             directories.push(ModelDirectory {
                 path,
                 entries,
-                overhead: self.overhead().max(folder.len() + 2 * self.grain),
+                overhead: self.overhead().max(folder.len() + 2 * self.grain.bytes),
             });
         }
         Ok(directories)
@@ -171,7 +160,7 @@ impl Ledger {
     }
 
     pub(super) fn remove(&mut self, path: &Path, charge: u64) -> io::Result<()> {
-        let was_there = remove(path)?;
+        let was_there = remove_if_there(path)?;
         if was_there { self.set(self.used().saturating_sub(charge)) } else { Ok(()) }
     }
 }

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use sha2::Digest;
 
 use super::entry::{HEADER_BYTES, Header};
-use super::folder::{self, Folder, LABEL, ModelDirectory};
+use super::folder::{Folder, LABEL, ModelDirectory};
 use crate::error::{Code, Error, Result};
+use crate::os;
 
 const MAX_LABEL_BYTES: u64 = 64 << 10;
 const MAX_NAME_CHARS: usize = 512;
@@ -139,7 +140,7 @@ impl SsdFolder {
                 removed(entry.charge);
             }
             directory.remove_if_unused();
-            folder::remove(&self.0.incoming()).map_err(self.failed())?;
+            os::remove_if_there(&self.0.incoming()).map_err(self.failed())?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use memmap2::MmapMut;
 
 use super::entry::{HEADER_BYTES, Header, Piece};
 use super::eviction::Eviction;
-use super::folder::{self, LABEL, Ledger, StoredEntry};
+use super::folder::{LABEL, Ledger, StoredEntry};
 use super::inspect::Label;
 use super::tier::{EntryBuffers, SsdTier};
 use crate::cache::Key;
@@ -53,7 +53,7 @@ impl SsdWriter {
         fs::create_dir_all(&ssd.directory)?;
         let path = ssd.directory.join(LABEL);
         if Label::read(&path).is_none() {
-            folder::remove(&path)?;
+            os::remove_if_there(&path)?;
             let label = Label::new(ssd.source.name(), ssd.layout().keys.count() as u64);
             File::create_new(&path)?.write_all(&serde_json::to_vec(&label)?)?;
         }
@@ -116,7 +116,7 @@ impl SsdWriter {
         }
         ledger.set(ledger.used() + charge)?;
         if let Err(error) = self.write(key, slot) {
-            folder::remove(&ssd.folder.incoming())?;
+            os::remove_if_there(&ssd.folder.incoming())?;
             ledger.set(ledger.used() - charge)?;
             return Err(error);
         }
@@ -152,7 +152,7 @@ impl SsdWriter {
         // Nothing is synced: an entry that a power cut tears fails its sum.
         let incoming = ssd.folder.incoming();
         let attempt = |access| {
-            folder::remove(&incoming)?;
+            os::remove_if_there(&incoming)?;
             let mut file = os::create_file(&incoming, access)?;
             file.write_all(&self.header)?;
             file.write_all(slot)
@@ -185,7 +185,7 @@ impl SsdWriter {
     /// Counts the folder afresh, and brings it within the cap.
     fn recount(&mut self, ledger: &mut Ledger) -> io::Result<()> {
         let ssd = &*self.ssd;
-        folder::remove(&ssd.folder.incoming())?;
+        os::remove_if_there(&ssd.folder.incoming())?;
         let mut directories = Vec::new();
         for directory in ssd.folder.directories()? {
             let has_gone = if directory.entries.is_empty() { directory.remove_if_unused() } else { false };
