@@ -23,6 +23,38 @@ inline expert_arena_rows rows_of(const ggml_tensor * tensor, int64_t sequence) {
     return rows;
 }
 
+// An op's work, cut into items of one sequence, some heads and some tokens.
+class attention_items {
+  public:
+    attention_items(const ggml_tensor * op, int64_t tokens_per_item, int64_t heads_per_item) :
+        query(op->src[0]),
+        item_tokens(tokens_per_item),
+        item_heads(heads_per_item),
+        token_groups(divide_up(query->ne[1], item_tokens)),
+        head_groups(divide_up(query->ne[2], item_heads)) {}
+
+    int64_t count() const { return query->ne[3] * head_groups * token_groups; }
+
+    int64_t sequence_of(int64_t item) const { return item / token_groups / head_groups; }
+
+    range tokens_of(int64_t item) const {
+        const int64_t first = item % token_groups * item_tokens;
+        return { first, std::min(first + item_tokens, query->ne[1]) };
+    }
+
+    range heads_of(int64_t item) const {
+        const int64_t first = item / token_groups % head_groups * item_heads;
+        return { first, std::min(first + item_heads, query->ne[2]) };
+    }
+
+  private:
+    const ggml_tensor * query;
+    const int64_t       item_tokens;
+    const int64_t       item_heads;
+    const int64_t       token_groups;
+    const int64_t       head_groups;
+};
+
 // One thread's calls to the library.
 class attention_call {
   public:

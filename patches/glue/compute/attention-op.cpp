@@ -53,15 +53,12 @@ bool attend(const ggml_compute_params & thread, const ggml_tensor * op, bool is_
     const int64_t shared_heads      = has_enough_tokens ? heads : divide_up(heads, thread.nth);
     const int64_t item_heads        = is_tiled ? 1 : shared_heads;
     const int64_t item_tokens       = is_tiled ? tile_tokens : 1;
-    const int64_t token_groups      = divide_up(tokens, item_tokens);
-    const int64_t head_groups       = divide_up(heads, item_heads);
+
+    const attention_items items(op, item_tokens, item_heads);
 
     int64_t item = thread.ith;
-    while (item < sequences * head_groups * token_groups) {
-        const int64_t first_token = item % token_groups * item_tokens;
-        const int64_t first_head  = item / token_groups % head_groups * item_heads;
-        call.select(item / token_groups / head_groups, { first_token, std::min(first_token + item_tokens, tokens) },
-                    { first_head, std::min(first_head + item_heads, heads) });
+    while (item < items.count()) {
+        call.select(items.sequence_of(item), items.tokens_of(item), items.heads_of(item));
         if (is_tiled) {
             call.run_by_tile();
         } else {

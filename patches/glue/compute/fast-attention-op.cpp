@@ -48,18 +48,16 @@ void attend_by_strand(const ggml_compute_params & thread, const stand_in & kerne
 }
 
 void attend_by_query(const ggml_compute_params & thread, const stand_in & kernels, const ggml_tensor * op) {
-    const int64_t heads     = op->ne[1];
-    const int64_t tokens    = op->ne[2];
-    const int64_t sequences = op->ne[3];
-    const int64_t group     = heads / op->src[1]->ne[2];
+    const int64_t heads  = op->ne[1];
+    const int64_t tokens = op->ne[2];
+    const int64_t group  = heads / op->src[1]->ne[2];
 
-    const int64_t item_heads   = tokens * group < few_queries ? divide_up(heads, thread.nth) : group;
-    const int64_t item_tokens  = std::max<int64_t>(1, queries_per_item / group);
-    const int64_t token_groups = divide_up(tokens, item_tokens);
-    const int64_t head_groups  = divide_up(heads, item_heads);
-    const int64_t items        = sequences * head_groups * token_groups;
+    const int64_t item_heads  = tokens * group < few_queries ? divide_up(heads, thread.nth) : group;
+    const int64_t item_tokens = std::max<int64_t>(1, queries_per_item / group);
 
-    const bool has_more_items = items > thread.nth;
+    const attention_items items(op, item_tokens, item_heads);
+
+    const bool has_more_items = items.count() > thread.nth;
     if (has_more_items) {
         if (thread.ith == 0) {
             // Each thread starts with the item of its own number.
@@ -69,13 +67,10 @@ void attend_by_query(const ggml_compute_params & thread, const stand_in & kernel
     }
     attention_call call(thread, kernels, op, 0);
     int64_t        item = thread.ith;
-    while (item < items) {
-        const int64_t first_token = item % token_groups * item_tokens;
-        const int64_t first_head  = item / token_groups % head_groups * item_heads;
-        call.select(item / token_groups / head_groups, { first_token, std::min(first_token + item_tokens, tokens) },
-                    { first_head, std::min(first_head + item_heads, heads) });
+    while (item < items.count()) {
+        call.select(items.sequence_of(item), items.tokens_of(item), items.heads_of(item));
         call.run_in_strands();
-        item = has_more_items ? ggml_threadpool_chunk_add(thread.threadpool, 1) : items;
+        item = has_more_items ? ggml_threadpool_chunk_add(thread.threadpool, 1) : items.count();
     }
 }
 
