@@ -238,6 +238,15 @@ pub(crate) unsafe fn fetch_ahead(at: *const u8, bytes: usize) {
     }
 }
 
+/// Asks for the `bytes` at `start`, and keeps them out of the nearest cache. Prefetches cannot fault.
+#[inline(always)]
+pub(crate) unsafe fn fetch_for_later(start: *const u8, bytes: usize) {
+    for line in 0..bytes.div_ceil(64) {
+        // SAFETY: see the module's note.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(line * 64).cast()) };
+    }
+}
+
 /// Sixteen bytes' low nibbles, then their high ones.
 #[inline(always)]
 pub(crate) unsafe fn nibbles(at: *const u8) -> __m256i {

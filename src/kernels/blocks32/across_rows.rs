@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 
 use super::formats::Block;
 use super::input::{INPUT_BYTES, VALUES};
-use crate::kernels::isa::{Registers, Zmm, splat_half};
+use crate::kernels::isa::{Registers, Zmm, fetch_for_later, splat_half};
 use crate::kernels::product::Product;
 
 /// Wider rows would take too much of the stack.
@@ -101,9 +101,7 @@ unsafe fn rearrange<'a, B: Block>(
             std::array::from_fn(|row| product.weights.add((top + row).min(product.rows - 1) * product.row_stride));
         let next_rows = starts[ROWS - 1].wrapping_add(product.row_stride);
         for (block, place) in room.iter_mut().enumerate() {
-            for line in 0..(ROWS * B::BYTES).div_ceil(64) {
-                _mm_prefetch::<_MM_HINT_T1>(next_rows.wrapping_add(block * ROWS * B::BYTES + line * 64).cast());
-            }
+            fetch_for_later(next_rows.wrapping_add(block * ROWS * B::BYTES), ROWS * B::BYTES);
             let mut pairs = [_mm512_setzero_si512(); LANES];
             let mut scales = [0.0; ROWS];
             for row in 0..LANES {

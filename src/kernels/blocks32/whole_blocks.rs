@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 
 use super::formats::Block;
 use super::input::{INPUT_BYTES, SCALE_BYTES, VALUES};
-use crate::kernels::isa::{Avx2, Float, Int, Isa, Registers, splat_half};
+use crate::kernels::isa::{Avx2, Float, Int, Isa, Registers, fetch_for_later, splat_half};
 use crate::kernels::product::Product;
 
 /// Blocks that share a running sum.
@@ -84,14 +84,6 @@ pub(super) unsafe fn store<F: Copy, const N: usize>(totals: &[F; N], output: *mu
     }
 }
 
-#[inline(always)]
-unsafe fn prefetch(start: *const u8, bytes: usize) {
-    for line in 0..bytes.div_ceil(64) {
-        // SAFETY: see the module's note. Prefetches cannot fault.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(line * 64).cast()) };
-    }
-}
-
 /// A register's rows from `top` on, by half. Past the end, the last row is simply computed again.
 #[inline(always)]
 fn starts_of<I: Isa>(product: &Product, top: usize) -> [[*const u8; 8]; 2] {
@@ -159,7 +151,7 @@ unsafe fn unpack<'a, B: Block, I: Isa, const N: usize>(
         for register in 0..N {
             let starts = starts_of::<I>(product, top + register * rows);
             for (block, place) in (first..).zip(room.iter_mut()) {
-                prefetch(next_rows.wrapping_add((block * N + register) * rows * B::BYTES), rows * B::BYTES);
+                fetch_for_later(next_rows.wrapping_add((block * N + register) * rows * B::BYTES), rows * B::BYTES);
                 let strip = strip_of::<B, I>(&starts, block);
                 let place = place.as_mut_ptr();
                 for step in 0..STEPS {

@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 
 use super::formats::{Indices, Offsets, Superblock};
 use super::input::{CODES_AT, INPUT_BYTES, SUMS_AT, VALUES};
-use crate::kernels::isa::{Int, Isa, Registers, splat_half};
+use crate::kernels::isa::{Int, Isa, Registers, fetch_for_later, splat_half};
 use crate::kernels::product::Product;
 use crate::kernels::transpose::eight_by_eight as transpose;
 
@@ -121,9 +121,7 @@ unsafe fn unpack<S: Superblock>(blocks: [*const u8; 8], next: usize, octet: usiz
             }
         }
         for row in 0..8 {
-            for line in 0..S::BYTES.div_ceil(64) {
-                _mm_prefetch::<_MM_HINT_T1>(blocks[row].wrapping_add(next + 64 * line).cast());
-            }
+            fetch_for_later(blocks[row].wrapping_add(next), S::BYTES);
             [scales[row], offsets[row]] = S::scales_and_mins(blocks[row]);
             if let Some(bias) = bias(S::OFFSETS) {
                 offsets[row] = _mm256_mullo_epi16(scales[row], _mm256_set1_epi16(bias.into()));
