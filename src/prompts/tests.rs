@@ -422,6 +422,17 @@ fn a_failed_write_is_logged_once_and_the_next_is_tried() {
 }
 
 #[test]
+fn a_state_whose_last_block_is_refused_is_not_whole() {
+    let place = Place::new();
+    let store = place.open(64);
+    fs::create_dir(place.folder().incoming()).unwrap();
+    assert!(store.begin_save(prompt(1, 100), 1, &Occasion::Idle).unwrap());
+    settle(&store);
+    assert_eq!(store.write(b"a").unwrap_err().code(), Code::Io);
+    assert!(!store.end());
+}
+
+#[test]
 fn misuse_is_named() {
     let place = Place::new();
     let failure = |files: &[PathBuf]| place.try_open(files, 64, Log::default()).err().unwrap().to_string();

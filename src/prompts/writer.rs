@@ -94,13 +94,13 @@ impl Saving {
             let count = (block.memory.len() - block.filled).min(bytes.len() - taken);
             block.memory[block.filled..][..count].copy_from_slice(&bytes[taken..][..count]);
             block.filled += count;
-            taken += count;
-            self.remaining -= count as u64;
             if block.filled < block.memory.len() {
                 self.open_block = Some(block);
             } else if self.blocks.send(block).is_err() {
                 return Err(Error::new(Code::Io, "the prompt could not be written"));
             }
+            taken += count;
+            self.remaining -= count as u64;
         }
         Ok(taken)
     }
