@@ -25,6 +25,7 @@ mod reader;
 #[allow(unsafe_code)]
 mod resize;
 mod schedule;
+mod sleepers;
 mod sync;
 #[cfg(all(test, feature = "loom"))]
 mod tests;

@@ -10,6 +10,7 @@ use super::hit_index::HitIndex;
 use super::lease::{NO_TICKET, Ticket};
 use super::memory::Memory;
 use super::schedule::Schedule;
+use super::sleepers::Sleepers;
 use super::sync::{Condvar, Mutex, MutexGuard};
 use crate::cache::layout::Layout;
 use crate::cache::{Key, SlotId};
@@ -97,6 +98,7 @@ pub(super) struct Monitor {
     pub memory: Memory,
     pub hits: Arc<HitIndex>,
     pub resident: KeySet,
+    pub sleepers: Sleepers,
     pub stall_timeout: Duration,
     /// Held for the whole of a resize, and taken before the tier's lock.
     pub resizing: parking_lot::Mutex<ResizeBuffers>,
@@ -133,6 +135,7 @@ impl Monitor {
         Ok(Self {
             hits: Arc::new(HitIndex::new(layout.clone(), memory.slot_addresses())),
             resident: KeySet::new(&layout.keys),
+            sleepers: Sleepers::default(),
             resizing: parking_lot::Mutex::new(ResizeBuffers::new(&pools)),
             layout,
             pools,

@@ -142,7 +142,7 @@ fn wait_for_extent(monitor: &Monitor, lease: &ExpertLease, extent: usize) -> Res
     if monitor.hits.is_ready(lease, extent) {
         return Ok(());
     }
-    // Polling would take the core from the reader, and in a virtual machine from the disk itself.
+    let Some(_sleeper) = monitor.sleepers.poll_or_join(|| monitor.hits.is_ready(lease, extent)) else { return Ok(()) };
     let outcome = monitor.lock().and_then(|mut state| {
         state.stalled.enter();
         let outcome = sleep_until_read(monitor, &mut state, lease, extent);
