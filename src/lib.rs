@@ -10,6 +10,8 @@ mod error;
 #[allow(unsafe_code)]
 mod ffi;
 mod ggml_type;
+#[doc(hidden)]
+pub mod gguf;
 #[allow(unsafe_code)]
 mod kernels;
 mod os;

@@ -4,7 +4,6 @@ mod cache_dir;
 mod commands;
 mod completion;
 mod counters;
-mod gguf;
 mod hub;
 mod llama_build;
 mod lock;

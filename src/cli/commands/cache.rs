@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use expert_arena::{Level, Log, Model, PromptFolder, PromptModel, SsdConfig, SsdFolder, SsdModel};
 use serde_json::json;
 
-use crate::gguf::Gguf;
 use crate::progress::Progress;
 use crate::report::{MIB, Output, or_unknown, size, table};
+use expert_arena::gguf::Gguf;
 
 /// Manage the directory given to --expert-cache-ssd or --expert-cache-prompts, even while servers use it
 #[derive(clap::Args)]

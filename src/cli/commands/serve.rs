@@ -5,11 +5,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::gguf::Gguf;
 use crate::hub;
 use crate::planning::flags::{self, Flag};
 use crate::programs::{self, Programs};
 use crate::report::command_line;
+use expert_arena::gguf::Gguf;
 
 const DEFAULT_PORT: &str = "9931";
 

@@ -1,7 +1,7 @@
 //! A model's attention, as if every layer had full attention in 16 bits. That overstates it for models that have less.
 
-use crate::gguf::header::Header;
-use crate::gguf::value::Value;
+use expert_arena::gguf::header::Header;
+use expert_arena::gguf::value::Value;
 
 pub(crate) struct Attention {
     blocks: f64,

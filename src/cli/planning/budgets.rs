@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::attention::Attention;
 use super::sizes::Sizes;
-use crate::gguf::Gguf;
 use crate::report::MIB;
+use expert_arena::gguf::Gguf;
 
 /// The server's own code, vocabulary and heap, roughly.
 const PROCESS_BYTES: u64 = 64 * MIB;

@@ -7,7 +7,7 @@ use super::attention::Attention;
 use super::budgets::Budgets;
 use super::sizes::Sizes;
 use super::speed::{GOOD, LIKELY, Limit, Outlook, POOR};
-use crate::gguf::header::Header;
+use expert_arena::gguf::header::Header;
 
 /// About as many tokens as an expert gets from a micro-batch.
 pub(crate) const BATCH_TOKENS: u8 = 32;

@@ -1,6 +1,6 @@
 //! The flags to serve a model with.
 
-use crate::gguf::Gguf;
+use expert_arena::gguf::Gguf;
 
 const DEFAULT_CONTEXT: u64 = 8192;
 

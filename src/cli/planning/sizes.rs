@@ -6,10 +6,10 @@ use expert_arena::sizing::ArenaLimits;
 use serde::Serialize;
 
 use super::types::{TypeInUse, types_in};
-use crate::gguf::Gguf;
-use crate::gguf::experts::{is_experts, is_loaded};
-use crate::gguf::tensor::Tensor;
 use crate::report::MIB;
+use expert_arena::gguf::Gguf;
+use expert_arena::gguf::experts::{is_experts, is_loaded};
+use expert_arena::gguf::tensor::Tensor;
 
 /// With the cache, the host leaves a lookup table on disk from this size on.
 const LARGE_TABLE_BYTES: u64 = if cfg!(windows) { 4096 * MIB } else { 128 * MIB };

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use expert_arena::GgmlType;
 
-use crate::gguf::experts::is_experts;
-use crate::gguf::tensor::Tensor;
+use expert_arena::gguf::experts::is_experts;
+use expert_arena::gguf::tensor::Tensor;
 
 /// A storage type, with the rows of the tensor of which a token reads most.
 pub(crate) struct TypeInUse {

@@ -16,12 +16,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::gguf::Gguf;
 use crate::machine::{Machine, busy_cores};
 use crate::{cache_dir, version};
 pub(crate) use args::Args;
 use ballast::Ballast;
 use comparison::{Agreement, Arm, Comparison};
+use expert_arena::gguf::Gguf;
 use race::Race;
 use record::{ModelIdentity, Record};
 

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::ballast::Ballast;
 use super::comparison::Arm;
 use super::trial::{Sample, Workload};
-use crate::gguf::Gguf;
 use crate::progress::Progress;
 use crate::server::Server;
+use expert_arena::gguf::Gguf;
 
 pub(crate) struct Race<'a> {
     pub model: &'a Gguf,

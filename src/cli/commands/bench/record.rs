@@ -6,9 +6,9 @@ use sha2::{Digest, Sha256};
 
 use super::comparison::{Comparison, Metric};
 use super::verdict::Verdict;
-use crate::gguf::Gguf;
-use crate::gguf::header::Header;
 use crate::machine::Machine;
+use expert_arena::gguf::Gguf;
+use expert_arena::gguf::header::Header;
 
 pub(crate) const VERSION: u32 = 1;
 

@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use expert_arena::sizing::Budget;
 
 use super::report::{Host, Report};
-use crate::gguf::Gguf;
 use crate::machine::{Disk, has_swap};
 use crate::planning::budgets::Budgets;
 use crate::planning::flags::default_context;
@@ -14,6 +13,7 @@ use crate::planning::sizes::Sizes;
 use crate::process::ask;
 use crate::report::size;
 use crate::{cache_dir, programs};
+use expert_arena::gguf::Gguf;
 
 /// Below this, misses cost more than an SSD tier would.
 const SLOW_DISK_BYTES_PER_SECOND: f64 = 400e6;

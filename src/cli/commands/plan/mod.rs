@@ -8,7 +8,6 @@ use anyhow::{Result, ensure};
 use expert_arena::PolicyKind;
 use expert_arena::sizing::Budget;
 
-use crate::gguf::Gguf;
 use crate::machine::{Disk, Machine, rates};
 use crate::planning::budgets::Budgets;
 use crate::planning::first_token::{BATCH_TOKENS, FirstToken, PromptRates};
@@ -17,6 +16,7 @@ use crate::planning::sizes::Sizes;
 use crate::planning::speed::{self, Speed};
 use crate::programs::{self, Programs};
 use crate::report::{MIB, Output};
+use expert_arena::gguf::Gguf;
 use report::{Measured, Plan, Predicted};
 
 const USUAL_PROMPT_TOKENS: u64 = 4096;

@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use crate::completion::{Completion, PROMPTS};
 use crate::counters::Counters;
-use crate::gguf::Gguf;
 use crate::machine::{Disk, Machine, rates};
 use crate::planning::first_token::BATCH_TOKENS;
 use crate::planning::sizes::Sizes;
@@ -17,6 +16,7 @@ use crate::planning::speed;
 use crate::programs::Programs;
 use crate::report::Output;
 use crate::server::Server;
+use expert_arena::gguf::Gguf;
 use report::{Profile, PromptProfile, Stage};
 
 /// Show where a generated token's time goes, and a prompt's, beside the least that each part could take here

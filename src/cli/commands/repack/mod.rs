@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::gguf::Gguf;
 use crate::report::{Output, size};
+use expert_arena::gguf::Gguf;
 use layout::Layout;
 
 /// Write a model in the expert-major layout, where one read fetches a whole expert, or back in the standard one

@@ -11,9 +11,9 @@ use anyhow::{Context, Result, ensure};
 use expert_arena::GgmlType;
 
 use super::layout::Layout;
-use crate::gguf::Gguf;
 use crate::progress::Progress;
 use crate::report::size;
+use expert_arena::gguf::Gguf;
 
 const CHUNK_BYTES: usize = 4 << 20;
 

@@ -1,7 +1,7 @@
 //! Reads an expert-major file's keys, and refuses what the host would refuse.
 
+use crate::{GgmlType, MAX_EXPERTS_PER_LAYER, MAX_LAYERS};
 use anyhow::{Context, Result, bail, ensure};
-use expert_arena::{GgmlType, MAX_EXPERTS_PER_LAYER, MAX_LAYERS};
 
 use super::format::{PARTS, PREFIX, grain_of, key, packed_name, part_name};
 use crate::gguf::header::Header;
@@ -114,7 +114,7 @@ fn is_packed(header: &Header) -> Result<bool> {
 }
 
 /// Replaces each packed tensor, if there are any, with its parts, under their standard names and shapes.
-pub(crate) fn unpack(header: &Header, tensors: &mut Vec<Tensor>) -> Result<()> {
+pub fn unpack(header: &Header, tensors: &mut Vec<Tensor>) -> Result<()> {
     if is_packed(header)? {
         let keys = Keys::read(header)?;
         for (layer, &block) in keys.blocks.iter().enumerate() {

@@ -7,56 +7,56 @@ use super::value::{Value, stored_text};
 
 pub(super) const MAGIC: &[u8; 4] = b"GGUF";
 const WRITTEN_VERSION: u32 = 3;
-pub(crate) const ALIGNMENT: &str = "general.alignment";
+pub const ALIGNMENT: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u64 = 32;
 const MAX_ALIGNMENT: u64 = 1 << 24;
 
 #[derive(Debug, Default)]
-pub(crate) struct Header {
+pub struct Header {
     pub keys: Vec<(String, Value)>,
     pub tensors: Vec<Tensor>,
 }
 
 impl Header {
-    pub(crate) fn get(&self, key: &str) -> Option<&Value> {
+    pub fn get(&self, key: &str) -> Option<&Value> {
         self.keys.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
     /// The largest, if it is an array.
-    pub(crate) fn integer(&self, key: &str) -> Option<u64> {
+    pub fn integer(&self, key: &str) -> Option<u64> {
         self.get(key)?.integers()?.into_iter().max()
     }
 
-    pub(crate) fn architecture(&self) -> &str {
+    pub fn architecture(&self) -> &str {
         self.get("general.architecture").and_then(Value::as_text).unwrap_or("unknown")
     }
 
     /// One of the architecture's own keys, such as `block_count`.
-    pub(crate) fn model_value(&self, key: &str) -> Option<&Value> {
+    pub fn model_value(&self, key: &str) -> Option<&Value> {
         self.get(&format!("{}.{key}", self.architecture()))
     }
 
     /// As `model_value`, for an integer. The largest, if it is an array.
-    pub(crate) fn model_number(&self, key: &str) -> Option<u64> {
+    pub fn model_number(&self, key: &str) -> Option<u64> {
         self.integer(&format!("{}.{key}", self.architecture()))
     }
 
     /// A key that is there already keeps its place.
-    pub(crate) fn set(&mut self, key: &str, value: Value) {
+    pub fn set(&mut self, key: &str, value: Value) {
         match self.keys.iter_mut().find(|(name, _)| name == key) {
             Some((_, old)) => *old = value,
             None => self.keys.push((key.to_owned(), value)),
         }
     }
 
-    pub(crate) fn alignment(&self) -> Result<u64> {
+    pub fn alignment(&self) -> Result<u64> {
         let alignment = self.integer(ALIGNMENT).unwrap_or(DEFAULT_ALIGNMENT);
         ensure!(alignment.is_power_of_two() && alignment <= MAX_ALIGNMENT, "{ALIGNMENT} is {alignment}");
         Ok(alignment)
     }
 
     /// Padded, for tensors that follow in order, each padded in its turn.
-    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let alignment = self.alignment()?;
         let mut bytes = MAGIC.to_vec();
         bytes.extend(WRITTEN_VERSION.to_le_bytes());

@@ -4,6 +4,6 @@ mod format;
 mod pack;
 mod unpack;
 
-pub(crate) use format::{GRAIN, PREFIX};
-pub(crate) use pack::pack;
+pub use format::{GRAIN, PREFIX};
+pub use pack::pack;
 pub(super) use unpack::unpack;

@@ -2,8 +2,8 @@
 
 use crate::gguf::tensor::Tensor;
 
-pub(crate) const PREFIX: &str = "siliangem.";
-pub(crate) const GRAIN: u64 = 512;
+pub const PREFIX: &str = "siliangem.";
+pub const GRAIN: u64 = 512;
 /// In the order that they are packed.
 pub(super) const PARTS: [&str; 4] = ["gate_up", "gate", "up", "down"];
 

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use crate::GgmlType;
 use anyhow::{Context, Result};
-use expert_arena::GgmlType;
 
 use super::format::{PARTS, grain_of, key, packed_name, part_name};
 use crate::gguf::header::Header;
 use crate::gguf::tensor::Tensor;
 use crate::gguf::value::Value;
 
-pub(crate) struct PackedLayer {
+pub struct PackedLayer {
     block: u64,
     pub tensor: Tensor,
     /// Its parts' positions among the standard tensors.
@@ -76,7 +76,7 @@ fn set_list(header: &mut Header, name: &str, items: impl Iterator<Item = u64>) -
 
 /// Adds the keys to `header`. The format has one list of parts and one count of experts, so layers that differ from most
 /// are left standard.
-pub(crate) fn pack(header: &mut Header, tensors: &[Tensor]) -> Result<Vec<PackedLayer>> {
+pub fn pack(header: &mut Header, tensors: &[Tensor]) -> Result<Vec<PackedLayer>> {
     let commonest = packed_layers(tensors)?.into_iter().max_by_key(|(_, layers)| layers.len());
     let (form, layers) = commonest.context("it has no experts")?;
     let parts = || layers.iter().flat_map(|layer| &layer.parts).map(|&position| &tensors[position]);

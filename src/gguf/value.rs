@@ -46,32 +46,32 @@ pub(super) fn stored_text(text: &str) -> Vec<u8> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Value {
+pub struct Value {
     pub(super) kind: u32,
     pub(super) stored: Vec<u8>,
 }
 
 impl Value {
-    pub(crate) fn of_bool(value: bool) -> Self {
+    pub fn of_bool(value: bool) -> Self {
         Self { kind: kind::BOOL, stored: vec![value.into()] }
     }
 
-    pub(crate) fn of_u32(value: u32) -> Self {
+    pub fn of_u32(value: u32) -> Self {
         Self { kind: kind::U32, stored: value.to_le_bytes().into() }
     }
 
-    pub(crate) fn of_text(text: &str) -> Self {
+    pub fn of_text(text: &str) -> Self {
         Self { kind: kind::STRING, stored: stored_text(text) }
     }
 
-    pub(crate) fn of_u32s(values: &[u32]) -> Self {
+    pub fn of_u32s(values: &[u32]) -> Self {
         let mut stored = kind::U32.to_le_bytes().to_vec();
         stored.extend((values.len() as u64).to_le_bytes());
         stored.extend(values.iter().flat_map(|value| value.to_le_bytes()));
         Self { kind: kind::ARRAY, stored }
     }
 
-    pub(crate) fn is_array(&self) -> bool {
+    pub fn is_array(&self) -> bool {
         self.kind == kind::ARRAY
     }
 
@@ -80,24 +80,24 @@ impl Value {
         if self.is_array() { little_endian(&self.stored[..4]) as u32 } else { self.kind }
     }
 
-    pub(crate) fn as_bool(&self) -> Option<bool> {
+    pub fn as_bool(&self) -> Option<bool> {
         (self.kind == kind::BOOL).then(|| self.stored[0] != 0)
     }
 
-    pub(crate) fn as_u32(&self) -> Option<u64> {
+    pub fn as_u32(&self) -> Option<u64> {
         (self.kind == kind::U32).then(|| little_endian(&self.stored))
     }
 
-    pub(crate) fn as_u32s(&self) -> Option<Vec<u64>> {
+    pub fn as_u32s(&self) -> Option<Vec<u64>> {
         if self.is_array() && self.item_kind() == kind::U32 { self.integers() } else { None }
     }
 
-    pub(crate) fn as_text(&self) -> Option<&str> {
+    pub fn as_text(&self) -> Option<&str> {
         if self.kind == kind::STRING { str::from_utf8(&self.stored[STRING_PREFIX_BYTES..]).ok() } else { None }
     }
 
     /// Integers and booleans of any width, alone or in an array.
-    pub(crate) fn integers(&self) -> Option<Vec<u64>> {
+    pub fn integers(&self) -> Option<Vec<u64>> {
         if matches!(self.item_kind(), kind::F32 | kind::F64) {
             return None;
         }

@@ -1,13 +1,13 @@
 //! A tensor's shape, and where its bytes lie.
 
+use crate::{GgmlType, Part};
 use anyhow::{Result, bail};
-use expert_arena::{GgmlType, Part};
 
 /// Far above any real tensor's, and low enough that sums of sizes cannot overflow.
 const MAX_VALUES: u64 = 1 << 40;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Tensor {
+pub struct Tensor {
     pub name: String,
     pub shape: Vec<u64>,
     pub kind: GgmlType,
@@ -32,7 +32,7 @@ fn bytes_of(shape: &[u64], kind: GgmlType) -> Option<u64> {
 }
 
 impl Tensor {
-    pub(crate) fn new(name: String, shape: Vec<u64>, type_number: u32) -> Result<Self> {
+    pub fn new(name: String, shape: Vec<u64>, type_number: u32) -> Result<Self> {
         let Some(kind) = GgmlType::from_number(type_number) else {
             bail!("{name:?} has the unknown type {type_number}");
         };
@@ -43,33 +43,33 @@ impl Tensor {
     }
 
     /// As in ggml, a dimension that is left out is 1.
-    pub(crate) fn dimension(&self, index: usize) -> u64 {
+    pub fn dimension(&self, index: usize) -> u64 {
         self.shape.get(index).copied().unwrap_or(1)
     }
 
-    pub(crate) fn values(&self) -> u64 {
+    pub fn values(&self) -> u64 {
         self.shape.iter().product()
     }
 
     /// The `N` of a name that starts with `blk.N.`.
-    pub(crate) fn block(&self) -> Option<u32> {
+    pub fn block(&self) -> Option<u32> {
         let (number, _) = self.name.strip_prefix("blk.")?.split_once('.')?;
         number.parse().ok()
     }
 
     /// How many matrices it stacks.
-    pub(crate) fn experts(&self) -> u64 {
+    pub fn experts(&self) -> u64 {
         self.dimension(2)
     }
 
     /// Where each expert's matrix lies. The tensor must not be empty.
-    pub(crate) fn as_part(&self) -> Part {
+    pub fn as_part(&self) -> Part {
         let bytes = self.bytes / self.experts();
         Part { file: self.file as u32, offset: self.offset, stride: self.stride.unwrap_or(bytes), bytes }
     }
 
     /// The offset just past its last byte.
-    pub(crate) fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         match self.stride {
             Some(stride) => self.offset + stride * (self.experts() - 1) + self.as_part().bytes,
             None => self.offset + self.bytes,

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::{Layer, MAX_EXPERTS_PER_LAYER, Part};
 use anyhow::{Context, Result, ensure};
-use expert_arena::{Layer, MAX_EXPERTS_PER_LAYER, Part};
 
 use super::header::Header;
 use super::tensor::Tensor;
@@ -42,7 +42,7 @@ fn role_of(tensor: &Tensor) -> Option<Role> {
     })
 }
 
-pub(crate) fn is_experts(tensor: &Tensor) -> bool {
+pub fn is_experts(tensor: &Tensor) -> bool {
     role_of(tensor).is_some()
 }
 
@@ -107,7 +107,7 @@ pub(super) fn layers(header: &Header, tensors: &[Tensor]) -> Result<Vec<Layer>> 
 }
 
 /// The last blocks may be for multi-token prediction (MTP). The host loads those only when it drafts with them.
-pub(crate) fn is_loaded(header: &Header, block: u32) -> bool {
+pub fn is_loaded(header: &Header, block: u32) -> bool {
     match (header.model_number("block_count"), header.model_number("nextn_predict_layers")) {
         (Some(blocks), Some(mtp_blocks)) => u64::from(block) < blocks.saturating_sub(mtp_blocks),
         _ => true,

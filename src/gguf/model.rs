@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::sizing::ArenaLimits;
+use crate::{Layer, MAX_FILES};
 use anyhow::{Context, Result, bail, ensure};
-use expert_arena::sizing::ArenaLimits;
-use expert_arena::{Layer, MAX_FILES};
 
 use super::header::Header;
 use super::tensor::Tensor;
 use super::{expert_major, experts, parser};
 
-pub(crate) struct Gguf {
+pub struct Gguf {
     pub paths: Vec<PathBuf>,
     /// The first file's keys.
     pub header: Header,
@@ -50,7 +50,7 @@ fn arena_limits(layers: &[Layer]) -> Result<ArenaLimits> {
 
 impl Gguf {
     /// From any shard. Only the first one's header has to be there.
-    pub(crate) fn read_headers(path: &Path) -> Result<Self> {
+    pub fn read_headers(path: &Path) -> Result<Self> {
         let given = parser::read(path)?;
         let paths = shard_paths(path, &given)?;
         let mut header = if paths[0] == path { given } else { parser::read(&paths[0])? };
@@ -75,13 +75,13 @@ impl Gguf {
     }
 
     /// As `read_headers`, but all of the data must be there.
-    pub(crate) fn read_whole(path: &Path) -> Result<Self> {
+    pub fn read_whole(path: &Path) -> Result<Self> {
         let model = Self::read_headers(path)?;
         model.check_whole()?;
         Ok(model)
     }
 
-    pub(crate) fn check_whole(&self) -> Result<()> {
+    pub fn check_whole(&self) -> Result<()> {
         if let Some(error) = self.unreadable.first() {
             bail!("a shard is missing or damaged: {error:#}");
         }
@@ -98,18 +98,18 @@ impl Gguf {
     }
 
     /// A warning, if a file has its full length but some of its experts were never written.
-    pub(crate) fn find_hole(&self) -> Option<String> {
+    pub fn find_hole(&self) -> Option<String> {
         let with_mtp_blocks = experts::layers(&self.header, &self.tensors).ok()?;
-        expert_arena::find_hole(&self.paths, &with_mtp_blocks)
+        crate::source::find_hole(&self.paths, &with_mtp_blocks)
     }
 
-    pub(crate) fn warn_of_holes(&self) {
+    pub fn warn_of_holes(&self) {
         if let Some(warning) = self.find_hole() {
             eprintln!("warning: {warning}");
         }
     }
 
-    pub(crate) fn is_expert_major(&self) -> bool {
+    pub fn is_expert_major(&self) -> bool {
         self.tensors.iter().any(|tensor| tensor.stride.is_some())
     }
 }
