@@ -217,6 +217,10 @@ expert_arena_status expert_arena_host_limits(const expert_arena *arena, uint64_t
 /* The text belongs to the library, and is valid until this thread's next report. */
 expert_arena_status expert_arena_report(const expert_arena *arena, uint32_t kind, const char **text);
 
+/* Since ABI 3. The same, for the model that the library caches as a ggml back end (docs/plugin.md). It fails if there
+ * is none, and the text is empty until that model has computed something. */
+expert_arena_status expert_arena_plugin_report(uint32_t kind, const char **text);
+
 /* ---- Sessions ---- */
 
 expert_arena_status expert_arena_session_new(const expert_arena *arena, expert_arena_session **session);

@@ -15,6 +15,8 @@ pub mod gguf;
 #[allow(unsafe_code)]
 mod kernels;
 mod os;
+#[doc(hidden)]
+pub mod plugin;
 mod prefetch;
 mod prompts;
 #[doc(hidden)]

@@ -88,6 +88,14 @@ impl Arena {
         self.report().map()
     }
 
+    pub(crate) fn stats_as_json(&self) -> String {
+        serde_json::to_string(&self.stats()).expect("the counters are plain data")
+    }
+
+    pub(crate) fn map_as_json(&self) -> String {
+        serde_json::json!({"layers": self.map()}).to_string()
+    }
+
     /// Where the arena's memory goes, for a log. The first line is the summary.
     pub fn memory_report(&self) -> String {
         self.report().memory()

@@ -10,6 +10,7 @@ mod lock;
 mod machine;
 mod maintainers;
 mod planning;
+mod plugin_host;
 mod process;
 mod programs;
 mod progress;
@@ -24,7 +25,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use commands::{bench, cache, demo, doctor, plan, profile, repack, replay, serve, setup, verify};
+use commands::{bench, cache, demo, doctor, plan, profile, repack, replay, run, serve, setup, verify};
 use maintainers::{refresh_patches, seal, write_source};
 
 /// Run mixture-of-experts models that are larger than memory, exactly and fast.
@@ -34,6 +35,7 @@ enum Command {
     Demo(demo::Args),
     Plan(plan::Args),
     Serve(serve::Args),
+    Run(run::Args),
     Doctor(doctor::Args),
     Setup(setup::Args),
     Bench(Box<bench::Args>),
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Plan(args) => plan::run(&args),
         Command::Serve(args) => serve::run(&args),
+        Command::Run(args) => run::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Profile(args) => profile::run(&args),

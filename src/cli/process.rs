@@ -58,3 +58,16 @@ pub(crate) fn ask(program: impl AsRef<Path>, arguments: &[&str]) -> Result<Strin
     ensure!(done.status.success(), "{} failed ({}): {text}", program.display(), done.status);
     Ok(text)
 }
+
+/// Becomes the program, so that signals and the exit code need no passing on.
+#[cfg(unix)]
+pub(crate) fn hand_over(mut command: Command) -> Result<()> {
+    Err(std::os::unix::process::CommandExt::exec(&mut command).into())
+}
+
+/// The console sends Ctrl-C to both processes, and this one only has to outlive it.
+#[cfg(not(unix))]
+pub(crate) fn hand_over(mut command: Command) -> Result<()> {
+    ctrlc::set_handler(|| ())?;
+    std::process::exit(command.status()?.code().unwrap_or(1))
+}

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::llama_build::{install, library};
+use crate::plugin_host::{is_patched, prove};
 use crate::process::ask;
 
 #[derive(clap::Args, Default)]
@@ -28,6 +29,15 @@ fn is_current(server: &Path) -> bool {
     library::is_ours(&server.with_file_name(library::file_name()))
 }
 
+/// The llama-server on PATH, if it can have the cache one way or the other.
+fn usable_on_path() -> Option<PathBuf> {
+    let server = which::which("llama-server").ok()?;
+    if is_patched(&server) {
+        return Some(server);
+    }
+    prove(&server).inspect_err(|error| eprintln!("{error}")).ok().map(|_| server)
+}
+
 impl Programs {
     /// The server that there is now, which may have been built from other sources than this command's.
     pub(crate) fn find(&self) -> Result<Option<PathBuf>> {
@@ -41,6 +51,22 @@ impl Programs {
         }
         let Some(cache) = expert_arena::cache_directory() else { return Ok(None) };
         Ok(server_in(&cache.join("host/bin")).ok())
+    }
+
+    /// As `obtain`, but the llama.cpp that the user already has comes before a build. It says which it is.
+    pub(crate) fn obtain_any(&self) -> Result<PathBuf> {
+        let on_path = if self.find()?.is_none() { usable_on_path() } else { None };
+        let server = on_path.map_or_else(|| self.obtain(), Ok)?;
+        if is_patched(&server) {
+            eprintln!("Using {}, which has the cache built in", server.display());
+        } else {
+            eprintln!(
+                "Using {} with the cache as a plug-in. `expert-arena setup` builds a llama.cpp that adds experts in \
+                 VRAM, one pass for a long prompt, stored prompts, and faster attention",
+                server.display()
+            );
+        }
+        Ok(server)
     }
 
     /// Builds one if there is none. One that exists is never replaced, as it may have been built for a GPU.

@@ -1,5 +1,6 @@
 //! A llama-server on loopback that lives as long as its handle.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::Path;
@@ -10,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::completion::Completion;
+use crate::plugin_host::{Launch, is_patched};
 
 /// The least context for each request that is measured, in tokens.
 const LEAST_CONTEXT: u64 = 2048;
@@ -38,6 +40,8 @@ const DEADLINES: Deadlines = Deadlines {
 pub(crate) struct Server {
     child: Child,
     address: String,
+    /// A plug-in serves the cache's routes at an address of its own.
+    cache_address: String,
     deadlines: Deadlines,
     pub ready_seconds: f64,
     /// The server's own cache directory, which goes when it does.
@@ -45,21 +49,37 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Returns once the model has loaded.
-    pub(crate) fn start(command: Command) -> Result<Self> {
-        Self::start_within(command, DEADLINES)
+    /// Returns once the model has loaded. `cache` takes the place of the user's cache directory.
+    pub(crate) fn start(program: &Path, model: &Path, flags: &[String], cache: Option<&Path>) -> Result<Self> {
+        let mut arguments: Vec<OsString> = vec!["-m".into(), model.into()];
+        arguments.extend(flags.iter().map(OsString::from));
+        // It is held until the plug-in's port has been chosen, so that the two differ.
+        let port = TcpListener::bind("127.0.0.1:0")?;
+        let mut cache_address = None;
+        if flags.iter().any(|flag| flag == "--expert-cache") && !is_patched(program) {
+            let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+            arguments.push(format!("--expert-cache-listen={address}").into());
+            cache_address = Some(format!("http://{address}"));
+        }
+        let mut command = Launch::of_server(program, arguments)?.command;
+        command.envs(cache.map(|cache| ("EXPERT_ARENA_CACHE", cache))).env_remove("LLAMA_API_KEY");
+        let mut server = Self::start_within(command, port, DEADLINES)?;
+        server.cache_address = cache_address.unwrap_or_else(|| server.address.clone());
+        Ok(server)
     }
 
-    fn start_within(mut command: Command, deadlines: Deadlines) -> Result<Self> {
+    fn start_within(mut command: Command, free_port: TcpListener, deadlines: Deadlines) -> Result<Self> {
         let started = Instant::now();
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let port = free_port.local_addr()?.port();
+        drop(free_port);
         let log = tempfile::NamedTempFile::new()?;
         let sink = File::options().append(true).open(log.path())?;
         command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
         command.stdin(Stdio::null()).stdout(sink.try_clone()?).stderr(sink);
         let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
         let address = format!("http://127.0.0.1:{port}");
-        let mut server = Self { child, address, deadlines, ready_seconds: 0.0, scratch: None };
+        let mut server =
+            Self { child, cache_address: address.clone(), address, deadlines, ready_seconds: 0.0, scratch: None };
         if let Err(error) = server.wait_until_ready() {
             bail!("{error}:\n{}", String::from_utf8_lossy(&fs::read(log.path())?));
         }
@@ -93,11 +113,9 @@ impl Server {
     ) -> Result<Self> {
         let context = LEAST_CONTEXT.max(tokens + 1) * u64::from(level);
         let scratch = tempfile::tempdir()?;
-        let mut command = Command::new(program);
-        command.arg("-m").arg(model).args(["-c", &context.to_string(), "-np", &level.to_string()]);
-        command.args(["--cache-ram", "0", "--ctx-checkpoints", "0"]).args(flags);
-        command.env("EXPERT_ARENA_CACHE", scratch.path()).env_remove("LLAMA_API_KEY");
-        let mut server = Self::start(command)?;
+        let own = ["-c", &context.to_string(), "-np", &level.to_string(), "--cache-ram", "0", "--ctx-checkpoints", "0"];
+        let flags = [&own.map(String::from), flags].concat();
+        let mut server = Self::start(program, model, &flags, Some(scratch.path()))?;
         server.scratch = Some(scratch);
         Ok(server)
     }
@@ -141,7 +159,8 @@ impl Server {
     fn call(&self, route: &str, body: Option<&Value>, deadline: Duration) -> Result<Value> {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         let agent = config.timeout_global(Some(deadline)).build().new_agent();
-        let url = format!("{}{route}", self.address);
+        let address = if route.starts_with("/expert-cache") { &self.cache_address } else { &self.address };
+        let url = format!("{address}{route}");
         let sent = match body {
             Some(body) => agent.post(url).content_type("application/json").send(body.to_string()),
             None => agent.get(url).call(),
@@ -218,12 +237,13 @@ mod tests {
     fn hung_server(address: String) -> Server {
         let mut child = hung_program().stdout(Stdio::piped()).spawn().unwrap();
         child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-        Server { child, address, deadlines: SHORT, ready_seconds: 0.0, scratch: None }
+        Server { child, cache_address: address.clone(), address, deadlines: SHORT, ready_seconds: 0.0, scratch: None }
     }
 
     #[test]
     fn a_server_that_never_gets_ready_is_given_up() {
-        let error = Server::start_within(hung_program(), SHORT).err().unwrap();
+        let error =
+            Server::start_within(hung_program(), TcpListener::bind("127.0.0.1:0").unwrap(), SHORT).err().unwrap();
         assert!(error.to_string().contains("was not ready within 200ms"), "{error}");
     }
 

@@ -140,20 +140,28 @@ extern "C" fn expert_arena_host_limits(
     })
 }
 
+pub(super) fn report_of(arena: &Arena, kind: u32) -> Result<String> {
+    match kind {
+        REPORT_JSON => Ok(arena.stats_as_json()),
+        REPORT_PROMETHEUS => Ok(arena.stats().prometheus()),
+        REPORT_MEMORY => Ok(arena.memory_report()),
+        REPORT_ROUTES => Ok(arena.stats().route_report()),
+        REPORT_MAP => Ok(arena.map_as_json()),
+        _ => Err(Error::invalid(format!("unknown report {kind}"))),
+    }
+}
+
+pub(super) fn give_report(report: &str, text: Out<*const c_char>) -> Result<()> {
+    let text = text.check("text")?;
+    LAST_REPORT.set(c_string(report));
+    text.set(LAST_REPORT.with_borrow(|report| report.as_ptr()));
+    Ok(())
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_report(arena: Handle<Arena>, kind: u32, text: Out<*const c_char>) -> i32 {
     guarded(|| {
         let arena = ARENAS.get(arena)?;
-        let text = text.check("text")?;
-        LAST_REPORT.set(c_string(&match kind {
-            REPORT_JSON => serde_json::to_string(&arena.stats()).expect("the counters are plain data"),
-            REPORT_PROMETHEUS => arena.stats().prometheus(),
-            REPORT_MEMORY => arena.memory_report(),
-            REPORT_ROUTES => arena.stats().route_report(),
-            REPORT_MAP => serde_json::json!({"layers": arena.map()}).to_string(),
-            _ => return Err(Error::invalid(format!("unknown report {kind}"))),
-        }));
-        text.set(LAST_REPORT.with_borrow(|report| report.as_ptr()));
-        Ok(())
+        give_report(&report_of(&arena, kind)?, text)
     })
 }

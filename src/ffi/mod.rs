@@ -16,6 +16,7 @@ mod kernels;
 mod library;
 mod model;
 mod one_pass;
+mod plugin;
 mod pointers;
 mod prompts;
 mod session;

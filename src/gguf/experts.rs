@@ -15,6 +15,8 @@ const FAMILIES: [&[&str]; 3] = [
     &["ffn_gate_chexps", "ffn_up_chexps", "ffn_down_chexps"],
 ];
 
+const FEED_FORWARD: usize = 1;
+
 /// A tensor's place in `FAMILIES`.
 struct Role {
     block: u32,
@@ -30,20 +32,36 @@ struct Group {
     experts: u32,
 }
 
-fn role_of(tensor: &Tensor) -> Option<Role> {
-    let block = tensor.block()?;
-    let part = tensor.name.strip_prefix(&format!("blk.{block}."))?.strip_suffix(".weight")?;
-    if tensor.dimension(3) > 1 {
-        return None;
-    }
+fn role_of_name(name: &str) -> Option<Role> {
+    let (block, part) = name.strip_prefix("blk.")?.strip_suffix(".weight")?.split_once('.')?;
+    let is_plain_number = block == "0" || !block.starts_with(['0', '+']);
+    let block = block.parse().ok().filter(|_| is_plain_number)?;
     FAMILIES.iter().enumerate().find_map(|(family, parts)| {
         let order = parts.iter().position(|&name| name == part)?;
         Some(Role { block, family, order })
     })
 }
 
+fn role_of(tensor: &Tensor) -> Option<Role> {
+    role_of_name(&tensor.name).filter(|_| tensor.dimension(3) <= 1)
+}
+
 pub fn is_experts(tensor: &Tensor) -> bool {
     role_of(tensor).is_some()
+}
+
+pub(crate) fn is_name_of_experts(name: &str) -> bool {
+    role_of_name(name).is_some()
+}
+
+/// Its layer is the one that the block's router chooses for.
+pub(crate) fn is_feed_forward(name: &str) -> bool {
+    role_of_name(name).is_some_and(|role| role.family == FEED_FORWARD)
+}
+
+/// True of gate and up, whose results only go into down.
+pub(crate) fn feeds_another_part(name: &str) -> bool {
+    role_of_name(name).is_some_and(|role| role.order + 1 < FAMILIES[role.family].len())
 }
 
 /// How many experts each block routes a token to.
@@ -85,7 +103,7 @@ fn check_count(what: &str, experts: u64) -> Result<u32> {
 }
 
 /// Every layer of experts among `tensors`. There are none if the header says that the model is dense.
-pub(super) fn layers(header: &Header, tensors: &[Tensor]) -> Result<Vec<Layer>> {
+pub(crate) fn layers(header: &Header, tensors: &[Tensor]) -> Result<Vec<Layer>> {
     let mut groups = BTreeMap::<Group, BTreeMap<usize, Part>>::new();
     for tensor in tensors {
         let Some(Role { block, family, order }) = role_of(tensor) else { continue };

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::tensor::Tensor;
 use super::value::{Value, stored_text};
 
-pub(super) const MAGIC: &[u8; 4] = b"GGUF";
+pub(crate) const MAGIC: &[u8; 4] = b"GGUF";
 const WRITTEN_VERSION: u32 = 3;
 pub const ALIGNMENT: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u64 = 32;

@@ -53,7 +53,41 @@ impl Gguf {
     pub fn read_headers(path: &Path) -> Result<Self> {
         let given = parser::read(path)?;
         let paths = shard_paths(path, &given)?;
-        let mut header = if paths[0] == path { given } else { parser::read(&paths[0])? };
+        let header = if paths[0] == path { given } else { parser::read(&paths[0])? };
+        Self::of_shards(paths, header)
+    }
+
+    /// The models that these files make up. Shards are told by their headers, as a download's real names say nothing.
+    pub(crate) fn read_all(paths: &[PathBuf]) -> Vec<Result<Self>> {
+        let mut models = Vec::new();
+        let mut shards = Vec::new();
+        for path in paths {
+            match parser::read(path) {
+                Ok(header) if header.integer("split.count") > Some(1) => shards.push((path.clone(), header)),
+                header => models.push(header.and_then(|header| Self::of_shards(vec![path.clone()], header))),
+            }
+        }
+        if !shards.is_empty() {
+            models.push(Self::of_unordered_shards(shards));
+        }
+        models
+    }
+
+    fn of_unordered_shards(mut shards: Vec<(PathBuf, Header)>) -> Result<Self> {
+        shards.sort_by_key(|(_, header)| header.integer("split.no"));
+        let count = shards.len() as u64;
+        for (number, (path, header)) in (0..).zip(&shards) {
+            let is_in_place =
+                header.integer("split.no") == Some(number) && header.integer("split.count") == Some(count);
+            ensure!(is_in_place, "{} and the other shards are not those of exactly one model", path.display());
+        }
+        let paths = shards.iter().map(|(path, _)| path.clone()).collect();
+        Self::of_shards(paths, shards.swap_remove(0).1)
+    }
+
+    /// `header` is the first one's.
+    fn of_shards(paths: Vec<PathBuf>, mut header: Header) -> Result<Self> {
+        let path = &paths[0];
         let mut tensors = std::mem::take(&mut header.tensors);
         let mut unreadable = Vec::new();
         for (file, path) in paths.iter().enumerate().skip(1) {

@@ -31,6 +31,11 @@ pub(crate) struct Kernel {
 }
 
 impl Kernel {
+    /// The same kernel, but rounding any number of tokens as it does a few.
+    pub(crate) fn untiled(self) -> Self {
+        Self { many: |product| product.inputs.len(), ..self }
+    }
+
     /// # Safety
     /// Every pointer covers the product's shape, in the format and width that the kernel was found for.
     pub(crate) unsafe fn run(self, product: &Product) {

@@ -12,6 +12,8 @@ mod memory_gauge;
 #[allow(unsafe_code)]
 mod private;
 #[allow(unsafe_code)]
+mod process_files;
+#[allow(unsafe_code)]
 mod read_buffer;
 #[cfg(any(not(target_os = "linux"), test))]
 mod reported;
@@ -32,6 +34,7 @@ pub use memory::keep_resident;
 pub(crate) use memory_gauge::MemoryGauge;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory};
 pub(crate) use private::{make_private_folder, private_file};
+pub(crate) use process_files::{LoadedLibraries, mapped_files, open_files_starting_with};
 pub(crate) use read_buffer::ReadBuffer;
 pub(crate) use stored_files::{Grain, remove_if_there};
 pub use system::drop_from_page_cache;

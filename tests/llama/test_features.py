@@ -10,7 +10,18 @@ import pytest
 from architectures import with_mtp_block
 from models import Shape, write_lora, write_model
 from places import HOST, STOCK
-from serving import Server, cached, completion_request, conversation, prompt, refusal, steps_of, stock, wait_until
+from serving import (
+    Server,
+    cached,
+    completion_request,
+    conversation,
+    drafted,
+    prompt,
+    refusal,
+    steps_of,
+    stock,
+    wait_until,
+)
 
 
 def both(model, mib, flags, requests):
@@ -69,12 +80,6 @@ def test_prompt_cache_and_prefix_reuse(tiny):
 def test_lora_on_the_experts(tiny, truth, tmp_path):
     answers, _ = both(tiny, 1, ["--lora", write_lora(tmp_path / "lora.gguf", Shape())], conversation)
     assert answers != truth
-
-
-def drafted(server):
-    reply = server.ok("/completion", completion_request(prompt(20), 32, n_probs=0, return_tokens=True))
-    assert reply["timings"]["draft_n"] > 0
-    return reply["tokens"], reply["timings"]["draft_n"], reply["timings"]["draft_n_accepted"]
 
 
 def test_a_draft_model_does_not_take_the_cache(tiny, tmp_path):

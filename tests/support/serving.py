@@ -77,6 +77,12 @@ def conversation(server):
     return [server.complete(prompt(length, seed)) for seed, length in enumerate((3, 70, 12))]
 
 
+def drafted(server):
+    reply = server.ok("/completion", completion_request(prompt(20), 32, n_probs=0, return_tokens=True))
+    assert reply["timings"]["draft_n"] > 0
+    return reply["tokens"], reply["timings"]["draft_n"], reply["timings"]["draft_n_accepted"]
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():

@@ -1,7 +1,5 @@
 //! `expert-arena demo`
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
 use serde_json::json;
 
@@ -14,7 +12,7 @@ use crate::server::Server;
 const REPOSITORY: &str = "ibm-granite/granite-3.1-1b-a400m-instruct";
 const BUDGET_MIB: &str = "700";
 
-/// Build the host, fetch a small MoE model, and answer a question from a cache that is smaller than the model
+/// Find or build llama.cpp, fetch a small MoE model, and answer a question from a cache that is smaller than the model
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// What to ask
@@ -32,12 +30,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         println!("{}", hub::fetch(REPOSITORY)?.display());
         return Ok(());
     }
-    let program = args.programs.obtain()?;
+    let program = args.programs.obtain_any()?;
     let model = hub::fetch(REPOSITORY)?;
-    let flags = ["-c", "2048", "--expert-cache", "--expert-cache-l2-mib", BUDGET_MIB];
-    let mut command = Command::new(&program);
-    command.arg("-m").arg(&model).args(flags);
-    let server = Server::start(command)?;
+    let flags = ["-c", "2048", "--expert-cache", "--expert-cache-l2-mib", BUDGET_MIB].map(String::from);
+    let server = Server::start(&program, &model, &flags, None)?;
 
     println!("\n> {}\n", args.prompt);
     let request = json!({"messages": [{"role": "user", "content": args.prompt}], "temperature": 0, "max_tokens": 200});

@@ -8,6 +8,7 @@ pub(crate) mod plan;
 pub(crate) mod profile;
 pub(crate) mod repack;
 pub(crate) mod replay;
+pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod setup;
 pub(crate) mod verify;

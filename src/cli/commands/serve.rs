@@ -1,12 +1,14 @@
 //! `expert-arena serve`
 
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use crate::hub;
 use crate::planning::flags::{self, Flag};
+use crate::plugin_host::{Launch, is_patched};
+use crate::process::hand_over;
 use crate::programs::{self, Programs};
 use crate::report::command_line;
 use expert_arena::gguf::Gguf;
@@ -56,39 +58,38 @@ impl Args {
     }
 }
 
-/// Becomes the server, so that signals and the exit code need no passing on.
-#[cfg(unix)]
-fn hand_over(mut command: Command) -> Result<()> {
-    Err(std::os::unix::process::CommandExt::exec(&mut command).into())
-}
-
-/// The console sends Ctrl-C to both processes, and this one only has to outlive it.
-#[cfg(not(unix))]
-fn hand_over(mut command: Command) -> Result<()> {
-    ctrlc::set_handler(|| ())?;
-    std::process::exit(command.status()?.code().unwrap_or(1))
-}
-
 pub(crate) fn run(args: &Args) -> Result<()> {
     let path = match args.hub_name() {
         Some(name) => hub::fetch(name)?,
         None => args.model.clone(),
     };
     let model = Gguf::read_whole(&path)?;
-    let server = args.programs.obtain()?;
+    let server = args.programs.obtain_any()?;
+    let is_patched = is_patched(&server);
     let gpus = programs::devices(&server)?;
     let mut planned = flags::for_model(&model, flags::default_context(&model), &gpus);
     if let Some(name) = args.hub_name() {
         planned.push(Flag::alias(name));
     }
+    if !is_patched {
+        planned.retain(|flag| !flag.needs_the_patched_host());
+        // Older hosts have another default.
+        planned.push(Flag::port(DEFAULT_PORT));
+    }
     planned.retain(|flag| args.given(flag.settled_by).is_none());
     let planned = flags::words(&planned);
 
-    let mut command = Command::new(&server);
-    command.arg("-m").arg(&model.paths[0]).args(&planned).args(&args.flags);
+    let mut arguments = vec!["-m".into(), model.paths[0].clone().into()];
+    arguments.extend(planned.iter().chain(&args.flags).map(OsString::from));
+    let launch = Launch::of_server(&server, arguments)?;
     // The user's own flags are not repeated, as they may hold keys.
     eprintln!("Running {} with {}", server.display(), command_line(&planned));
+    launch.print_notes();
     let url = args.url();
-    println!("Once loaded, the OpenAI API is at {url}/v1 and the live page at {url}/expert-cache/view");
-    hand_over(command).with_context(|| format!("cannot run {}", server.display()))
+    if is_patched {
+        println!("Once loaded, the OpenAI API is at {url}/v1 and the live page at {url}/expert-cache/view");
+    } else {
+        println!("Once loaded, the OpenAI API is at {url}/v1. For a live page, add -- --expert-cache-listen PORT");
+    }
+    hand_over(launch.command).with_context(|| format!("cannot run {}", server.display()))
 }

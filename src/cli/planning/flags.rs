@@ -1,12 +1,14 @@
 //! The flags to serve a model with.
 
 use expert_arena::gguf::Gguf;
+use expert_arena::plugin::NEEDING_THE_PATCHED_HOST;
 
 const DEFAULT_CONTEXT: u64 = 8192;
 
 // Each list starts with a flag that a plan may give. The rest are the other ways to decide the same thing.
 const CONTEXT: &[&str] = &["-c", "--ctx-size", "LLAMA_ARG_CTX_SIZE"];
 const ALIAS: &[&str] = &["--alias", "-a", "LLAMA_ARG_ALIAS"];
+const PORT: &[&str] = &["--port", "LLAMA_ARG_PORT"];
 const CACHE: &[&str] = &["--expert-cache", "--no-expert-cache", "LLAMA_ARG_EXPERT_CACHE"];
 const GPU_LAYERS: &[&str] = &["-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"];
 const EXPERTS_IN_RAM: &[&str] = &[
@@ -46,6 +48,14 @@ impl Flag {
 
     pub(crate) fn alias(name: &str) -> Self {
         Self::with_value(ALIAS, name)
+    }
+
+    pub(crate) fn port(number: &str) -> Self {
+        Self::with_value(PORT, number)
+    }
+
+    pub(crate) fn needs_the_patched_host(&self) -> bool {
+        NEEDING_THE_PATCHED_HOST.contains(&self.settled_by[0])
     }
 }
 

@@ -114,7 +114,7 @@ fn is_packed(header: &Header) -> Result<bool> {
 }
 
 /// Replaces each packed tensor, if there are any, with its parts, under their standard names and shapes.
-pub fn unpack(header: &Header, tensors: &mut Vec<Tensor>) -> Result<()> {
+pub(crate) fn unpack(header: &Header, tensors: &mut Vec<Tensor>) -> Result<()> {
     if is_packed(header)? {
         let keys = Keys::read(header)?;
         for (layer, &block) in keys.blocks.iter().enumerate() {

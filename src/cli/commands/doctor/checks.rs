@@ -10,6 +10,7 @@ use crate::machine::{Disk, has_swap};
 use crate::planning::budgets::Budgets;
 use crate::planning::flags::default_context;
 use crate::planning::sizes::Sizes;
+use crate::plugin_host::prove;
 use crate::process::ask;
 use crate::report::size;
 use crate::{cache_dir, programs};
@@ -79,19 +80,19 @@ pub(crate) fn disk(report: &mut Report, measured: Result<Disk>) {
     }
 }
 
+fn plugin_layout(report: &mut Report, server: &Path) -> Option<String> {
+    let outcome = ask(server, &["--version"]).and_then(|_| prove(server));
+    let note = |error| report.note(format!("llama-server does not run, or lacks the cache: {error:#}"), RUN_SETUP);
+    outcome.map(|proof| proof.layout).map_err(note).ok()
+}
+
 pub(crate) fn host(report: &mut Report, server: Option<&Path>) {
     let Some(server) = server else {
         report.note("there is no llama-server", RUN_SETUP);
         return;
     };
-    let build = match ask(server, &["--expert-cache-version"]) {
-        Ok(text) => text.lines().next().map(String::from),
-        Err(error) => {
-            let problem = format!("llama-server does not run, lacks the cache, or needs a newer library: {error:#}");
-            report.note(problem, RUN_SETUP);
-            None
-        }
-    };
+    let build = ask(server, &["--expert-cache-version"]).ok().and_then(|text| text.lines().next().map(String::from));
+    let plugin_layout = if build.is_none() { plugin_layout(report, server) } else { None };
     let matches_this_command = build.as_ref().is_some_and(|build| build.starts_with(expert_arena::BUILD_ID));
     if build.is_some() && !matches_this_command {
         report.note("llama-server is from another version than this command", RUN_SETUP);
@@ -104,7 +105,8 @@ pub(crate) fn host(report: &mut Report, server: Option<&Path>) {
             "run `expert-arena setup -D GGML_CUDA=ON`, or take a CUDA archive",
         );
     }
-    report.host = Some(Host { server: server.display().to_string(), build, matches_this_command, devices });
+    report.host =
+        Some(Host { server: server.display().to_string(), build, matches_this_command, plugin_layout, devices });
 }
 
 pub(crate) fn model(report: &mut Report, path: &Path) -> Result<()> {

@@ -27,7 +27,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let machine = Machine::describe();
-    let server = args.programs.find()?;
+    let server = args.programs.find()?.or_else(|| which::which("llama-server").ok());
     let gpus = ask("nvidia-smi", &["--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]);
     eprintln!("Measuring memory and disk bandwidth");
     let mut report = Report {

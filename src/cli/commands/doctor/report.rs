@@ -18,6 +18,8 @@ pub(crate) struct Host {
     /// The sources that it was built from, and the ABI that it was built against and has found.
     pub build: Option<String>,
     pub matches_this_command: bool,
+    /// For an unpatched host that the plug-in has passed its self-test in.
+    pub plugin_layout: Option<String>,
     pub devices: Option<Vec<String>>,
 }
 
@@ -73,8 +75,11 @@ impl Report {
     pub(crate) fn text(&self) -> String {
         let mut lines = vec![format!("Command  expert-arena {}", self.command)];
         lines.extend(self.machine_lines());
-        if let Some(Host { server, build, devices, .. }) = &self.host {
-            lines.push(format!("Host     {server}\n         {}", or_unknown(build.as_deref(), str::to_owned)));
+        if let Some(Host { server, build, plugin_layout, devices, .. }) = &self.host {
+            let as_plugin =
+                plugin_layout.as_ref().map(|layout| format!("unpatched; the plug-in supports it ({layout})"));
+            lines
+                .push(format!("Host     {server}\n         {}", or_unknown(build.clone().or(as_plugin), String::from)));
             lines.push(format!("Devices  {}", or_unknown(devices.as_deref(), listed)));
         }
         if let Some(Sizes { architecture, dense_bytes, expert_bytes, .. }) = &self.model {

@@ -1,0 +1,99 @@
+//! A user's command, turned into one that has the plug-in.
+
+use std::ffi::OsString;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use expert_arena::plugin::{Settings, flags_in_environment, take_flags};
+
+use super::additions;
+use super::proof::{is_ollama, output_of, prove};
+use crate::process::ask;
+use crate::report::command_line;
+
+pub(crate) struct Launch {
+    pub command: Command,
+    /// What was added, for the user.
+    pub notes: Vec<String>,
+}
+
+pub(crate) fn is_patched(program: &Path) -> bool {
+    ask(program, &["--expert-cache-version"]).is_ok()
+}
+
+fn help_of(program: &Path) -> Result<String> {
+    let mut command = Command::new(program);
+    command.arg("--help");
+    output_of(command)
+}
+
+impl Launch {
+    /// With the plug-in, if the arguments ask for the cache and the server does not have it built in.
+    pub(crate) fn of_server(server: &Path, arguments: Vec<OsString>) -> Result<Self> {
+        let mut own = arguments.clone();
+        let flags = take_flags(&mut own).unwrap_or_default();
+        let is_asked_for = !flags.is_empty() || !flags_in_environment().unwrap_or_default().is_empty();
+        if is_asked_for && !is_patched(server) {
+            return Self::prepare(server, &own, flags);
+        }
+        let mut command = Command::new(server);
+        command.args(arguments);
+        Ok(Self { command, notes: Vec::new() })
+    }
+
+    /// `arguments` are the host's own, and `flags` the cache's.
+    pub(crate) fn prepare(program: &Path, arguments: &[OsString], flags: Vec<String>) -> Result<Self> {
+        let mut command = Command::new(program);
+        command.args(arguments);
+        let mut all_flags = Vec::new();
+        for (variable, flag) in flags_in_environment()? {
+            // A patched host would obey it as well.
+            command.env_remove(variable);
+            all_flags.push(flag);
+        }
+        all_flags.extend(flags);
+        let settings = Settings::from_flags(&all_flags)?;
+        if !settings.is_enabled {
+            return Ok(Self { command, notes: vec!["The cache is off, so nothing was added".to_owned()] });
+        }
+        if let Some(address) = settings.listen {
+            TcpListener::bind(address).with_context(|| format!("--expert-cache-listen: cannot listen on {address}"))?;
+        }
+        let is_server = arguments.first().is_some_and(|verb| verb == "serve" || verb == "start");
+        ensure!(is_server || !is_ollama(program), "only `ollama serve` loads models, so that is what takes the cache");
+
+        let proof = prove(program)?;
+        let mut notes = Vec::new();
+        for (variable, value) in proof.environment(all_flags) {
+            notes.push(format!("Added {variable}={}", command_line(&[value.to_string_lossy().into_owned()])));
+            command.env(variable, value);
+        }
+        let help = help_of(program)?;
+        let mut added = additions::for_host(&help, arguments);
+        if proof.trigger.first().is_some_and(|flag| !additions::is_given(arguments, flag)) {
+            added.extend(proof.trigger);
+        }
+        command.args(&added);
+        if !added.is_empty() {
+            notes.push(format!("Added {}", command_line(&added.into_iter().map(String::from).collect::<Vec<_>>())));
+        }
+        let has_batch_size =
+            ["-ub", "--ubatch-size", "LLAMA_ARG_UBATCH"].map(|name| additions::is_given(arguments, name));
+        if help.contains("--ubatch-size") && !has_batch_size.contains(&true) {
+            notes.push(
+                "A long prompt reads the experts once for each 512 tokens. `-b 4096 -ub 4096` reads less, \
+                 but takes more memory and changes the output's last bits"
+                    .to_owned(),
+            );
+        }
+        Ok(Self { command, notes })
+    }
+
+    pub(crate) fn print_notes(&self) {
+        for note in &self.notes {
+            eprintln!("{note}");
+        }
+    }
+}

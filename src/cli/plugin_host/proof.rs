@@ -1,0 +1,99 @@
+//! Running a host once, only to see that it loads the plug-in and that the plug-in's self-test passes in it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use expert_arena::plugin::{self, Instructions, Verdict};
+
+use crate::llama_build::library;
+
+/// A GPU's back end can take long to load.
+const PATIENCE: Duration = Duration::from_mins(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const BACKEND_PATH: &str = "GGML_BACKEND_PATH";
+
+/// A build with its back ends linked in loads others only for some flags. These match no tensor, and so do nothing
+/// else. `-ot` comes last, as it stops --fit from placing tensors.
+const TRIGGERS: [&[&str]; 3] = [&[], &["-otd", "^$=CPU"], &["-ot", "^$=CPU"]];
+
+pub(crate) struct Proof {
+    library: PathBuf,
+    pub layout: String,
+    /// What makes this host load the plug-in.
+    pub trigger: &'static [&'static str],
+}
+
+fn environment(library: &Path, instructions: &Instructions) -> [(&'static str, OsString); 2] {
+    [(BACKEND_PATH, library.into()), (plugin::VARIABLE, instructions.to_json().into())]
+}
+
+impl Proof {
+    pub(super) fn environment(&self, flags: Vec<String>) -> [(&'static str, OsString); 2] {
+        environment(&self.library, &Instructions { flags, proven_layout: Some(self.layout.clone()) })
+    }
+}
+
+pub(super) fn is_ollama(program: &Path) -> bool {
+    program.file_stem().is_some_and(|name| name == "ollama")
+}
+
+/// All that it prints, however it ends.
+pub(super) fn output_of(mut command: Command) -> Result<String> {
+    let output = tempfile::NamedTempFile::new()?;
+    let sink = std::fs::File::options().append(true).open(output.path())?;
+    command.stdin(Stdio::null()).stdout(sink.try_clone()?).stderr(sink);
+    let mut child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    let started = Instant::now();
+    while child.try_wait()?.is_none() {
+        if started.elapsed() > PATIENCE {
+            child.kill()?;
+            child.wait()?;
+            bail!("it did not end within {PATIENCE:?}");
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+    Ok(String::from_utf8_lossy(&std::fs::read(output.path())?).into_owned())
+}
+
+/// A command that loads back ends if the real one would, and then ends by itself.
+fn brief_run(program: &Path, trigger: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    if is_ollama(program) {
+        // `ollama serve` tells its runners where their libraries are in the same way. No port has this number.
+        let real = program.canonicalize().unwrap_or(program.to_owned());
+        let folders = ["../lib/ollama", "lib/ollama", "."].map(|folder| real.with_file_name(folder));
+        command.envs(folders.into_iter().find(|folder| folder.is_dir()).map(|found| ("OLLAMA_LIBRARY_PATH", found)));
+        command.args(["runner", "--port", "-1"]);
+    } else {
+        command.args(trigger).arg("--version");
+    }
+    command
+}
+
+fn try_triggers(program: &Path, library: PathBuf) -> Result<Proof> {
+    for trigger in TRIGGERS {
+        let mut command = brief_run(program, trigger);
+        command.envs(environment(&library, &Instructions { flags: Vec::new(), proven_layout: None }));
+        match Verdict::find_in(&output_of(command)?) {
+            Some(Verdict::ProvenLayout(layout)) => return Ok(Proof { library, layout, trigger }),
+            Some(Verdict::Refusal(cause)) => bail!(cause),
+            Some(Verdict::Testing) => bail!("it crashed in the plug-in's self-test"),
+            None => {}
+        }
+    }
+    bail!("it does not load the back end that {BACKEND_PATH} names, {}", library.display())
+}
+
+pub(crate) fn prove(program: &Path) -> Result<Proof> {
+    try_triggers(program, std::path::absolute(library::obtain()?)?).map_err(|cause| {
+        anyhow::anyhow!(
+            "{} cannot take the plug-in: {cause:#}. These can, if built with shared libraries: {}. \
+             `expert-arena setup` builds a llama.cpp that has the cache built in",
+            program.display(),
+            plugin::supported_hosts()
+        )
+    })
+}

@@ -1,0 +1,193 @@
+//! The files and libraries that other code in this process has opened.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+#[cfg(unix)]
+use libloading::os::unix::Library;
+#[cfg(windows)]
+use libloading::os::windows::Library;
+
+pub(crate) use system::mapped_files;
+
+/// By their real paths, each once.
+pub(crate) fn open_files_starting_with(magic: &[u8]) -> Vec<PathBuf> {
+    let mut paths = system::open_files_starting_with(magic);
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+/// It keeps them loaded, and never loads one.
+pub(crate) struct LoadedLibraries(Vec<Library>);
+
+impl LoadedLibraries {
+    /// Those whose file names have this in them, and then the program itself.
+    pub(crate) fn with_name(part: &str) -> Self {
+        let is_wanted = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().contains(part));
+        let libraries = mapped_files().into_iter().filter(is_wanted).filter_map(|path| system::if_loaded(&path));
+        Self(libraries.chain(system::program()).collect())
+    }
+
+    pub(crate) fn definitions_of(&self, name: &str) -> usize {
+        // SAFETY: only its address is taken.
+        let symbols = self.0.iter().filter_map(|library| unsafe { library.get::<*const ()>(name) }.ok());
+        symbols.map(|symbol| *symbol).collect::<BTreeSet<_>>().len()
+    }
+
+    /// # Safety
+    /// `F` is the function's own type, and is not called once `self` has gone.
+    pub(crate) unsafe fn function<F: Copy>(&self, name: &str) -> Option<F> {
+        // SAFETY: the caller vouches for the type.
+        self.0.iter().find_map(|library| unsafe { library.get::<F>(name) }.ok()).map(|symbol| *symbol)
+    }
+}
+
+#[cfg(unix)]
+mod system {
+    use std::os::fd::RawFd;
+    use std::path::{Path, PathBuf};
+
+    use super::Library;
+
+    #[cfg(target_os = "linux")]
+    const DESCRIPTORS: &str = "/proc/self/fd";
+    #[cfg(not(target_os = "linux"))]
+    const DESCRIPTORS: &str = "/dev/fd";
+
+    /// A descriptor may be for direct reads.
+    #[repr(align(4096))]
+    struct Sector([u8; 4096]);
+
+    pub(super) fn if_loaded(path: &Path) -> Option<Library> {
+        // SAFETY: nothing is loaded, so no initialiser runs.
+        unsafe { Library::open(Some(path), libc::RTLD_NOW | libc::RTLD_NOLOAD) }.ok()
+    }
+
+    pub(super) fn program() -> Option<Library> {
+        Some(Library::this())
+    }
+
+    /// It reads through the descriptor itself: closing one of our own would end the process's locks on the file.
+    fn starts_with(descriptor: RawFd, magic: &[u8]) -> bool {
+        let mut start = Sector([0; _]);
+        // SAFETY: the buffer is that long. A descriptor that has been closed since only makes the call fail.
+        let count = unsafe { libc::pread(descriptor, start.0.as_mut_ptr().cast(), start.0.len(), 0) };
+        count > 0 && start.0.starts_with(magic)
+    }
+
+    pub(super) fn open_files_starting_with(magic: &[u8]) -> Vec<PathBuf> {
+        let links = std::fs::read_dir(DESCRIPTORS).into_iter().flatten().flatten();
+        let files = links.filter(|link| link.path().is_file());
+        let descriptors = files.filter_map(|link| link.file_name().to_str()?.parse().ok());
+        descriptors.filter(|&descriptor| starts_with(descriptor, magic)).filter_map(path_of).collect()
+    }
+
+    #[cfg(not(target_os = "macos"))]
+    fn path_of(descriptor: RawFd) -> Option<PathBuf> {
+        std::fs::read_link(format!("{DESCRIPTORS}/{descriptor}")).ok()
+    }
+
+    #[cfg(not(target_os = "macos"))]
+    pub(crate) fn mapped_files() -> Vec<PathBuf> {
+        use std::os::unix::ffi::OsStrExt;
+
+        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+        let paths = maps.split(|&byte| byte == b'\n').filter_map(|line| {
+            let start = line.iter().position(|&byte| byte == b'/')?;
+            Some(PathBuf::from(std::ffi::OsStr::from_bytes(&line[start..])))
+        });
+        let mut paths: Vec<_> = paths.collect();
+        paths.dedup();
+        paths
+    }
+
+    #[cfg(target_os = "macos")]
+    fn path_in(text: &std::ffi::CStr) -> PathBuf {
+        <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(text.to_bytes()).into()
+    }
+
+    #[cfg(target_os = "macos")]
+    fn path_of(descriptor: RawFd) -> Option<PathBuf> {
+        let mut path = [0_u8; libc::PATH_MAX as usize];
+        // SAFETY: F_GETPATH writes at most PATH_MAX bytes.
+        let status = unsafe { libc::fcntl(descriptor, libc::F_GETPATH, path.as_mut_ptr()) };
+        std::ffi::CStr::from_bytes_until_nul(&path).ok().filter(|_| status == 0).map(path_in)
+    }
+
+    /// Only programs and libraries.
+    #[cfg(target_os = "macos")]
+    pub(crate) fn mapped_files() -> Vec<PathBuf> {
+        unsafe extern "C" {
+            safe fn _dyld_get_image_name(index: u32) -> *const std::ffi::c_char;
+        }
+        let names = (0..).map(|index| _dyld_get_image_name(index)).take_while(|name| !name.is_null());
+        // SAFETY: a name lasts while its library is loaded.
+        names.map(|name| path_in(unsafe { std::ffi::CStr::from_ptr(name) })).collect()
+    }
+}
+
+#[cfg(windows)]
+mod system {
+    use std::ffi::OsString;
+    use std::io::Read;
+    use std::os::windows::ffi::OsStringExt;
+    use std::path::{Path, PathBuf};
+    use std::ptr::{null_mut, without_provenance_mut};
+
+    use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_DISK, GetFileType, GetFinalPathNameByHandleW};
+    use windows_sys::Win32::System::ProcessStatus::{EnumProcessModules, GetModuleFileNameExW};
+    use windows_sys::Win32::System::Threading::GetCurrentProcess;
+
+    use super::Library;
+
+    const MAX_PATH_LETTERS: usize = 1 << 15;
+    const MAX_MODULES: usize = 4096;
+    /// Windows has no documented list of a process's handles, but they are small multiples of four.
+    const MAX_HANDLES: usize = 1 << 14;
+
+    pub(super) fn if_loaded(path: &Path) -> Option<Library> {
+        Library::open_already_loaded(path).ok()
+    }
+
+    pub(super) fn program() -> Option<Library> {
+        Library::this().ok()
+    }
+
+    /// `write` is given a buffer and its length, and returns how much it has filled.
+    fn path_from(write: impl FnOnce(*mut u16, u32) -> u32) -> Option<PathBuf> {
+        let mut letters = vec![0; MAX_PATH_LETTERS];
+        let count = write(letters.as_mut_ptr(), letters.len() as u32) as usize;
+        letters.get(..count).filter(|path| !path.is_empty()).map(|path| OsString::from_wide(path).into())
+    }
+
+    fn starts_with(path: &Path, magic: &[u8]) -> bool {
+        let mut start = vec![0; magic.len()];
+        std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == magic
+    }
+
+    pub(super) fn open_files_starting_with(magic: &[u8]) -> Vec<PathBuf> {
+        let handles = (1..MAX_HANDLES).map(|number| without_provenance_mut(4 * number));
+        // SAFETY: a value that is no file's handle only makes the call fail.
+        let files = handles.filter(|&handle| unsafe { GetFileType(handle) } == FILE_TYPE_DISK);
+        // SAFETY: as above, and the buffer is as long as is said.
+        let paths =
+            files.filter_map(|file| path_from(|path, room| unsafe { GetFinalPathNameByHandleW(file, path, room, 0) }));
+        paths.filter(|path| starts_with(path, magic)).collect()
+    }
+
+    /// Only programs and libraries.
+    pub(crate) fn mapped_files() -> Vec<PathBuf> {
+        let mut modules = vec![null_mut(); MAX_MODULES];
+        let mut needed = 0;
+        // SAFETY: each buffer is as long as is said.
+        unsafe {
+            let process = GetCurrentProcess();
+            EnumProcessModules(process, modules.as_mut_ptr(), size_of_val(&modules[..]) as u32, &mut needed);
+            let loaded = modules.into_iter().take_while(|module| !module.is_null());
+            loaded
+                .filter_map(|module| path_from(|path, room| GetModuleFileNameExW(process, module, path, room)))
+                .collect()
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The model whose experts are cached, and its arena.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use once_cell::sync::OnceCell;
+
+use super::routers;
+use crate::arena::{Arena, Model};
+use crate::gguf::{Gguf, experts, tensor};
+use crate::plugin::compute::{CachedWeights, Experts, checked_kernel};
+use crate::plugin::ggml::{Host, Tensor};
+use crate::plugin::log;
+use crate::plugin::settings::Settings;
+use crate::sizing::ArenaLimits;
+
+/// By the address of the host's tensor. They may be only some of the model's, if others are on a device.
+pub(super) type Claims = BTreeMap<usize, tensor::Tensor>;
+
+pub(crate) struct CachedModel {
+    pub name: String,
+    model: Arc<Model>,
+    settings: Settings,
+    weights: BTreeMap<usize, CachedWeights>,
+    /// It starts with the first graph, as only then has the host taken its own memory.
+    arena: OnceCell<Arena>,
+}
+
+impl CachedModel {
+    pub(super) fn open(host: &'static Host, gguf: &Gguf, claims: &Claims, settings: Settings) -> Result<Self> {
+        let layers = experts::layers(&gguf.header, &claims.values().cloned().collect::<Vec<_>>())?;
+        let model = Model::open(&gguf.paths, &layers, log::for_library())?;
+        if let Some(budget) = settings.arena.budget_bytes {
+            ArenaLimits::of(&model.layout).check(budget).context("--expert-cache-l2-mib")?;
+        }
+        let mut kernels = BTreeMap::new();
+        let mut weights = BTreeMap::new();
+        for (layer_number, layer) in (0..).zip(&layers) {
+            for (part_number, part) in (0..).zip(&layer.parts) {
+                let (address, stored) =
+                    claims.iter().find(|(_, stored)| stored.as_part() == *part).expect("it is one's");
+                let width = stored.dimension(0) as usize;
+                let check = || checked_kernel(host, settings.kernels, stored.kind, width);
+                let kernel = *kernels.entry((stored.kind, width)).or_insert_with(check);
+                weights.insert(*address, CachedWeights { layer: layer_number, part: part_number, kernel });
+                if part_number == 0 && experts::is_feed_forward(&stored.name) && settings.arena.prefetch {
+                    routers::set(host, gguf, &model, layer_number, layer);
+                }
+            }
+        }
+        let name = gguf.paths[0].file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { name, model, settings, weights, arena: OnceCell::new() })
+    }
+
+    pub(crate) fn started_arena(&self) -> Option<Arena> {
+        self.arena.get().cloned()
+    }
+
+    fn start_arena(&self, compute_bytes: u64) -> Result<Arena> {
+        let mut config = self.settings.config();
+        config.host_memory.compute_bytes = compute_bytes;
+        let arena = Arena::new(&self.model, &config)?;
+        if self.settings.has_memory_report {
+            log::info(arena.memory_report().trim_end());
+        }
+        Ok(arena)
+    }
+}
+
+impl Experts for CachedModel {
+    fn find(&self, weights: &Tensor) -> Option<CachedWeights> {
+        self.weights.get(&weights.address()).copied()
+    }
+
+    fn arena(&self, compute_bytes: u64) -> Result<Arena> {
+        self.arena.get_or_try_init(|| self.start_arena(compute_bytes)).cloned()
+    }
+}
+
+impl Drop for CachedModel {
+    fn drop(&mut self) {
+        if let Some(arena) = self.arena.get().filter(|_| self.settings.has_route_stats) {
+            log::info(arena.stats().route_report().trim_end());
+        }
+    }
+}

@@ -1,0 +1,55 @@
+/* Preloaded into a stock host, it makes that differ from what the plug-in knows, in the way that $STRANGE names. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+static int is(const char *strangeness) {
+    return strcmp(getenv("STRANGE"), strangeness) == 0;
+}
+
+static void *(*real_dlsym)(void *, const char *);
+
+static size_t larger_tensors(void) {
+    return 400;
+}
+
+static void crash(void) {
+    prctl(PR_SET_DUMPABLE, 0);
+    raise(SIGKILL);
+}
+
+static void do_nothing(void) {}
+
+/* The plug-in asks ggml's own library for its functions, so it would not see one that was merely preloaded. */
+void *dlsym(void *library, const char *name) {
+    if (real_dlsym == NULL) {
+        real_dlsym = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+    }
+    if (is("layout") && strcmp(name, "ggml_tensor_overhead") == 0) {
+        return larger_tensors;
+    }
+    if (is("crash") && strcmp(name, "ggml_backend_buffer_clear") == 0) {
+        return crash;
+    }
+    if (is("bits") && strcmp(name, "ggml_graph_add_node") == 0) {
+        return do_nothing;
+    }
+    return real_dlsym(library, name);
+}
+
+/* The loader looks tensors up by this name, and so finds the ones that the plug-in has hidden. */
+const char *ggml_get_name(const void *tensor) {
+    static _Thread_local char unhidden[64];
+    const char *(*real)(const void *) = dlsym(RTLD_NEXT, "ggml_get_name");
+    const char *name = real(tensor);
+    if (!is("loader") || name[0] != '~') {
+        return name;
+    }
+    strncpy(unhidden, name, sizeof unhidden - 1);
+    unhidden[0] = 'b';
+    return unhidden;
+}
