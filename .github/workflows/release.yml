@@ -20,6 +20,8 @@ jobs:
           - { target: linux-cuda, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
           - { target: windows-cpu, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
           - { target: windows-cuda, os: windows-2022, image: "" }
+          - { target: linux-wheel, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
+          - { target: windows-wheel, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
     runs-on: ${{ matrix.os }}
     container: ${{ matrix.image }}
     steps:
@@ -28,7 +30,7 @@ jobs:
           persist-credentials: false
       - run: git config --global --add safe.directory "$PWD"
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN"
-      - if: matrix.target == 'windows-cpu'
+      - if: runner.os == 'Linux' && startsWith(matrix.target, 'windows')
         run: rustup target add x86_64-pc-windows-gnu
       - uses: mamba-org/setup-micromamba@f457c30a868e4760d3a6fcea5f25dc655b8edf39
         with:
@@ -48,7 +50,7 @@ jobs:
       - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
           name: ${{ matrix.target }}
-          path: dist/expert-arena-*
+          path: dist/expert?arena-*
           compression-level: 0
   draft:
     needs: package
@@ -61,10 +63,10 @@ jobs:
       - uses: actions/download-artifact@d3f86a106a0bac45b974a628896c90dbdf5c8093 # v4.3.0
         with:
           merge-multiple: true
-      - run: sha256sum expert-arena-* >SHA256SUMS
+      - run: sha256sum expert?arena-* >SHA256SUMS
       - uses: actions/attest-build-provenance@977bb373ede98d70efdf65b84cb5f73e068dcc2a # v3.0.0
         with:
           subject-checksums: SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes expert-arena-* SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes expert?arena-* SHA256SUMS
         env:
           GH_TOKEN: ${{ github.token }}

@@ -251,6 +251,15 @@ def tokens(release: Release) -> str:
     return f"{where}: {short.pop()}, and {long.pop()} at 2,048 tokens"
 
 
+def plugin(release: Release) -> str:
+    """With its own flag off, the archive's llama-server is as stock's."""
+    with release.serve(*CACHE_FLAGS, as_plugin=True) as server:
+        digest = token_hash([server.complete(list(range(3, 73)), 16), server.complete([9], 8)])
+        require("as a plug-in, has 9 tensors" in server.log, f"the plug-in took no experts:\n{server.log[-600:]}")
+    require(digest == hash_of_run(release, (), 8), "the output differs with the plug-in")
+    return "it loads, and is exact"
+
+
 GATES: dict[str, Callable[[Release], str]] = {
     "imports": imports,
     "backends": backends,
@@ -262,6 +271,7 @@ GATES: dict[str, Callable[[Release], str]] = {
     "ui": ui,
     "variants": variants,
     "tokens": tokens,
+    "plugin": plugin,
 }
 
 

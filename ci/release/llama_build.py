@@ -1,5 +1,6 @@
 """Building the patched llama.cpp so that it runs on any x86-64 machine."""
 
+import json
 import os
 import re
 import shutil
@@ -34,6 +35,30 @@ def compiler(target: Target) -> str:
     return "c++"
 
 
+def pinned_source() -> Path:
+    """It is there once `expert-arena write-source` has run."""
+    commit: str = json.loads((ROOT / "vendor/pin.json").read_text(encoding="utf-8"))["commit"]
+    return cache() / "sources" / commit
+
+
+def mingw_definitions() -> dict[str, str]:
+    # MinGW's headers lack these three, and their namesakes for processes are laid out alike.
+    throttling = "-DTHREAD_POWER_THROTTLING_STATE=PROCESS_POWER_THROTTLING_STATE"
+    throttling += " -DTHREAD_POWER_THROTTLING_CURRENT_VERSION=1 -DTHREAD_POWER_THROTTLING_EXECUTION_SPEED=1"
+    # GCC spills AVX registers to a stack that Windows aligns to only 16 bytes.
+    unaligned = "-Wa,-muse-unaligned-vector-move"
+    return {
+        "CMAKE_SYSTEM_NAME": "Windows",
+        "CMAKE_SYSTEM_PROCESSOR": "x86_64",
+        "CMAKE_C_COMPILER": f"{MINGW}-gcc-posix",
+        "CMAKE_CXX_COMPILER": f"{MINGW}-g++-posix",
+        "CMAKE_RC_COMPILER": f"{MINGW}-windres",
+        "CMAKE_C_FLAGS": f"{throttling} {unaligned}",
+        "CMAKE_CXX_FLAGS": f"{throttling} {unaligned}",
+        "GGML_OPENMP": "OFF",
+    }
+
+
 def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | Path]:
     linked = {"windows-cuda": "expert_arena.dll.lib", "windows-cpu": "libexpert_arena.dll.a"}
     chosen: dict[str, str | Path] = {
@@ -58,23 +83,8 @@ def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | P
         chosen |= {"CMAKE_BUILD_WITH_INSTALL_RPATH": "ON", "CMAKE_INSTALL_RPATH": "$ORIGIN"}
         chosen |= {f"CMAKE_{kind}_LINKER_FLAGS": "-Wl,--disable-new-dtags" for kind in ("EXE", "SHARED", "MODULE")}
     if target.is_mingw:
-        # MinGW's headers lack these three, and their namesakes for processes are laid out alike.
-        throttling = "-DTHREAD_POWER_THROTTLING_STATE=PROCESS_POWER_THROTTLING_STATE"
-        throttling += " -DTHREAD_POWER_THROTTLING_CURRENT_VERSION=1 -DTHREAD_POWER_THROTTLING_EXECUTION_SPEED=1"
-        # GCC spills AVX registers to a stack that Windows aligns to only 16 bytes.
-        unaligned = "-Wa,-muse-unaligned-vector-move"
-        chosen |= {
-            "CMAKE_SYSTEM_NAME": "Windows",
-            "CMAKE_SYSTEM_PROCESSOR": "x86_64",
-            "CMAKE_C_COMPILER": f"{MINGW}-gcc-posix",
-            "CMAKE_CXX_COMPILER": compiler(target),
-            "CMAKE_RC_COMPILER": f"{MINGW}-windres",
-            "CMAKE_C_FLAGS": f"{throttling} {unaligned}",
-            "CMAKE_CXX_FLAGS": f"{throttling} {unaligned}",
-            "GGML_OPENMP": "OFF",
-            "LIB_EAY": openssl / "lib/libcrypto.lib",
-            "SSL_EAY": openssl / "lib/libssl.lib",
-        }
+        chosen |= mingw_definitions()
+        chosen |= {"LIB_EAY": openssl / "lib/libcrypto.lib", "SSL_EAY": openssl / "lib/libssl.lib"}
     if target.has_cuda:
         chosen |= {
             "GGML_CUDA": "ON",
@@ -122,11 +132,15 @@ def toolchains(target: Target) -> dict[str, str]:
     return found
 
 
+def find_compilers_library(target: Target, name: str) -> Path | None:
+    path = Path(output(compiler(target), f"-print-file-name={name}").strip())
+    return path if path.is_absolute() and path.is_file() else None
+
+
 def find_runtime_library(target: Target, name: str) -> Path | None:
     folders = [conda.windows_openssl() / "bin"] if target.is_windows else []
     if target.has_cuda:
         folders += [cuda_root(target) / part for part in ("lib", "bin", "bin/x64")]
     candidates = [folder / spelling for folder in folders for spelling in (name, name.lower())]
-    if not target.is_msvc:
-        candidates.append(Path(output(compiler(target), f"-print-file-name={name}").strip()))
-    return next((path for path in candidates if path.is_absolute() and path.is_file()), None)
+    found = next((path for path in candidates if path.is_file()), None)
+    return found or (None if target.is_msvc else find_compilers_library(target, name))

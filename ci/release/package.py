@@ -1,4 +1,4 @@
-"""Builds a release archive, runs its gates on an unpacked copy, and seals it with their results."""
+"""Builds a release archive, runs its gates on an unpacked copy, and seals it with their results. Or builds a wheel."""
 
 import argparse
 import ctypes.util
@@ -13,10 +13,11 @@ from typing import Any
 
 from harness.shell import ROOT, Failure, run, say
 
-from . import components, gates, llama_build, rust, staging, ui, unpacked
+from . import components, gates, llama_build, rust, staging, ui, unpacked, wheel
 from .target import NAMES, Target
 
 PROGRAMS = ["llama-server", "llama-cli", "ggml-rpc-server"]
+WHEELS = {"linux-wheel": Target("linux-cpu"), "windows-wheel": Target("windows-cpu")}
 
 
 def build(target: Target, command: Path, folder: Path, is_trial: bool) -> dict[str, Any]:
@@ -59,7 +60,7 @@ def driver_stubs(target: Target, scratch: Path) -> Path | None:
 
 def write_sums(out: Path) -> None:
     lines = []
-    for archive in sorted(path for path in out.glob("expert-arena-*") if path.suffix in (".gz", ".zip")):
+    for archive in sorted(path for path in out.glob("expert?arena-*") if path.suffix in (".gz", ".zip", ".whl")):
         with archive.open("rb") as file:
             lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {archive.name}\n")
     (out / "SHA256SUMS").write_text("".join(lines), encoding="utf-8", newline="\n")
@@ -96,15 +97,24 @@ def package(target: Target, out: Path, with_gates: bool, is_trial: bool) -> Path
     return out / name
 
 
+def package_wheel(target: Target, out: Path) -> Path:
+    written = wheel.write(target, rust.build(target), out)
+    write_sums(out)
+    return written
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="ci/package", description=__doc__)
-    parser.add_argument("target", choices=NAMES)
+    parser.add_argument("target", choices=[*NAMES, *WHEELS])
     parser.add_argument("out", type=Path, metavar="OUT_DIR")
     parser.add_argument("--no-gates", action="store_true", help="record the gates as not run")
     parser.add_argument("--trial", action="store_true", help="leave CUDA unoptimised, to try packaging sooner")
     args = parser.parse_args()
     try:
-        print(package(Target(args.target), args.out.resolve(), not args.no_gates, args.trial))
+        if args.target in WHEELS:
+            print(package_wheel(WHEELS[args.target], args.out.resolve()))
+        else:
+            print(package(Target(args.target), args.out.resolve(), not args.no_gates, args.trial))
     except (Failure, OSError) as error:
         sys.exit(f"error: {error}")
 

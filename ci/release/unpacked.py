@@ -49,9 +49,12 @@ class Release:
         env = self.environment() | variables
         return attempt(*self.command(program), *arguments, env=env, cwd=self.model.parent, limit_s=self.run_limit_s)
 
-    def serve(self, *flags: Word, under: tuple[str, ...] = ()) -> Server:
+    def serve(self, *flags: Word, under: tuple[str, ...] = (), as_plugin: bool = False) -> Server:
         common: list[Word] = ["-m", self.path(self.model), "--no-repack", "-c", 2304, "-np", 1, "-t", 2, "-dev", "none"]
-        return Server([*under, *self.command("llama-server"), *common, *flags], self.environment(), self.model.parent)
+        program = self.command("llama-server")
+        if as_plugin:
+            program = [*self.command("expert-arena"), "run", self.path(self.bin / self.target.program("llama-server"))]
+        return Server([*under, *program, *common, *flags], self.environment(), self.model.parent)
 
 
 @contextlib.contextmanager

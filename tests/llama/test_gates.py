@@ -56,7 +56,7 @@ def compile_library(path, code, *flags):
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", *flags, "-xc", "-", "-o", path], input=code, text=True, check=True)
 
 
-@pytest.mark.parametrize("gate", ["imports", "help", "abi", "licences", "tokens"])
+@pytest.mark.parametrize("gate", ["imports", "help", "abi", "licences", "tokens", "plugin"])
 def test_a_whole_archive_passes(release, gate):
     assert gates.GATES[gate](release)
 
@@ -66,6 +66,11 @@ def test_imports_refuses_a_missing_library_and_one_taken_from_the_machine(releas
     refuses("imports", release, r"expert-arena takes libgcc_s.so.1 from /")
     (release.bin / "libgcc_s.so.1").unlink()
     refuses("imports", release, r"needs libgcc_s.so.1, which is missing")
+
+
+def test_plugin_refuses_a_host_that_does_not_load_it(release):
+    wrap(release, 'unset GGML_BACKEND_PATH; exec "$REAL" "$@"')
+    refuses("plugin", release, "does not load the back end")
 
 
 def test_backends_refuses_one_that_does_not_load(release):

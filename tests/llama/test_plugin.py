@@ -44,7 +44,7 @@ def test_the_kernels_prefetch_and_the_ssd_tier_are_used(tiny, truth, tmp_path):
         assert server.stats()["prefetch"]["issued"] > 0
         assert re.search("Q8_0 experts, 256 wide, use the (vnni|hoisted) kernel", server.log)
         # One of ours for each of three layers, and the CPU's around them.
-        assert re.search(r"graph splits = 7\b", server.log)
+        assert re.search(r"splits = 7\b", server.log)
 
 
 def test_the_loader_reads_no_experts():

@@ -160,6 +160,7 @@ def test_ollamas_llama_runner(tmp_path, quantisation):
         assert ollama.generate()["logprobs"] == truth
         assert json.load(LOOPBACK.open(f"http://127.0.0.1:{port}/expert-cache"))["l2"]["evictions"] > 0
         assert "warning: expert cache" not in ollama.log.read_text()
+        assert "use the baseline kernel" not in ollama.log.read_text()
 
 
 @full
@@ -168,4 +169,5 @@ def test_ollamas_go_engine_is_refused_by_name(tmp_path):
     model = write_model(tmp_path / "qwen3moe.gguf", SHAPE)
     with Ollama(tmp_path, COMMAND, "run") as ollama:
         ollama.create(model)
-        assert "Go engine, which the cache cannot serve" in ollama.generate()["error"], ollama.log.read_text()
+        assert "check ollama server logs" in ollama.generate()["error"]
+        assert "Go engine, which the cache cannot serve" in ollama.log.read_text()

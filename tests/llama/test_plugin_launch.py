@@ -76,10 +76,8 @@ def test_a_users_own_choices_stay_and_a_mapped_model_is_named(tiny, truth):
         assert "the host has mapped the model" in server.log
 
 
-def test_a_loader_that_reads_the_experts_is_named(tiny, truth, tmp_path):
-    with PluginServer(
-        tiny, 2, env={"LD_PRELOAD": preloadable("strange_host.c", tmp_path), "STRANGE": "loader"}
-    ) as server:
+def test_a_loader_that_reads_the_experts_is_named(tiny, truth):
+    with PluginServer(tiny, 2, "--check-tensors") as server:
         assert conversation(server) == truth
         assert "loader reads the experts after all" in server.log
 

@@ -5,7 +5,6 @@
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 static int is(const char *strangeness) {
     return strcmp(getenv("STRANGE"), strangeness) == 0;
@@ -18,7 +17,6 @@ static size_t larger_tensors(void) {
 }
 
 static void crash(void) {
-    prctl(PR_SET_DUMPABLE, 0);
     raise(SIGKILL);
 }
 
@@ -39,17 +37,4 @@ void *dlsym(void *library, const char *name) {
         return do_nothing;
     }
     return real_dlsym(library, name);
-}
-
-/* The loader looks tensors up by this name, and so finds the ones that the plug-in has hidden. */
-const char *ggml_get_name(const void *tensor) {
-    static _Thread_local char unhidden[64];
-    const char *(*real)(const void *) = dlsym(RTLD_NEXT, "ggml_get_name");
-    const char *name = real(tensor);
-    if (!is("loader") || name[0] != '~') {
-        return name;
-    }
-    strncpy(unhidden, name, sizeof unhidden - 1);
-    unhidden[0] = 'b';
-    return unhidden;
 }

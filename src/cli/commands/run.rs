@@ -22,6 +22,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let flags = take_flags(&mut words)?;
     let (name, arguments) = words.split_first().context("there is no program to run")?;
     let program = which::which(name).with_context(|| format!("cannot run {}", name.display()))?;
+    let program = std::path::absolute(program)?;
     let launch = Launch::prepare(&program, arguments, flags)?;
     launch.print_notes();
     hand_over(launch.command).with_context(|| format!("cannot run {}", program.display()))

@@ -26,12 +26,23 @@ pub(crate) struct Proof {
     pub trigger: &'static [&'static str],
 }
 
-fn environment(library: &Path, instructions: &Instructions) -> [(&'static str, OsString); 2] {
-    [(BACKEND_PATH, library.into()), (plugin::VARIABLE, instructions.to_json().into())]
+type Environment = Vec<(&'static str, OsString)>;
+
+fn environment(library: &Path, instructions: &Instructions) -> Environment {
+    let mut variables = vec![(plugin::VARIABLE, instructions.to_json().into())];
+    if cfg!(windows) {
+        // There ggml garbles a path with letters outside ASCII, but a bare name is looked for on PATH.
+        let mut folders = library.with_file_name("").into_os_string();
+        folders.extend([";".into(), std::env::var_os("PATH").unwrap_or_default()]);
+        variables.extend([(BACKEND_PATH, library::file_name().into()), ("PATH", folders)]);
+    } else {
+        variables.push((BACKEND_PATH, library.into()));
+    }
+    variables
 }
 
 impl Proof {
-    pub(super) fn environment(&self, flags: Vec<String>) -> [(&'static str, OsString); 2] {
+    pub(super) fn environment(&self, flags: Vec<String>) -> Environment {
         environment(&self.library, &Instructions { flags, proven_layout: Some(self.layout.clone()) })
     }
 }
@@ -65,7 +76,11 @@ fn brief_run(program: &Path, trigger: &[&str]) -> Command {
         // `ollama serve` tells its runners where their libraries are in the same way. No port has this number.
         let real = program.canonicalize().unwrap_or(program.to_owned());
         let folders = ["../lib/ollama", "lib/ollama", "."].map(|folder| real.with_file_name(folder));
-        command.envs(folders.into_iter().find(|folder| folder.is_dir()).map(|found| ("OLLAMA_LIBRARY_PATH", found)));
+        if let Some(libraries) = folders.into_iter().find(|folder| folder.is_dir()) {
+            command.envs(["OLLAMA_LIBRARY_PATH", "LD_LIBRARY_PATH"].map(|variable| (variable, &libraries)));
+            // Windows looks for a library's own imports there.
+            command.current_dir(libraries);
+        }
         command.args(["runner", "--port", "-1"]);
     } else {
         command.args(trigger).arg("--version");

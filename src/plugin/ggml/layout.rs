@@ -45,7 +45,7 @@ const LAYOUTS: [Layout; 6] = [
     row("b7423 to b8646", 2, [6, 9, 14, 15], [2, 4, 7, 10, 4], 3),
     row("b9222", 2, [6, 11, 16, 15], [2, 4, 9, 12, 4], 3),
     row("the version that `expert-arena setup` builds", 3, [8, 14, 16, 15], [3, 5, 9, 12, 4], 3),
-    row("ollama 0.24's llama runner", 2, [6, 9, 17, 16], [2, 4, 7, 10, 5], 3),
+    row("ollama 0.24's llama runner", 2, [7, 9, 17, 16], [2, 4, 7, 10, 5], 3),
 ];
 
 /// Builds near these are supported too, as long as their tables are the same.

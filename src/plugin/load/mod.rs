@@ -6,4 +6,4 @@ mod routers;
 mod target;
 
 pub(crate) use target::cached_model;
-pub(super) use target::{claim, finish_loading, is_free, read_from_file, release};
+pub(super) use target::{claim, finish_loading, for_each_loading_tensor, is_free, read_from_file, release};

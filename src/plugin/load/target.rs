@@ -59,17 +59,18 @@ pub(crate) fn claim(loaded: &Tensor) -> Result<()> {
     Ok(())
 }
 
-/// If a model is being loaded, `restore` is given the address and the name of each of its claimed tensors.
-pub(crate) fn finish_loading(
-    host: &'static Host,
-    settings: impl FnOnce() -> Result<Settings>,
-    restore: impl Fn(usize, &str),
-) -> Result<()> {
+/// If a model is being loaded, `visit` is given the address and the name of each tensor that has been claimed.
+pub(crate) fn for_each_loading_tensor(visit: impl Fn(usize, &str)) {
+    let target = TARGET.lock();
+    let Some(target) = target.as_ref().filter(|target| target.cached.is_none()) else { return };
+    for (address, stored) in &target.claims {
+        visit(*address, &stored.name);
+    }
+}
+
+pub(crate) fn finish_loading(host: &'static Host, settings: impl FnOnce() -> Result<Settings>) -> Result<()> {
     let mut target = TARGET.lock();
     let Some(target) = target.as_mut().filter(|target| target.cached.is_none()) else { return Ok(()) };
-    for (address, stored) in &target.claims {
-        restore(*address, &stored.name);
-    }
     let settings = settings()?;
     let listen = settings.listen;
     let (count, path) = (target.claims.len(), target.gguf.paths[0].display());

@@ -72,8 +72,8 @@ extern "C" fn compute(backend: Object, graph: Object) -> c_int {
 
 /// Ends the loading of a model, if one is under way. The self-test calls it with settings of its own.
 pub(crate) fn start_with(settings: impl FnOnce() -> Result<Settings>) -> Result<()> {
-    // SAFETY: a claimed tensor lives until its buffer is freed, which ends its claim.
-    load::finish_loading(Host::get(), settings, |tensor, name| unsafe { buffer::restore_name(tensor, name) })
+    buffer::reveal_experts();
+    load::finish_loading(Host::get(), settings)
 }
 
 /// Null on failure.

@@ -36,11 +36,22 @@ pub(super) fn is_hollow(tensor: &Tensor) -> bool {
     is_ours(owner) && (is_experts(owner) || owner.name[0] == HIDDEN)
 }
 
-/// # Safety
-/// It is the address of a tensor that `init_tensor` has hidden, and that is still alive.
-pub(super) unsafe fn restore_name(tensor: usize, name: &str) {
-    // SAFETY: the caller vouches for it.
-    unsafe { (*std::ptr::with_exposed_provenance_mut::<Tensor>(tensor)).name[0] = name.as_bytes()[0] };
+/// Gives each tensor of a model that is being loaded the first letter that `choose` makes of its real one.
+fn rename_claimed(choose: fn(u8) -> u8) {
+    load::for_each_loading_tensor(|address, name| {
+        let tensor = std::ptr::with_exposed_provenance_mut::<Tensor>(address);
+        // SAFETY: a claimed tensor lives until its buffer is freed, which ends its claim.
+        unsafe { (*tensor).name[0] = choose(name.as_bytes()[0]) };
+    });
+}
+
+/// Only just before the loader reads data, since an older host notes the names for its LoRAs once they are allocated.
+pub(super) fn hide_experts() {
+    rename_claimed(|_| HIDDEN);
+}
+
+pub(super) fn reveal_experts() {
+    rename_claimed(|letter| letter);
 }
 
 fn memory_of(buffer: Object) -> *mut MmapMut {
@@ -72,9 +83,7 @@ extern "C" fn init_tensor(_: Object, tensor: &mut Tensor) -> c_int {
         return status(Some(()));
     }
     std::ptr::from_mut(tensor).expose_provenance();
-    let claimed = logged(|| load::claim(tensor));
-    tensor.name[0] = HIDDEN;
-    status(claimed)
+    status(logged(|| load::claim(tensor)))
 }
 
 extern "C" fn set_tensor(_: Object, tensor: &Tensor, from: *const u8, offset: usize, bytes: usize) {

@@ -34,6 +34,8 @@ extern "C" fn device_type(_: Object) -> c_int {
 }
 
 extern "C" fn properties(device: Object, properties: *mut *const c_char) {
+    // The loader asks for these just before it reads the data of our buffers, unless it has mapped the model.
+    buffer::hide_experts();
     // SAFETY: they start with two texts, the layout says where the type lies, and the host has zeroed the rest.
     unsafe {
         properties.write(name(device));
