@@ -348,11 +348,19 @@ typedef struct expert_arena_schema {
     uint64_t expert_bytes;
     const uint32_t *layers; /* a plan does not need them */
     size_t layer_count;
+    uint64_t most_bank_slots; /* since ABI 3: how many the device can allocate and index in one bank. 0: no limit */
 } expert_arena_schema;
 
-/* Since ABI 3. The budget that leaves each device room for its compute buffers. free_bytes[d] is what device d has now. */
+/* Since ABI 3. The budget that leaves each device room. free_bytes[d] is what device d has now, and reserved_bytes[d]
+ * what the host has yet to allocate there; NULL stands for 1 GiB each. */
 expert_arena_status expert_arena_tier_budget(const expert_arena_schema *schemas, size_t schema_count,
-                                             const uint64_t *free_bytes, size_t device_count, uint64_t *budget_bytes);
+                                             const uint64_t *free_bytes, const uint64_t *reserved_bytes,
+                                             size_t device_count, uint64_t *budget_bytes);
+
+/* Since ABI 3. Sets pieces[i] to how many schemas the layers of schema i should be shared among, for their banks to hold
+ * what `config` asks for. A plan never exceeds `most_bank_slots` either way. */
+expert_arena_status expert_arena_tier_pieces(const expert_arena_tier_config *config, const expert_arena_schema *schemas,
+                                             size_t schema_count, uint32_t *pieces);
 
 /* Sets slots[i] to the slots that schema i's banks need; the budget also allows for one spare after them. `ring_bytes`
  * is the RAM that the tier will take. */
@@ -365,6 +373,16 @@ expert_arena_status expert_arena_tier_new(const expert_arena *arena, const exper
                                           expert_arena_tier **tier);
 /* End the step first. */
 expert_arena_status expert_arena_tier_free(expert_arena_tier *tier);
+
+/* Since ABI 3. For checking a device before the tier is used. Uploads made-up parts, given end to end, as it would an
+ * expert's, and orders the compute stream after that. Finish computing from `slot` before the tier's next call. */
+expert_arena_status expert_arena_tier_trial(expert_arena_tier *tier, uint32_t schema, const uint8_t *parts, size_t bytes,
+                                            uint32_t *slot);
+
+/* Since ABI 3. Optional, just before _place, for prefetch from the disk. Unless `input` becomes NULL, fill it with the
+ * rows that the layer's router saw, before that call. */
+expert_arena_status expert_arena_tier_input(expert_arena_tier *tier, expert_arena_session *session, uint32_t layer,
+                                            size_t tokens, size_t width, float **input);
 
 /* Routes the session, sets slots[e] for each routed expert e, and orders the compute stream after any uploads. Queue the
  * layer's compute before the tier's next call. `slots` has an initialised item for every expert of the layer. A device's

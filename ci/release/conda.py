@@ -30,10 +30,31 @@ def owner(path: Path) -> Any:
 
 
 def cuda(is_windows: bool) -> Path:
-    packages = ["cuda-version=13.2", "cuda-nvcc-impl", "cuda-cudart-dev", "libcublas-dev", "cuda-nvml-dev"]
+    # 13.2's first two releases miscompile IQ types for RTX 50 cards.
+    packages = ["cuda-version=13.3", "cuda-nvcc-impl", "cuda-cudart-dev", "libcublas-dev", "cuda-nvml-dev"]
     if not is_windows:
         packages.append("cuda-driver-dev")
-    return environment("cuda", *packages)
+    return environment("cuda-13.3", *packages)
+
+
+def vulkan() -> Path:
+    """What builds ggml's Vulkan back end. The latest shaderc emits capabilities that its own optimiser rejects."""
+    return environment("vulkan-sdk", "shaderc=2025.5", "libvulkan-headers", "libvulkan-loader", "spirv-headers")
+
+
+def windows_vulkan_loader() -> Path:
+    return environment("vulkan-win", "--platform", "win-64", "--no-deps", "libvulkan-loader") / "Library"
+
+
+def lavapipe() -> dict[str, str]:
+    """The variables that give a program Mesa's Vulkan driver for CPUs, and the validation layer if it asks for that."""
+    prefix = environment("lavapipe", "mesa-lavapipe", "vulkan-validation-layers")
+    return {
+        "VK_DRIVER_FILES": str(prefix / "share/vulkan/icd.d/lvp_icd.x86_64.json"),
+        "VK_ADD_LAYER_PATH": str(prefix / "share/vulkan/explicit_layer.d"),
+        # ggml passes over a device that is a CPU, unless it is named.
+        "GGML_VK_VISIBLE_DEVICES": "0",
+    }
 
 
 def windows_openssl() -> Path:

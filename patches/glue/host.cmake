@@ -29,7 +29,8 @@ expert_cache_add(llama
     base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp base/settings.cpp
     compute/active-session.cpp compute/attention-check.cpp compute/held-trace.cpp compute/kernel-check.cpp
     compute/kernels.cpp compute/session.cpp compute/stand-ins.cpp compute/trial.cpp
-    device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp device/tier.cpp
+    device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp
+    device/start-check.cpp device/tier.cpp device/traits.cpp
     load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/expert-tensors.cpp load/first-touch.cpp
     load/flag-rules.cpp load/lookup-tables.cpp load/model-cache.cpp load/model-load.cpp load/ram-use.cpp
     load/routers.cpp load/target-status.cpp load/target.cpp
@@ -43,7 +44,7 @@ expert_cache_add(server-context
 if (TARGET server-context)
     target_link_libraries(server-context PRIVATE ${CMAKE_DL_LIBS})
 endif()
-expert_cache_add(llama-common hooks/flags.cpp)
+expert_cache_add(llama-common hooks/device-reserve.cpp hooks/flags.cpp)
 expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")
 
@@ -58,6 +59,9 @@ if (TARGET llama-server-impl)
 endif()
 
 if (GGML_CUDA)
+    get_directory_property(nvcc_version DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src/ggml-cuda"
+        DEFINITION CMAKE_CUDA_COMPILER_VERSION)
+    include("${EXPERT_CACHE_DIR}/nvcc-check.cmake")
     set_source_files_properties("${EXPERT_CACHE_DIR}/load/cuda-notice.cpp" TARGET_DIRECTORY llama
         PROPERTIES COMPILE_DEFINITIONS EXPERT_CACHE_BUILT_WITH_CUDA)
 endif()

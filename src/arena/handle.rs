@@ -44,6 +44,7 @@ impl Arena {
         let mut gauge = start_size::open_gauge(config)?;
         let size = start_size::choose(config, request, &mut gauge, &model.log)?;
         let trace = config.trace.as_ref().map(|path| TraceWriter::open(path, model.log.clone())).transpose()?;
+        model.source.close_idle_handles();
         let (tiers, writers) = Tiers::open(model, config, size)?;
         if config.is_elastic() {
             elastic::fill_to(&tiers.ram, size.start_bytes, &mut gauge);

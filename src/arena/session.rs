@@ -227,7 +227,32 @@ impl Session {
         if !self.prefetches() || self.pass.as_ref().is_some_and(is_redundant) {
             return Ok(());
         }
-        self.forecaster.prefetch(self.arena.ram(), self.routes.layer(), inputs, self.pace)
+        let in_l1 = &self.arena.device_report().resident;
+        self.forecaster.prefetch(self.arena.ram(), in_l1, self.routes.layer(), inputs, self.pace)
+    }
+
+    /// Whether a forecast from such an input would do anything, for a caller to whom fetching that is a cost.
+    pub(crate) fn would_forecast(&self, layer: usize, tokens: usize, width: usize) -> bool {
+        let has_l2 = !self.arena.config().staging_only;
+        let is_decode = tokens <= SCAN_TOKENS as usize;
+        self.prefetches()
+            && has_l2
+            && is_decode
+            && self.forecaster.would_guess(self.arena.ram(), layer, width, self.pace)
+    }
+
+    /// Starts this layer's own reads first. If they do not fit in one wave, L2 has no room for a prefetch either.
+    pub(crate) fn forecast_behind_reads<'i>(
+        &mut self,
+        parts: u32,
+        inputs: impl ExactSizeIterator<Item = &'i [f32]> + Clone,
+    ) -> Result<()> {
+        if self.wave(parts)?.remaining() == 0 {
+            return self.forecast(inputs);
+        }
+        // The caller's first wave must be the first again.
+        self.pending.clear();
+        Ok(())
     }
 
     /// Says that the host has finished multiplying by the waves so far. It only feeds `Stats::expert_seconds`.

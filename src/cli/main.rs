@@ -4,6 +4,7 @@ mod cache_dir;
 mod commands;
 mod completion;
 mod counters;
+mod gpu_check;
 mod hub;
 mod llama_build;
 mod lock;

@@ -19,7 +19,9 @@ impl Python {
         let python = Self { root: crate::cache_dir::create()?.join("python") };
         let _lock = lock(&python.root)?;
         if which::which_in("pip", Some(python.programs()), ".").is_err() {
-            let system = which::which("python3").or_else(|_| which::which("python"));
+            // On Windows, `python3` is usually a stub that opens the Store.
+            let names = if cfg!(windows) { ["py", "python"] } else { ["python3", "python"] };
+            let system = names.into_iter().find_map(|name| which::which(name).ok());
             let mut command = Command::new(system.with_context(|| format!("Python 3 is needed ({ADVICE})"))?);
             command.args(["-m", "venv"]).arg(&python.root);
             step("Making a Python environment", command)

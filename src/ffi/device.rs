@@ -9,9 +9,9 @@ use super::host_device::device_from;
 use super::pointers::{In, Out};
 use super::session::{SESSIONS, SessionHandle};
 use super::types::{CDevice, CRolledLayer, CSchema, CTierConfig, given};
-use crate::sizing::device::{DevicePlan, DeviceRequest, Schema, automatic_budget};
+use crate::sizing::device::{DevicePlan, DeviceRequest, Schema, USUAL_RESERVE, automatic_budget, pieces_of};
 use crate::tier::device::{Batch, DeviceTier, Options, RolledLayer, Roller, Span};
-use crate::{Arena, Error, MAX_BATCH_IDS, MAX_LAYERS, Result, Session};
+use crate::{Arena, Error, MAX_BATCH_IDS, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Result, Session};
 
 const NO_COLD_ADMISSION: u32 = 1;
 const DEMOTE: u32 = 2;
@@ -29,19 +29,19 @@ fn schemas_from(schemas: In<CSchema>, count: usize) -> Result<Vec<Schema>> {
         let layers = schema.layers.optional_slice(schema.layer_count, MAX_LAYERS, "layers")?;
         let layers = layers.iter().map(|&layer| layer as usize).collect();
         let &CSchema { first_bank, top_k, experts, expert_bytes, .. } = schema;
-        Ok(Schema { device: schema.device as usize, first_bank, top_k, experts, expert_bytes, layers })
+        let most_bank_slots = given(schema.most_bank_slots.min(u32::MAX.into()) as u32);
+        Ok(Schema { device: schema.device as usize, first_bank, top_k, experts, expert_bytes, layers, most_bank_slots })
     };
     schemas.read_all(count, MAX_LAYERS, "schemas")?.iter().map(schema_from).collect()
 }
 
-fn plan_from(config: &CTierConfig, schemas: &[Schema]) -> Result<DevicePlan> {
-    let request = DeviceRequest {
+fn request_from(config: &CTierConfig) -> DeviceRequest {
+    DeviceRequest {
         resident_slots: given(config.k),
         budget_bytes: given(config.budget_bytes),
         transient_slots: given(config.r),
         ring_buffers: given(config.p),
-    };
-    DevicePlan::new(request, schemas)
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -49,13 +49,34 @@ extern "C" fn expert_arena_tier_budget(
     schemas: In<CSchema>,
     schema_count: usize,
     free_bytes: In<u64>,
+    reserved_bytes: In<u64>,
     device_count: usize,
     budget_bytes: Out<u64>,
 ) -> i32 {
     guarded(|| {
         let budget_bytes = budget_bytes.check("budget_bytes")?;
         let schemas = schemas_from(schemas, schema_count)?;
-        budget_bytes.set(automatic_budget(&schemas, free_bytes.slice(device_count, MAX_DEVICES, "free_bytes")?)?);
+        let mut spare = free_bytes.slice(device_count, MAX_DEVICES, "free_bytes")?.to_vec();
+        let reserved = reserved_bytes.optional_slice(device_count, MAX_DEVICES, "reserved_bytes")?;
+        for (device, spare) in spare.iter_mut().enumerate() {
+            *spare = spare.saturating_sub(reserved.get(device).copied().unwrap_or(USUAL_RESERVE));
+        }
+        budget_bytes.set(automatic_budget(&schemas, &spare)?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_tier_pieces(
+    config: In<CTierConfig>,
+    schemas: In<CSchema>,
+    schema_count: usize,
+    pieces: Out<u32>,
+) -> i32 {
+    guarded(|| {
+        let mut pieces = pieces.check("pieces")?;
+        let found = pieces_of(request_from(&config.read("config")?), &schemas_from(schemas, schema_count)?)?;
+        pieces.slice(schema_count).copy_from_slice(&found);
         Ok(())
     })
 }
@@ -73,7 +94,7 @@ extern "C" fn expert_arena_tier_plan(
         let ring_bytes = ring_bytes.check("ring_bytes")?;
         let config = config.read("config")?;
         let schemas = schemas_from(schemas, schema_count)?;
-        let plan = plan_from(&config, &schemas)?;
+        let plan = DevicePlan::new(request_from(&config), &schemas)?;
         for (slots, resident) in slots.slice(schema_count).iter_mut().zip(&plan.resident_slots) {
             *slots = resident + plan.transient_slots;
         }
@@ -107,7 +128,7 @@ extern "C" fn expert_arena_tier_new(
             pin_l2: config.flags & NO_PINNED_L2 == 0,
         };
         let schemas = schemas_from(schemas, schema_count)?;
-        let plan = plan_from(&config, &schemas)?;
+        let plan = DevicePlan::new(request_from(&config), &schemas)?;
         let open = |(index, device): (usize, CDevice)| {
             let schema = schemas.iter().find(|schema| schema.device == index);
             device_from(
@@ -129,6 +150,44 @@ extern "C" fn expert_arena_tier_new(
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_tier_free(tier: TierHandle) -> i32 {
     guarded(|| TIERS.remove(tier))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_tier_trial(
+    tier: TierHandle,
+    schema: u32,
+    parts: In<u8>,
+    bytes: usize,
+    slot: Out<u32>,
+) -> i32 {
+    guarded(|| {
+        let slot = slot.check("slot")?;
+        let parts = parts.slice(bytes, MAX_PARTS * MAX_PART_BYTES as usize, "parts")?;
+        slot.set(exclusively(&*TIERS.get(tier)?)?.upload_trial(schema as usize, parts)?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_tier_input(
+    tier: TierHandle,
+    session: SessionHandle,
+    layer: u32,
+    tokens: usize,
+    width: usize,
+    input: Out<*mut f32>,
+) -> i32 {
+    guarded(|| {
+        let input = input.check("input")?;
+        let tier = TIERS.get(tier)?;
+        let session = SESSIONS.get(session)?;
+        let mut tier = exclusively(&tier)?;
+        let session = exclusively(&session)?;
+        session.experts_in(layer)?;
+        let room = tier.room_for_input(&session, layer, tokens, width);
+        input.set(if room.is_empty() { std::ptr::null_mut() } else { room.as_mut_ptr() });
+        Ok(())
+    })
 }
 
 type Placement = fn(&mut DeviceTier, &mut Session, Batch, &mut [i32]) -> Result<()>;
@@ -196,7 +255,7 @@ extern "C" fn expert_arena_roller_new(
         let layers =
             layers.iter().map(|layer| RolledLayer { block: layer.block, image: Span::new(layer.image, layer.bytes) });
         let device = device_from(device.read("device")?, 0)?;
-        roller.set(ROLLERS.insert(Mutex::new(Roller::new(&arena, device, layers.collect())?)));
+        roller.set(ROLLERS.insert(Mutex::new(Roller::new(&arena, device, layers.collect()))));
         Ok(())
     })
 }

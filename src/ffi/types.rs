@@ -120,6 +120,7 @@ size_tagged!(CSchema first 48 {
     expert_bytes: u64,
     layers: In<u32>,
     layer_count: usize,
+    most_bank_slots: u64,
 });
 
 size_tagged!(CRolledLayer first 24 { block: u32, image: *const u8, bytes: usize });

@@ -9,6 +9,7 @@ mod linux;
 #[allow(unsafe_code)]
 mod memory;
 mod memory_gauge;
+mod pin_limit;
 #[allow(unsafe_code)]
 mod private;
 #[allow(unsafe_code)]
@@ -33,6 +34,7 @@ pub(crate) use memory::Reservation;
 pub use memory::keep_resident;
 pub(crate) use memory_gauge::MemoryGauge;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory};
+pub(crate) use pin_limit::pin_limit;
 pub(crate) use private::{make_private_folder, private_file};
 pub(crate) use process_files::{LoadedLibraries, mapped_files, open_files_starting_with};
 pub(crate) use read_buffer::ReadBuffer;

@@ -50,6 +50,9 @@ pub(crate) struct ModelFile {
 }
 
 impl ModelFile {
+    /// All readers share the one descriptor.
+    pub(crate) fn close_idle_handles(&self) {}
+
     pub(crate) fn open(path: &Path, access: Access) -> io::Result<Self> {
         let file = open(OpenOptions::new().read(true), path, access)?;
         if !file.metadata()?.is_file() {

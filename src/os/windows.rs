@@ -21,10 +21,13 @@ use super::file::{Access, SECTOR, Stamp};
 /// Writers are shut out, since a file's times need not move until its writer closes it.
 const SHARING: u32 = FILE_SHARE_READ | FILE_SHARE_DELETE;
 
+fn flags_for(access: Access) -> u32 {
+    if access == Access::Direct { FILE_FLAG_NO_BUFFERING } else { 0 }
+}
+
 /// Makes a new file.
 pub(crate) fn create_file(path: &Path, access: Access) -> io::Result<File> {
-    let flags = if access == Access::Direct { FILE_FLAG_NO_BUFFERING } else { 0 };
-    OpenOptions::new().write(true).create_new(true).custom_flags(flags).open(path)
+    OpenOptions::new().write(true).create_new(true).custom_flags(flags_for(access)).open(path)
 }
 
 /// Asks the OS to forget what it has cached of a file, which it does when an unbuffered handle is the only one.
@@ -42,7 +45,8 @@ pub(crate) struct ModelFile {
 
 impl ModelFile {
     pub(crate) fn open(path: &Path, access: Access) -> io::Result<Self> {
-        let original = OpenOptions::new().read(true).share_mode(SHARING).open(path)?;
+        // While any handle has cached a file, Windows serves its unbuffered reads one at a time.
+        let original = OpenOptions::new().read(true).share_mode(SHARING).custom_flags(flags_for(access)).open(path)?;
         if !original.metadata()?.is_file() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
         }
@@ -53,11 +57,15 @@ impl ModelFile {
         self.access == Access::Direct
     }
 
+    /// A handle that was opened while the file was cached stays slow after that has ended.
+    pub(crate) fn close_idle_handles(&self) {
+        self.idle_handles.lock().clear();
+    }
+
     /// By handle, not by name, which may be another file's by now.
     fn reopen(&self) -> io::Result<File> {
-        let flags = if self.is_direct() { FILE_FLAG_NO_BUFFERING } else { 0 };
         // SAFETY: the original is open.
-        match unsafe { ReOpenFile(self.original.as_raw_handle(), GENERIC_READ, SHARING, flags) } {
+        match unsafe { ReOpenFile(self.original.as_raw_handle(), GENERIC_READ, SHARING, flags_for(self.access)) } {
             INVALID_HANDLE_VALUE => Err(io::Error::last_os_error()),
             // SAFETY: the handle is new, and nothing else owns it.
             handle => Ok(unsafe { File::from_raw_handle(handle) }),

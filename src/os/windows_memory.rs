@@ -24,6 +24,10 @@ fn memory_status() -> MEMORYSTATUSEX {
     status
 }
 
+pub(super) fn physical_memory() -> u64 {
+    memory_status().ullTotalPhys
+}
+
 impl SystemGauge {
     pub(crate) fn new() -> Self {
         Self

@@ -16,7 +16,7 @@ const MAX_MIB: u64 = 1 << 30;
 const MAX_SECONDS: u64 = 86400;
 const SSD: &str = "--expert-cache-ssd";
 
-pub const NEEDING_THE_PATCHED_HOST: [&str; 15] = [
+const NEEDING_THE_PATCHED_HOST: [&str; 15] = [
     "--expert-cache-l1-mib",
     "--expert-cache-l1-k",
     "--expert-cache-l1-policy",

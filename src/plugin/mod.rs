@@ -18,7 +18,7 @@ mod ollama;
 mod self_test;
 mod settings;
 
-pub use flags::{NEEDING_THE_PATCHED_HOST, flags_in_environment, take_flags};
+pub use flags::{flags_in_environment, take_flags};
 pub use ggml::supported_hosts;
 pub use handshake::{Instructions, VARIABLE, Verdict};
 pub(crate) use load::cached_model;

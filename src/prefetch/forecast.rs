@@ -10,6 +10,7 @@ use super::router::{RankBuffers, Router, Routers};
 use crate::cache::layout::Layout;
 use crate::cache::{Key, Routes, SCAN_TOKENS};
 use crate::error::Result;
+use crate::telemetry::KeySet;
 use crate::tier::ram::{PrefetchHint, RamTier};
 
 /// Layers ahead that are guessed.
@@ -112,6 +113,7 @@ impl Forecaster {
     pub(crate) fn prefetch<'i>(
         &mut self,
         ram: &RamTier,
+        in_l1: &KeySet,
         layer: usize,
         inputs: impl ExactSizeIterator<Item = &'i [f32]> + Clone,
         pace: Pace,
@@ -124,6 +126,7 @@ impl Forecaster {
             for depth in 1..=DEPTH {
                 self.guess(ram, layer, depth, inputs.clone(), pace);
             }
+            self.guesses.retain(|guess| !in_l1.contains(guess.key));
             self.hint_for_guesses(pace);
         }
         ram.hint(&mut self.hints)?;
@@ -135,6 +138,16 @@ impl Forecaster {
         Ok(())
     }
 
+    fn is_guessing(&self, depth: usize, pace: Pace) -> bool {
+        let any_grade_pays = self.records[depth - 1].iter().any(|record| record.chance > pace.break_even(depth));
+        any_grade_pays || self.steps.is_multiple_of(PROBE_INTERVAL)
+    }
+
+    pub(crate) fn would_guess(&self, ram: &RamTier, layer: usize, width: usize, pace: Pace) -> bool {
+        let has_router = |depth| router_worth_running(&self.routers, ram, layer + depth, width).is_some();
+        (1..=DEPTH).any(|depth| self.is_guessing(depth, pace) && has_router(depth))
+    }
+
     fn guess<'i>(
         &mut self,
         ram: &RamTier,
@@ -143,12 +156,11 @@ impl Forecaster {
         inputs: impl Iterator<Item = &'i [f32]> + Clone,
         pace: Pace,
     ) {
-        let any_grade_pays = self.records[depth - 1].iter().any(|record| record.chance > pace.break_even(depth));
-        if !any_grade_pays && !self.steps.is_multiple_of(PROBE_INTERVAL) {
+        if !self.is_guessing(depth, pace) {
             return;
         }
         let target = layer + depth;
-        let Some(router) = router_worth_running(&self.routers, ram, target, inputs.clone()) else { return };
+        let Some(router) = router_worth_running(&self.routers, ram, target, width_of(inputs.clone())) else { return };
         let top_k = (self.layout.layers[target].top_k as usize).min(MAX_RANKS);
         for input in inputs {
             let ranking = router.rank(input, self.routers.get(layer), top_k + 1, &mut self.buffers);
@@ -176,7 +188,7 @@ impl Forecaster {
         inputs: impl ExactSizeIterator<Item = &'i [f32]> + Clone,
     ) {
         let target = layer + 1;
-        let Some(router) = router_worth_running(&self.routers, ram, target, inputs.clone()) else { return };
+        let Some(router) = router_worth_running(&self.routers, ram, target, width_of(inputs.clone())) else { return };
         let step = inputs.len().div_ceil(SAMPLED_TOKENS);
         // The fewer tokens are sampled, the further down each one's ranking the others' experts lie.
         let ranks = self.layout.layers[target].top_k as usize * step.min(3);
@@ -195,13 +207,11 @@ impl Forecaster {
     }
 }
 
-/// The layer's router, if it takes these inputs and the layer has anything left to read.
-fn router_worth_running<'r, 'i>(
-    routers: &'r Routers,
-    ram: &RamTier,
-    layer: usize,
-    mut inputs: impl Iterator<Item = &'i [f32]>,
-) -> Option<&'r Router> {
-    let width = inputs.next()?.len();
+fn width_of<'i>(mut inputs: impl Iterator<Item = &'i [f32]>) -> usize {
+    inputs.next().map_or(0, <[f32]>::len)
+}
+
+/// The layer's router, if it takes inputs of this width and the layer has anything left to read.
+fn router_worth_running<'r>(routers: &'r Routers, ram: &RamTier, layer: usize, width: usize) -> Option<&'r Router> {
     routers.get(layer).filter(|router| router.width() == width && !ram.has_all_of(layer))
 }

@@ -6,8 +6,8 @@ use crate::error::{Code, Error, Result};
 
 /// A host may round each schema's banks up by this much in all.
 const ALIGNMENT_ALLOWANCE: u64 = 4096;
-/// What an automatic budget leaves on each device for compute buffers, besides one layer of experts for prefill.
-const DEVICE_MARGIN: u64 = 1024 * MIB;
+/// What an automatic budget leaves on a device whose host has not said what it needs.
+pub(crate) const USUAL_RESERVE: u64 = 1024 * MIB;
 const MAX_TRANSIENT: u32 = 2 * MAX_EXPERTS_PER_LAYER;
 
 /// Layers on one device whose experts have the same part types and shapes. They share banks, one for each part.
@@ -20,6 +20,8 @@ pub(crate) struct Schema {
     pub experts: u32,
     pub expert_bytes: u64,
     pub layers: Vec<usize>,
+    /// The most slots that its banks may have, with the spare one that ends each.
+    pub most_bank_slots: Option<u32>,
 }
 
 impl Schema {
@@ -31,6 +33,11 @@ impl Schema {
     fn bytes(&self, slots: u32) -> u64 {
         self.expert_bytes * u64::from(slots)
     }
+
+    /// What its banks have room for besides R.
+    fn most_resident(&self, transient_slots: u32) -> u32 {
+        self.most_bank_slots.map_or(u32::MAX, |most| most.saturating_sub(transient_slots + 1))
+    }
 }
 
 fn check_limits(schemas: &[Schema]) -> Result<()> {
@@ -41,17 +48,17 @@ fn check_limits(schemas: &[Schema]) -> Result<()> {
     Ok(())
 }
 
-/// The budget that fits in each device's free memory, and at least 1. Every device holds the same share of its
-/// experts, so the fullest one decides.
-pub(crate) fn automatic_budget(schemas: &[Schema], free_bytes: &[u64]) -> Result<u64> {
+/// The budget that fits in what each device can spare, less one layer of experts for a prompt's pass, and at least 1.
+/// Every device holds the same share of its experts, so the fullest one decides.
+pub(crate) fn automatic_budget(schemas: &[Schema], spare_bytes: &[u64]) -> Result<u64> {
     check_limits(schemas)?;
-    if schemas.iter().any(|schema| schema.device >= free_bytes.len() || schema.layers.is_empty()) {
+    if schemas.iter().any(|schema| schema.device >= spare_bytes.len() || schema.layers.is_empty()) {
         return Err(Error::invalid("a schema has no layers, or its device has no figure for free memory"));
     }
     // More than all the experts, since the budget pays for R too.
     let mut share: f64 = 2.0;
     let mut total = 0;
-    for (device, &free) in free_bytes.iter().enumerate() {
+    for (device, &spare) in spare_bytes.iter().enumerate() {
         let mut experts = 0;
         let mut largest_layer = 0;
         for schema in schemas.iter().filter(|schema| schema.device == device) {
@@ -59,7 +66,7 @@ pub(crate) fn automatic_budget(schemas: &[Schema], free_bytes: &[u64]) -> Result
             experts += bytes;
             largest_layer = largest_layer.max(bytes / schema.layers.len() as u64);
         }
-        let usable = free.saturating_sub(DEVICE_MARGIN + largest_layer);
+        let usable = spare.saturating_sub(largest_layer);
         share = share.min(usable as f64 / experts as f64);
         total += experts;
     }
@@ -96,6 +103,11 @@ impl DevicePlan {
         let top_k = schemas.iter().map(|schema| schema.top_k).max().unwrap_or(1);
         let transient_slots = at_least_two_tokens("R", request.transient_slots, top_k)?;
         let ring_buffers = at_least_two_tokens("P", request.ring_buffers, top_k)?;
+        if let Some(cramped) = schemas.iter().find(|schema| schema.most_resident(transient_slots) == 0) {
+            let most = cramped.most_bank_slots.unwrap_or_default();
+            let message = format!("a buffer on the device holds only {most} experts, and R alone is {transient_slots}");
+            return Err(Error::new(Code::Limit, message));
+        }
         let fixed: u64 = schemas.iter().map(|schema| schema.bytes(transient_slots + 1) + ALIGNMENT_ALLOWANCE).sum();
         let bytes_with = |resident: &[u32]| {
             fixed + schemas.iter().zip(resident).map(|(schema, &slots)| schema.bytes(slots)).sum::<u64>()
@@ -104,9 +116,9 @@ impl DevicePlan {
             (Some(slots), None) if slots < top_k => {
                 return Err(Error::invalid(format!("K is {slots}, and must be at least top-k, which is {top_k}")));
             }
-            (Some(slots), None) => share_out(schemas, slots, u64::MAX),
+            (Some(slots), None) => share_out(schemas, transient_slots, slots, u64::MAX),
             (None, Some(budget)) => {
-                let least = bytes_with(&share_out(schemas, top_k, u64::MAX));
+                let least = bytes_with(&share_out(schemas, transient_slots, top_k, u64::MAX));
                 if budget < least {
                     let message = format!(
                         "an L1 budget of {} MiB is too small for top-k K slots and {transient_slots} R slots: \
@@ -116,7 +128,7 @@ impl DevicePlan {
                     );
                     return Err(Error::new(Code::BudgetTooSmall, message));
                 }
-                share_out(schemas, u32::MAX, budget - fixed)
+                share_out(schemas, transient_slots, u32::MAX, budget - fixed)
             }
             _ => return Err(Error::invalid("L1 takes its size as K slots or as a budget, one or the other")),
         };
@@ -124,6 +136,19 @@ impl DevicePlan {
         let budget_bytes = request.budget_bytes.unwrap_or(bytes);
         Ok(Self { resident_slots, transient_slots, ring_buffers, bytes, budget_bytes })
     }
+}
+
+/// Into how many schemas each should be cut, by whole layers, for their banks to hold what was asked for.
+pub(crate) fn pieces_of(request: DeviceRequest, schemas: &[Schema]) -> Result<Vec<u32>> {
+    let unlimited: Vec<_> = schemas.iter().map(|schema| Schema { most_bank_slots: None, ..schema.clone() }).collect();
+    let wanted = DevicePlan::new(request, &unlimited)?;
+    let pieces = |(schema, resident): (&Schema, &u32)| {
+        let layers = schema.layers.len().max(1) as u32;
+        let room = schema.most_resident(wanted.transient_slots);
+        let layers_in_one = (u64::from(room) * u64::from(layers)).checked_div((*resident).into()).unwrap_or(u64::MAX);
+        layers.div_ceil(layers_in_one.clamp(1, layers.into()) as u32)
+    };
+    Ok(schemas.iter().zip(&wanted.resident_slots).map(pieces).collect())
 }
 
 /// R and P must hold the experts of the layer that is computing and of the next.
@@ -140,11 +165,12 @@ fn at_least_two_tokens(name: &str, asked: Option<u32>, top_k: u32) -> Result<u32
 }
 
 /// Gives each schema the same share of its experts, as far as whole slots allow.
-fn share_out(schemas: &[Schema], most_slots: u32, mut bytes: u64) -> Vec<u32> {
+fn share_out(schemas: &[Schema], transient_slots: u32, most_slots: u32, mut bytes: u64) -> Vec<u32> {
     let mut slots = vec![0; schemas.len()];
     for _ in 0..most_slots {
         let share = |index: usize| f64::from(slots[index] + 1) / f64::from(schemas[index].experts);
-        let can_grow = |&index: &usize| slots[index] < schemas[index].experts && schemas[index].expert_bytes <= bytes;
+        let most = |schema: &Schema| schema.experts.min(schema.most_resident(transient_slots));
+        let can_grow = |&index: &usize| slots[index] < most(&schemas[index]) && schemas[index].expert_bytes <= bytes;
         let growable = (0..slots.len()).filter(can_grow);
         let Some(index) = growable.min_by(|&a, &b| share(a).total_cmp(&share(b))) else { break };
         slots[index] += 1;

@@ -46,6 +46,10 @@ impl Storage for NamedFile {
         self.file.read_at(buffer, offset)
     }
 
+    fn close_idle_handles(&self) {
+        self.file.close_idle_handles();
+    }
+
     fn stamp(&self) -> io::Result<Stamp> {
         let writes = self.watch.as_ref().map_or(0, |watch| watch.writes());
         Ok(Stamp { writes, ..self.file.stamp()? })

@@ -85,6 +85,13 @@ impl Source {
         self.bytes_read.load(Ordering::Relaxed)
     }
 
+    /// For when the host has closed the files that it loaded its own weights from.
+    pub(crate) fn close_idle_handles(&self) {
+        for file in &self.files {
+            file.storage.close_idle_handles();
+        }
+    }
+
     pub(crate) fn is_direct(&self) -> bool {
         self.files.iter().all(|file| file.storage.is_direct())
     }

@@ -13,6 +13,7 @@ pub(crate) trait Storage: Send + Sync {
     fn disk(&self) -> Option<DiskId>;
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn stamp(&self) -> io::Result<Stamp>;
+    fn close_idle_handles(&self) {}
 }
 
 /// Enough that a layer's misses reach the disk together.

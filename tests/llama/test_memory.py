@@ -57,6 +57,7 @@ def prompt_cache_limits(server):
     return [int(mib) for mib in re.findall(r"the prompt cache is held to (\d+) MiB", server.log)]
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("work", ["answer", "long prompt", "idle"])
 def test_a_neighbour_grows_and_both_live(model, expected, group, work):
     requests = {"answer": (QUESTION, 64), "long prompt": (LONG_PROMPT, 2)}
@@ -116,6 +117,7 @@ def test_with_no_room_to_wake_a_request_gets_503_and_the_server_lives(
         assert short_answer(server) == expected["answer"][:8]
 
 
+@pytest.mark.alone
 def test_two_models_under_one_router_both_answer(model, expected, group, tmp_path):
     for name in ("one", "two"):
         os.symlink(model, tmp_path / f"{name}.gguf")

@@ -5,6 +5,7 @@
 #include "llama.h"
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,6 +51,9 @@ struct settings {
     bool                    prefill    = true;
     bool                    roll       = false;
 
+    // What an automatic L1 leaves on each device. It is empty in a tool that does not measure that.
+    std::map<ggml_backend_dev_t, uint64_t> device_reserves;
+
     // The flags that were given and mean nothing without --expert-cache.
     std::vector<std::string> dependent_flags;
 
@@ -57,6 +61,8 @@ struct settings {
     void (*log_info)(const char * line) = nullptr;
 
     bool has_l1() const { return l1_k != 0 || l1_bytes.has_value(); }
+
+    bool has_automatic_l1() const { return l1_bytes == uint64_t(0); }
 
     bool is_fast() const { return enabled && kernel == fast_kernel; }
 

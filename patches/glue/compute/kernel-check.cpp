@@ -7,8 +7,6 @@
 #define GGML_COMMON_IMPL_CPP
 #include "ggml/src/ggml-common.h"
 
-#include <cmath>
-
 namespace expert_cache {
 namespace {
 
@@ -39,21 +37,6 @@ codebook codebook_of(ggml_type type) {
             return { iq3s_grid, sizeof(iq3s_grid) };
         default:
             return {};
-    }
-}
-
-// Any bytes are a valid block of a type with a codebook. Draws them until its values are neither tiny nor huge.
-void draw_block(ggml_type type, uint8_t * block, std::mt19937 & random) {
-    std::vector<float> values(ggml_blck_size(type));
-    while (true) {
-        for (size_t i = 0; i < ggml_type_size(type); ++i) {
-            block[i] = uint8_t(random());
-        }
-        ggml_get_type_traits(type)->to_float(block, values.data(), values.size());
-        const float magnitude = std::fabs(values[0]);
-        if (magnitude > 0.1f && magnitude < 10.0f) {
-            return;
-        }
     }
 }
 

@@ -16,12 +16,15 @@ session::~session() {
 }
 
 void session::note(expert_arena_status status) {
-    if (status == EXPERT_ARENA_OK) {
-        return;
+    if (status != EXPERT_ARENA_OK) {
+        fail(expert_arena_last_error());
     }
+}
+
+void session::fail(const char * cause) {
     const bool had_failed = failed.exchange(true);
     if (!had_failed) {
-        record_failure(expert_arena_last_error());
+        record_failure(cause);
     }
 }
 
@@ -80,6 +83,12 @@ bool session::begin_with_l1(expert_arena_tier * tier,
         note(expert_arena_tier_lend(tier, handle, layer, packed_ids.data(), tokens, top_k, slots_in_l1.data()));
     }
     return !failed;
+}
+
+float * session::room_for_input(expert_arena_tier * tier, uint32_t layer, const ggml_tensor * input) {
+    float * room = nullptr;
+    note(expert_arena_tier_input(tier, handle, layer, input->ne[2], input->ne[0], &room));
+    return room;
 }
 
 bool session::place_in_l1(expert_arena_tier *          tier,

@@ -64,6 +64,10 @@ class session final : public expert_stream {
 
     // Fails the step if a call to the library has failed. Only a step's first failure is reported.
     void note(expert_arena_status status);
+    void fail(const char * cause);
+
+    // Where a layer's input should be put before place_in_l1(), for prefetch. Null if it is of no use.
+    float * room_for_input(expert_arena_tier * tier, uint32_t layer, const ggml_tensor * input);
 
     bool has_failed() const { return failed; }
 

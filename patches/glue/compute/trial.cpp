@@ -2,6 +2,7 @@
 
 #include "base/kernel-modes.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -15,6 +16,27 @@ std::vector<float> trial_values(size_t count, std::mt19937 & random) {
         values[i]               = value * block_scale / 7919.0f;
     }
     return values;
+}
+
+void draw_block(ggml_type type, uint8_t * block, std::mt19937 & random) {
+    const auto is_modest = [](float value) {
+        return std::fabs(value) < 100.0f;
+    };
+    std::vector<float> values(ggml_blck_size(type));
+    while (true) {
+        for (size_t i = 0; i < ggml_type_size(type); ++i) {
+            block[i] = uint8_t(random());
+        }
+        if (type == GGML_TYPE_F32) {
+            std::memcpy(values.data(), block, sizeof(float));
+        } else {
+            ggml_get_type_traits(type)->to_float(block, values.data(), values.size());
+        }
+        const float first = std::fabs(values[0]);
+        if (first > 0.1f && first < 10.0f && std::all_of(values.begin(), values.end(), is_modest)) {
+            return;
+        }
+    }
 }
 
 ggml_backend_ptr single_threaded_cpu() {

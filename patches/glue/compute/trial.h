@@ -11,6 +11,9 @@ namespace expert_cache {
 // Values of many sizes, up to about 9, since sums in the wrong order differ only when they round.
 std::vector<float> trial_values(size_t count, std::mt19937 & random);
 
+// Any bytes are a valid block. Draws them until its values are neither tiny nor huge.
+void draw_block(ggml_type type, uint8_t * block, std::mt19937 & random);
+
 ggml_backend_ptr single_threaded_cpu();
 
 // Fast's bits are its own, so its results need only be near. Other modes' must be the same.

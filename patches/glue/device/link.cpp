@@ -1,9 +1,8 @@
 #include "device/link.h"
 
 #include "device/loss-watch.h"
+#include "device/traits.h"
 #include "ggml/src/ggml-backend-impl.h"
-
-#include <string_view>
 
 namespace expert_cache {
 namespace {
@@ -24,8 +23,7 @@ expert_arena_device device_link::describe() {
     device.wait                = wait;
     device.synchronize         = synchronize;
 
-    const std::string_view family =
-        ggml_backend_reg_name(ggml_backend_dev_backend_reg(ggml_backend_get_device(backend)));
+    const std::string_view family = family_of(ggml_backend_get_device(backend));
     // RPC's asynchronous upload first copies the bytes. Its blocking one does not, and joins the same queue.
     if (family == "RPC") {
         device.upload = upload_blocking;
@@ -65,6 +63,10 @@ const char * device_link::download(void * user, uint32_t bank, size_t offset, vo
 const char * device_link::record(void * user, uint32_t number) {
     device_link & link = link_of(user);
     if (ggml_backend_event_t event = link.event(number)) {
+        // Vulkan makes a new VkEvent for each record, and takes the old ones back only here.
+        if (family_of(event->device) == "Vulkan") {
+            ggml_backend_event_synchronize(event);
+        }
         ggml_backend_event_record(event, link.backend);
     }
     return device_loss();

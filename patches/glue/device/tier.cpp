@@ -2,6 +2,8 @@
 
 #include "base/library.h"
 #include "base/settings.h"
+#include "device/start-check.h"
+#include "device/traits.h"
 #include "src/llama-model.h"
 
 #include <algorithm>
@@ -53,6 +55,26 @@ void map_to_arbitrary_slots(const std::vector<int32_t> & ids, int32_t * map, int
     std::replace(map, map + experts, -1, 0);
 }
 
+void check_size(expert_arena_status status) {
+    if (status != EXPERT_ARENA_OK) {
+        throw std::runtime_error(
+            std::string("expert cache: --expert-cache-l1-k, -l1-mib, -exchange-r or -elevator-p: ") +
+            expert_arena_last_error());
+    }
+}
+
+// What the split's first product multiplies by, if that is plain rows of floats, one for each token.
+const ggml_tensor * input_of(ggml_cgraph * split) {
+    for (int index = 0; index < ggml_graph_n_nodes(split); ++index) {
+        const ggml_tensor * node = ggml_graph_node(split, index);
+        if (node->op == GGML_OP_MUL_MAT_ID) {
+            const ggml_tensor * input = node->src[1];
+            return input->type == GGML_TYPE_F32 && input->ne[1] == 1 && ggml_is_contiguous(input) ? input : nullptr;
+        }
+    }
+    return nullptr;
+}
+
 }  // namespace
 
 device_tier::~device_tier() {
@@ -73,12 +95,14 @@ uint32_t device_tier::add_device(ggml_backend_t backend) {
 void device_tier::add_group(ggml_backend_t                     backend,
                             const std::vector<int32_t> &       blocks,
                             const std::vector<ggml_tensor *> & parts) {
-    schema & added        = schemas.emplace_back();
-    added.blocks          = blocks;
-    added.spec.size       = sizeof(added.spec);
-    added.spec.device     = add_device(backend);
-    added.spec.first_bank = bank_count;
-    added.spec.experts    = parts[0]->ne[2] * blocks.size();
+    schema & added             = schemas.emplace_back();
+    added.blocks               = blocks;
+    added.spec.size            = sizeof(added.spec);
+    added.spec.device          = add_device(backend);
+    added.spec.first_bank      = bank_count;
+    added.spec.experts         = parts[0]->ne[2] * blocks.size();
+    added.spec.most_bank_slots = most_bank_slots(backend, parts);
+    added.parts                = parts.size();
     for (const ggml_tensor * part : parts) {
         added.spec.expert_bytes += part->nb[2];
     }
@@ -98,20 +122,27 @@ std::vector<expert_arena_schema> device_tier::specs() const {
 
 uint64_t device_tier::automatic_budget() const {
     std::vector<uint64_t> free_bytes;
+    std::vector<uint64_t> reserves;
     for (const auto & link : links) {
-        size_t available = 0;
-        size_t installed = 0;
-        ggml_backend_dev_memory(ggml_backend_get_device(link->backend), &available, &installed);
+        size_t             available = 0;
+        size_t             installed = 0;
+        ggml_backend_dev_t device    = ggml_backend_get_device(link->backend);
+        ggml_backend_dev_memory(device, &available, &installed);
         free_bytes.push_back(available);
+        if (options().device_reserves.count(device) > 0) {
+            reserves.push_back(options().device_reserves[device]);
+        }
     }
-    uint64_t budget = 0;
-    check(expert_arena_tier_budget(specs().data(), schemas.size(), free_bytes.data(), free_bytes.size(), &budget));
+    const uint64_t * measured = reserves.size() == links.size() ? reserves.data() : nullptr;
+    uint64_t         budget   = 0;
+    check(expert_arena_tier_budget(specs().data(), schemas.size(), free_bytes.data(), measured, links.size(), &budget));
     return budget;
 }
 
 void device_tier::number_layers(const llama_model & model, const tensor_source & source) {
     layer_of_block.resize(model.layers.size());
     for (schema & each : schemas) {
+        each.layers.clear();
         for (const int32_t block : each.blocks) {
             const uint32_t layer  = source.locate(model.layers[block].ffn_down_exps).layer;
             layer_of_block[block] = layer;
@@ -120,7 +151,7 @@ void device_tier::number_layers(const llama_model & model, const tensor_source &
     }
 }
 
-void device_tier::plan(const llama_model & model, const tensor_source * source) {
+void device_tier::configure(const llama_model & model, const tensor_source * source) {
     const bool is_only_measured = source == nullptr;
     if (!is_only_measured) {
         number_layers(model, *source);
@@ -131,22 +162,54 @@ void device_tier::plan(const llama_model & model, const tensor_source * source) 
 
     config = config_from(options());
 
-    const bool is_automatic = options().l1_bytes == uint64_t(0);
+    const bool is_automatic = options().has_automatic_l1();
     if (is_automatic && is_only_measured) {
         // --fit is shown the least that `auto` could take.
         config.k = model.hparams.n_expert_used_max();
     } else if (is_automatic) {
         config.budget_bytes = automatic_budget();
     }
+}
 
-    slots.resize(schemas.size());
-    const expert_arena_status status =
-        expert_arena_tier_plan(&config, specs().data(), schemas.size(), slots.data(), &planned_ring_bytes);
-    if (status != EXPERT_ARENA_OK) {
-        throw std::runtime_error(
-            std::string("expert cache: --expert-cache-l1-k, -l1-mib, -exchange-r or -elevator-p: ") +
-            expert_arena_last_error());
+std::vector<uint32_t> device_tier::pieces_of_groups(const llama_model & model, const tensor_source * source) {
+    configure(model, source);
+    // A model that is only measured has no numbers for its layers, and only their count matters here.
+    for (schema & each : schemas) {
+        each.layers.resize(each.blocks.size());
     }
+    std::vector<uint32_t> pieces(schemas.size());
+    check_size(expert_arena_tier_pieces(&config, specs().data(), schemas.size(), pieces.data()));
+    return pieces;
+}
+
+void device_tier::forget_groups() {
+    schemas.clear();
+    bank_count = 0;
+}
+
+void device_tier::plan(const llama_model & model, const tensor_source * source) {
+    configure(model, source);
+    slots.resize(schemas.size());
+    check_size(expert_arena_tier_plan(&config, specs().data(), schemas.size(), slots.data(), &planned_ring_bytes));
+}
+
+uint64_t device_tier::unified_bytes() const {
+    uint64_t bytes = 0;
+    for (size_t index = 0; index < schemas.size(); ++index) {
+        const expert_arena_schema & spec = schemas[index].spec;
+        if (has_unified_memory(ggml_backend_get_device(links[spec.device]->backend))) {
+            bytes += (slots[index] + 1) * spec.expert_bytes;
+        }
+    }
+    return bytes;
+}
+
+int64_t device_tier::longest_batch() const {
+    int64_t longest = INT64_MAX;
+    for (const auto & link : links) {
+        longest = std::min(longest, longest_batch_from_slots(ggml_backend_get_device(link->backend)));
+    }
+    return longest;
 }
 
 void device_tier::add_banks(const std::vector<ggml_tensor *> & group_banks) {
@@ -162,23 +225,55 @@ bool device_tier::uses(ggml_backend_t backend) const {
     return false;
 }
 
-expert_arena_status device_tier::start(const expert_arena * arena) {
+std::string device_tier::check_all_banks() {
+    for (uint32_t index = 0; index < schemas.size(); ++index) {
+        ggml_backend_t    backend   = links[schemas[index].spec.device]->backend;
+        const auto        first     = banks.begin() + schemas[index].spec.first_bank;
+        const std::string objection = check_banks(handle, index, backend, { first, first + schemas[index].parts });
+        if (!objection.empty()) {
+            return std::string("L1 cannot be trusted on ") + ggml_backend_name(backend) + ": " + objection +
+                   ". Leave out the L1 flags, and please report this";
+        }
+    }
+    return "";
+}
+
+std::string device_tier::start(const expert_arena * arena) {
     if (handle != nullptr) {
-        return EXPERT_ARENA_OK;
+        return "";
     }
     std::vector<expert_arena_device> devices;
     for (const auto & link : links) {
         devices.push_back(link->describe());
     }
-    return expert_arena_tier_new(arena, &config, specs().data(), schemas.size(), devices.data(), devices.size(),
-                                 &handle);
+    const expert_arena_status status =
+        expert_arena_tier_new(arena, &config, specs().data(), schemas.size(), devices.data(), devices.size(), &handle);
+    const std::string objection = status == EXPERT_ARENA_OK ? check_all_banks() : expert_arena_last_error();
+    if (!objection.empty()) {
+        expert_arena_tier_free(handle);
+        handle = nullptr;
+    }
+    return objection;
 }
 
 expert_arena_tier * device_tier::handle_for(session & experts) {
     if (!experts.has_failed()) {
-        experts.note(start(experts.arena));
+        const std::string objection = start(experts.arena);
+        if (!objection.empty()) {
+            experts.fail(objection.c_str());
+        }
     }
     return handle;
+}
+
+void device_tier::fetch_input(session & experts, int32_t block, ggml_backend_t backend, ggml_cgraph * split) {
+    const ggml_tensor * input = input_of(split);
+    if (input == nullptr || handle == nullptr) {
+        return;
+    }
+    if (float * room = experts.room_for_input(handle, layer_of_block[block], input)) {
+        ggml_backend_tensor_get_async(backend, input, room, 0, ggml_nbytes(input));
+    }
 }
 
 void device_tier::place(session *                    experts,

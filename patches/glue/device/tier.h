@@ -5,6 +5,7 @@
 #include "device/link.h"
 
 #include <memory>
+#include <string>
 #include <vector>
 
 struct llama_model;
@@ -24,6 +25,11 @@ class device_tier {
                    const std::vector<int32_t> &       blocks,
                    const std::vector<ggml_tensor *> & parts);
 
+    // Between add_group() and plan(): into how many each group should be cut, for the device to hold their banks.
+    std::vector<uint32_t> pieces_of_groups(const llama_model & model, const tensor_source * source);
+
+    void forget_groups();
+
     // `source` is null for a model that --fit only measures. Throws on failure.
     void plan(const llama_model & model, const tensor_source * source);
 
@@ -34,14 +40,23 @@ class device_tier {
     // The RAM that start() will take.
     uint64_t ring_bytes() const { return planned_ring_bytes; }
 
+    // What its banks take of the machine's own RAM, on devices that have no other.
+    uint64_t unified_bytes() const;
+
+    // A longer batch is assembled at its experts' own places, as a prompt is.
+    int64_t longest_batch() const;
+
     // Back ends belong to one context, so this tells whose tier it is.
     bool uses(ggml_backend_t backend) const;
 
-    // Makes the library's tier, unless it has been made.
-    expert_arena_status start(const expert_arena * arena);
+    // Makes and checks the library's tier, unless that has been done. Returns why it could not, or "".
+    std::string start(const expert_arena * arena);
 
     // The library's tier, started if need be: tools start only their first context's. Null if that fails the step.
     expert_arena_tier * handle_for(session & experts);
+
+    // Queues a download of what the block's router saw, if the library would prefetch from that.
+    void fetch_input(session & experts, int32_t block, ggml_backend_t backend, ggml_cgraph * split);
 
     // Uploads what `ids` lack and fills in the slot map. With no session, or after a failure, the map is wrong but safe
     // to compute from.
@@ -58,13 +73,16 @@ class device_tier {
     // Layers on one device whose experts have one shape.
     struct schema {
         expert_arena_schema   spec;
+        uint32_t              parts = 0;
         std::vector<int32_t>  blocks;  // as llama.cpp numbers them
         std::vector<uint32_t> layers;  // as the library does
     };
 
     uint32_t                         add_device(ggml_backend_t backend);
     void                             number_layers(const llama_model & model, const tensor_source & source);
+    void                             configure(const llama_model & model, const tensor_source * source);
     uint64_t                         automatic_budget() const;
+    std::string                      check_all_banks();
     std::vector<expert_arena_schema> specs() const;
 
     expert_arena_tier_config                  config = {};

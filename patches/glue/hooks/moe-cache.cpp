@@ -1,15 +1,18 @@
 #include "hooks/moe-cache.h"
 
+#include "base/logging.h"
 #include "base/settings.h"
 #include "compute/active-session.h"
 #include "compute/stand-ins.h"
 #include "device/tier.h"
+#include "device/traits.h"
 #include "hooks/graph.h"
 #include "load/buffer.h"
 #include "load/target.h"
 #include "src/llama-cparams.h"
 #include "src/llama-model.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace expert_cache {
@@ -44,6 +47,20 @@ void prepare_for_fast(const llama_model & model, llama_cparams & cparams) {
     }
 }
 
+// Memory that a GPU shares with the CPU is no second pool, and is better spent on L2, which can be given back.
+bool gets_l1(const llama_model & model) {
+    const auto is_unified = [](const llama_device & device) {
+        return has_unified_memory(device.dev);
+    };
+    if (!options().has_automatic_l1() || std::none_of(model.devices.begin(), model.devices.end(), is_unified)) {
+        return options().has_l1();
+    }
+    if (cache_of(model)) {
+        log_info("there is no L1, as the GPU shares the machine's RAM. --expert-cache-l1-mib N makes one all the same");
+    }
+    return false;
+}
+
 }  // namespace
 
 void configure_context(const llama_model & model, llama_cparams & cparams) {
@@ -58,7 +75,7 @@ void configure_context(const llama_model & model, llama_cparams & cparams) {
         prepare_for_fast(model, cparams);
     }
     // An MTP context has few layers, and runs them from L2.
-    if (options().has_l1() && cparams.ctx_type == LLAMA_CONTEXT_TYPE_DEFAULT) {
+    if (cparams.ctx_type == LLAMA_CONTEXT_TYPE_DEFAULT && gets_l1(model)) {
         // Any size turns it on. The real one comes from plan().
         cparams.moe_cache_size = 1;
     }
@@ -84,7 +101,7 @@ void device_tier_owner::add_group(ggml_backend_t                     backend,
     }
 }
 
-void device_tier_owner::plan(const llama_model & model) {
+std::vector<uint32_t> device_tier_owner::take_pieces(const llama_model & model) {
     cache = cache_of(model);
     if (cache && !is_on()) {
         throw std::runtime_error(
@@ -92,8 +109,14 @@ void device_tier_owner::plan(const llama_model & model) {
             "--cpu-moe)");
     }
     if (!is_on()) {
-        return;
+        return {};
     }
+    std::vector<uint32_t> pieces = tier->pieces_of_groups(model, cache.get());
+    tier->forget_groups();
+    return pieces;
+}
+
+void device_tier_owner::plan_banks(const llama_model & model) {
     tier->plan(model, cache.get());
     if (cache) {
         cache->attach(*tier);
@@ -109,7 +132,14 @@ void device_tier_owner::add_banks(const std::vector<ggml_tensor *> & banks) {
 }
 
 bool device_tier_owner::takes(const llm_graph_context & graph) const {
-    return !is_on() || is_decode(graph);
+    return !is_on() || (is_decode(graph) && graph.n_tokens <= tier->longest_batch());
+}
+
+void device_tier_owner::fetch_input(int32_t block, ggml_backend_t backend, ggml_cgraph * split) {
+    session * experts = active_session();
+    if (is_on() && experts != nullptr) {
+        tier->fetch_input(*experts, block, backend, split);
+    }
 }
 
 void device_tier_owner::place(int32_t block, const std::vector<int32_t> & ids, int32_t top_k, ggml_tensor * slot_map) {

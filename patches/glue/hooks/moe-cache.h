@@ -26,21 +26,54 @@ class device_tier_owner {
 
     bool is_on() const;
 
-    // Upstream's groups of layers, in order: first add_group() for each, then plan(), then add_banks() for each.
-    void    add_group(ggml_backend_t                     backend,
-                      const std::vector<int32_t> &       blocks,
-                      const std::vector<ggml_tensor *> & parts);
-    void    plan(const llama_model & model);
+    // Takes upstream's groups of layers, and cuts up any whose banks would be too large. Then call add_banks() for each.
+    template <typename group, typename device>
+    void plan(const llama_model & model, std::vector<group> & groups, const std::vector<device> & devices) {
+        for (const group & each : groups) {
+            add_group(devices[each.id].backend, each.layers, each.ref);
+        }
+        const std::vector<uint32_t> pieces = take_pieces(model);
+        if (pieces.empty()) {
+            return;
+        }
+        std::vector<group> cut;
+        for (size_t index = 0; index < groups.size(); ++index) {
+            const group & whole  = groups[index];
+            const size_t  layers = whole.layers.size();
+            for (size_t number = 0; number < pieces[index]; ++number) {
+                group & piece = cut.emplace_back(whole);
+                piece.layers.assign(whole.layers.begin() + layers * number / pieces[index],
+                                    whole.layers.begin() + layers * (number + 1) / pieces[index]);
+                piece.host_bytes = whole.host_bytes / layers * piece.layers.size();
+                add_group(devices[piece.id].backend, piece.layers, piece.ref);
+            }
+        }
+        groups = std::move(cut);
+        plan_banks(model);
+    }
+
     int32_t slots_of(size_t group) const;
     void    add_banks(const std::vector<ggml_tensor *> & banks);
 
     // Whether this batch may run from slots. That depends on its kind, never on what is cached.
     bool takes(const llm_graph_context & graph) const;
 
+    // Before the ids are waited for, as this adds a download for prefetch.
+    void fetch_input(int32_t block, ggml_backend_t backend, ggml_cgraph * split);
+
     // Uploads what `ids` lack and fills in the slot map.
     void place(int32_t block, const std::vector<int32_t> & ids, int32_t top_k, ggml_tensor * slot_map);
 
   private:
+    void add_group(ggml_backend_t                     backend,
+                   const std::vector<int32_t> &       blocks,
+                   const std::vector<ggml_tensor *> & parts);
+
+    // Forgets the groups. Empty if there were none.
+    std::vector<uint32_t> take_pieces(const llama_model & model);
+
+    void plan_banks(const llama_model & model);
+
     std::shared_ptr<model_cache>       cache;  // null for a model that --fit only measures
     const std::unique_ptr<device_tier> tier;
 };

@@ -94,7 +94,7 @@ void start_tiers(const llama_context * ctx, model_cache & cache, const server_se
     host.checkpoint_bytes         = checkpoint_bytes_of(ctx) + checkpoint_bytes_of(server.draft);
 
     device_tier * tier = tier_of(ctx, cache);
-    cache.reserve(host, tier != nullptr ? tier->ring_bytes() : 0);
+    cache.reserve(host, tier != nullptr ? tier->ring_bytes() : 0, tier != nullptr ? tier->unified_bytes() : 0);
     bytes_needed_to_wake =
         total_of(target) - cache.table_bytes + total_of(draft) + total_of(encoder) + cache.smallest_budget();
     if (options().is_elastic()) {
@@ -105,8 +105,9 @@ void start_tiers(const llama_context * ctx, model_cache & cache, const server_se
 
     const expert_arena * arena = cache.start();
     log_lowered_limits(host);
-    if (tier != nullptr) {
-        check(tier->start(arena));
+    const std::string objection = tier != nullptr ? tier->start(arena) : "";
+    if (!objection.empty()) {
+        throw std::runtime_error(objection);
     }
     if (options().memory_report) {
         print_report(summary + "\n" + cache.report(EXPERT_ARENA_REPORT_MEMORY));

@@ -145,10 +145,11 @@ expert_arena_status model_cache::check_files() const {
     return expert_arena_model_check(files);
 }
 
-void model_cache::reserve(const expert_arena_host_memory & host, uint64_t other_bytes) {
+void model_cache::reserve(const expert_arena_host_memory & host, uint64_t other_bytes, uint64_t l1_bytes) {
     std::lock_guard<std::mutex> lock(mutex);
-    host_memory    = host;
-    reserved_bytes = other_bytes;
+    host_memory     = host;
+    reserved_bytes  = other_bytes;
+    l1_bytes_in_ram = l1_bytes;
 }
 
 const expert_arena * model_cache::start() {
@@ -175,6 +176,11 @@ void model_cache::make_arena() {
     expert_arena_config config = config_from(chosen, ssd_directories);
     config.host_memory         = &host_memory;
     config.reserved_bytes      = reserved_bytes;
+    // With unified memory, L1 and L2 are one pool, and share the budget for RAM.
+    if (config.budget_bytes != 0 && l1_bytes_in_ram != 0) {
+        log_info("L1 is in the machine's own RAM, so it counts against --expert-cache-l2-mib");
+        config.budget_bytes -= std::min(l1_bytes_in_ram, config.budget_bytes - 1);
+    }
 
     const expert_arena_status status = expert_arena_new(files, &config, &arena);
     const std::string         flag   = chosen.l2_bytes != 0 ? "--expert-cache-l2-mib: " : "";

@@ -35,7 +35,7 @@ class model_cache final : public tensor_source {
     expert_arena_status check_files() const;
 
     // What the host will need besides the arena. Call it before start().
-    void reserve(const expert_arena_host_memory & host, uint64_t other_bytes);
+    void reserve(const expert_arena_host_memory & host, uint64_t other_bytes, uint64_t l1_bytes_in_ram);
 
     // Makes the arena, unless it has been made. Throws on failure, and can then be called again.
     const expert_arena * start();
@@ -74,9 +74,10 @@ class model_cache final : public tensor_source {
     expert_arena_model *                                   files = nullptr;
 
     std::mutex                            mutex;  // guards all below
-    expert_arena *                        arena          = nullptr;
-    expert_arena_host_memory              host_memory    = {};
-    uint64_t                              reserved_bytes = 0;
+    expert_arena *                        arena           = nullptr;
+    expert_arena_host_memory              host_memory     = {};
+    uint64_t                              reserved_bytes  = 0;
+    uint64_t                              l1_bytes_in_ram = 0;
     std::vector<std::unique_ptr<session>> idle_sessions;
     std::vector<device_tier *>            tiers;
 };

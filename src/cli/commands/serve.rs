@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::hub;
-use crate::planning::flags::{self, Flag};
+use crate::planning::flags::{self, Flag, Gpu};
 use crate::plugin_host::{Launch, is_patched};
 use crate::process::hand_over;
 use crate::programs::{self, Programs};
@@ -66,13 +66,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let model = Gguf::read_whole(&path)?;
     let server = args.programs.obtain_any()?;
     let is_patched = is_patched(&server);
-    let gpus = programs::devices(&server)?;
-    let mut planned = flags::for_model(&model, flags::default_context(&model), &gpus);
+    let gpu = Gpu::of(&server, &programs::devices(&server)?);
+    let mut planned = flags::for_model(&model, flags::default_context(&model), gpu);
     if let Some(name) = args.hub_name() {
         planned.push(Flag::alias(name));
     }
     if !is_patched {
-        planned.retain(|flag| !flag.needs_the_patched_host());
         // Older hosts have another default.
         planned.push(Flag::port(DEFAULT_PORT));
     }
@@ -85,6 +84,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     // The user's own flags are not repeated, as they may hold keys.
     eprintln!("Running {} with {}", server.display(), command_line(&planned));
     launch.print_notes();
+    if is_patched && gpu == Gpu::Unchecked && !model.layers.is_empty() {
+        eprintln!("{}", flags::HOW_TO_GET_L1);
+    }
     let url = args.url();
     if is_patched {
         println!("Once loaded, the OpenAI API is at {url}/v1 and the live page at {url}/expert-cache/view");

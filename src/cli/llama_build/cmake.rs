@@ -19,14 +19,17 @@ const PROGRAMS: [&str; 7] = [
 ];
 
 /// Nothing is downloaded, and programs find their libraries beside them.
-const DEFINITIONS: [&str; 7] = [
+const DEFINITIONS: [&str; 8] = [
     "LLAMA_OPENSSL=OFF",
     "LLAMA_USE_PREBUILT_UI=OFF",
     "GGML_RPC=ON",
-    "CMAKE_BUILD_RPATH_USE_ORIGIN=ON",
+    // The build's own search path would name its folder, which stock and patched share, or end in an empty entry.
+    "CMAKE_BUILD_WITH_INSTALL_RPATH=ON",
+    if cfg!(target_os = "macos") { "CMAKE_INSTALL_RPATH=@loader_path" } else { "CMAKE_INSTALL_RPATH=$ORIGIN" },
     // The crate would otherwise add flags of its own.
     "CMAKE_C_FLAGS=",
-    "CMAKE_CXX_FLAGS=",
+    // MSVC's own default has this, and without it exceptions run no destructors.
+    if cfg!(target_env = "msvc") { "CMAKE_CXX_FLAGS=/EHsc" } else { "CMAKE_CXX_FLAGS=" },
     "CMAKE_ASM_FLAGS=",
 ];
 

@@ -54,9 +54,10 @@ pub(crate) fn install(options: &Options) -> Result<PathBuf> {
     let our_library = built.join(library::file_name());
     let mut definitions = options.definitions.clone();
     if options.flavour == Flavour::Patched {
-        let bytes = fs::read(library::obtain()?)?;
-        tree::write_if_changed(&our_library, &bytes)?;
-        definitions.push(format!("EXPERT_ARENA_LIBRARY={}", our_library.display()));
+        let found = library::obtain()?;
+        tree::write_if_changed(&our_library, &fs::read(&found)?)?;
+        let linked = library::import_library(&found)?.unwrap_or(our_library.clone());
+        definitions.push(format!("EXPERT_ARENA_LIBRARY={}", linked.display()));
     }
     cmake::build(&work, &definitions)?;
 

@@ -32,6 +32,15 @@ pub(crate) fn obtain() -> Result<PathBuf> {
     }
 }
 
+/// What MSVC links against, in place of the DLL itself. Cargo leaves it beside that, and an archive has none.
+pub(super) fn import_library(library: &Path) -> Result<Option<PathBuf>> {
+    if !cfg!(target_env = "msvc") {
+        return Ok(None);
+    }
+    let beside = library.with_added_extension("lib");
+    Ok(Some(if beside.is_file() { beside } else { build()?.with_added_extension("lib") }))
+}
+
 /// `cargo install` keeps only the command, so the command carries the library's sources.
 fn build() -> Result<PathBuf> {
     let root = crate::cache_dir::create()?.join("library");

@@ -1,7 +1,10 @@
 //! The flags to serve a model with.
 
+use std::path::Path;
+
 use expert_arena::gguf::Gguf;
-use expert_arena::plugin::NEEDING_THE_PATCHED_HOST;
+
+use crate::gpu_check;
 
 const DEFAULT_CONTEXT: u64 = 8192;
 
@@ -53,10 +56,6 @@ impl Flag {
     pub(crate) fn port(number: &str) -> Self {
         Self::with_value(PORT, number)
     }
-
-    pub(crate) fn needs_the_patched_host(&self) -> bool {
-        NEEDING_THE_PATCHED_HOST.contains(&self.settled_by[0])
-    }
 }
 
 pub(crate) fn default_context(model: &Gguf) -> u64 {
@@ -66,16 +65,41 @@ pub(crate) fn default_context(model: &Gguf) -> u64 {
     }
 }
 
+/// What a server has to compute with, besides the CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Gpu {
+    None,
+    /// It takes the dense layers.
+    Unchecked,
+    /// It takes experts too.
+    Checked,
+}
+
+pub(crate) const HOW_TO_GET_L1: &str =
+    "Experts stay in RAM until `expert-arena doctor --gpu MODEL` has seen them work in this GPU's memory";
+
+impl Gpu {
+    pub(crate) fn of(server: &Path, devices: &[String]) -> Self {
+        match devices {
+            [] => Self::None,
+            _ if gpu_check::has_passed(server, devices) => Self::Checked,
+            _ => Self::Unchecked,
+        }
+    }
+}
+
 /// The arenas' sizes are left to the server, which knows its own needs.
-pub(crate) fn for_model(model: &Gguf, context: u64, gpus: &[String]) -> Vec<Flag> {
+pub(crate) fn for_model(model: &Gguf, context: u64, gpu: Gpu) -> Vec<Flag> {
     let mut flags = vec![Flag::with_value(CONTEXT, context)];
     if model.layers.is_empty() {
         return flags;
     }
     flags.push(Flag::switch(CACHE));
-    if !gpus.is_empty() {
+    if gpu != Gpu::None {
         flags.push(Flag::with_value(GPU_LAYERS, 99));
         flags.push(Flag::switch(EXPERTS_IN_RAM));
+    }
+    if gpu == Gpu::Checked {
         flags.push(Flag::with_value(DEVICE_ARENA, "auto"));
     }
     flags

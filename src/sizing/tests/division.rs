@@ -96,9 +96,21 @@ fn what_cannot_fit_is_refused_with_the_sum() {
 
 #[test]
 fn the_fullest_device_sets_an_automatic_budget() {
-    let schema =
-        |device| Schema { device, first_bank: 0, top_k: 2, experts: 400, expert_bytes: MIB, layers: vec![0, 1, 2, 3] };
-    let budget = |free_mib: [u64; 2]| device::automatic_budget(&[schema(0), schema(1)], &free_mib.map(|mib| mib * MIB));
+    let schema = |device| Schema {
+        most_bank_slots: None,
+        device,
+        first_bank: 0,
+        top_k: 2,
+        experts: 400,
+        expert_bytes: MIB,
+        layers: vec![0, 1, 2, 3],
+    };
+    let budget = |free_mib: [u64; 2]| {
+        device::automatic_budget(
+            &[schema(0), schema(1)],
+            &free_mib.map(|mib| (mib * MIB).saturating_sub(device::USUAL_RESERVE)),
+        )
+    };
     // Each keeps 1 GiB and a layer of 100 MiB free.
     assert_eq!(budget([1224, 1324]).unwrap(), 200 * MIB);
     assert_eq!(budget([1000, 9000]).unwrap(), 1);
@@ -107,8 +119,15 @@ fn the_fullest_device_sets_an_automatic_budget() {
 
 #[test]
 fn device_plans_keep_the_rules_and_the_budget() {
-    let schema =
-        |experts, expert_bytes| Schema { device: 0, first_bank: 0, top_k: 6, experts, expert_bytes, layers: vec![] };
+    let schema = |experts, expert_bytes| Schema {
+        most_bank_slots: None,
+        device: 0,
+        first_bank: 0,
+        top_k: 6,
+        experts,
+        expert_bytes,
+        layers: vec![],
+    };
     let schemas = [schema(3000, 1 << 20), schema(1000, 2 << 20)];
     let plan = |resident_slots, budget_mib: Option<u64>, transient_slots, ring_buffers| {
         DevicePlan::new(
@@ -132,4 +151,25 @@ fn device_plans_keep_the_rules_and_the_budget() {
     for mib in [47, 100, 1001] {
         assert!(((mib - 1) << 20..=mib << 20).contains(&plan(None, Some(mib), None, None).unwrap().bytes));
     }
+}
+
+#[test]
+fn a_large_l1_is_cut_into_banks_that_the_device_can_hold() {
+    let schema = |layers: usize, most| Schema {
+        device: 0,
+        first_bank: 0,
+        top_k: 2,
+        experts: 100 * layers as u32,
+        expert_bytes: MIB,
+        layers: (0..layers).collect(),
+        most_bank_slots: Some(most),
+    };
+    let request = |k| device::DeviceRequest { resident_slots: Some(k), ..Default::default() };
+    let pieces = |k, most| device::pieces_of(request(k), &[schema(10, most)]).unwrap()[0];
+    assert_eq!([pieces(200, 205), pieces(201, 205), pieces(600, 205), pieces(1000, 55)], [1, 2, 4, 10]);
+
+    let plan = device::DevicePlan::new(request(1000), &[schema(1, 55), schema(3, 205)]).unwrap();
+    assert_eq!(plan.resident_slots, [50, 200]);
+    let refusal = device::DevicePlan::new(request(2), &[schema(1, 5)]).unwrap_err();
+    assert!(refusal.to_string().contains("holds only 5 experts"));
 }

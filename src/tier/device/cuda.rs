@@ -1,4 +1,4 @@
-//! CUDA, through the driver, which is loaded at run time. It has not run on a GPU: see `ci/gpu-check`.
+//! CUDA, through the driver, which is loaded at run time. It has run against a stand-in driver, and not on a GPU.
 //!
 //! The host owns the banks, the compute stream and the events, all in the device's primary context. We add a copy stream
 //! that does not block on the default one, and share the events, which the runtime and the driver both accept. Every
@@ -23,6 +23,7 @@ pub(crate) struct Cuda<H: CudaHost> {
     device: CUdevice,
     context: CUcontext,
     copies: CUstream,
+    may_pin: bool,
     pinned: Vec<Span>,
 }
 
@@ -95,7 +96,9 @@ impl<H: CudaHost> Cuda<H> {
             check("cuDeviceGet", sys::cuDeviceGet(&mut device, ordinal))?;
             check("cuDevicePrimaryCtxRetain", sys::cuDevicePrimaryCtxRetain(&mut context, device))?;
         }
-        let mut cuda = Self { host, device, context, copies: std::ptr::null_mut(), pinned: Vec::new() };
+        // As in ggml, any value turns pinning off.
+        let may_pin = std::env::var_os("GGML_CUDA_NO_PINNED").is_none();
+        let mut cuda = Self { host, device, context, copies: std::ptr::null_mut(), may_pin, pinned: Vec::new() };
         in_context!(cuda, cuStreamCreate(&mut cuda.copies, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
         Ok(cuda)
     }
@@ -111,7 +114,7 @@ impl<H: CudaHost> Cuda<H> {
 
 impl<H: CudaHost> Device for Cuda<H> {
     fn wants_pinned(&self) -> bool {
-        true
+        self.may_pin
     }
 
     fn pin(&mut self, memory: Span) -> Result<()> {

@@ -1,6 +1,7 @@
 //! One device, and the fences between its two streams.
 
 use super::interface::{Device, Event, Stream};
+use super::pins::Pins;
 use crate::error::{Code, Error, Result};
 
 const COMPUTED: Event = 0;
@@ -13,8 +14,7 @@ pub(super) type Generation = u64;
 pub(super) struct FencedDevice {
     pub inner: Box<dyn Device>,
     pub fence_waits: u64,
-    /// Whether uploads pass through P, as the device wants pinned memory and L2 is not.
-    pub uses_ring: bool,
+    pub pins: Pins,
     /// The latest reader that has been announced, that has an event after it, and that the copy stream has waited for.
     announced: Generation,
     fenced: Generation,
@@ -23,7 +23,7 @@ pub(super) struct FencedDevice {
 
 impl FencedDevice {
     pub(super) fn new(device: Box<dyn Device>) -> Self {
-        Self { uses_ring: device.wants_pinned(), inner: device, fence_waits: 0, announced: 0, fenced: 0, awaited: 0 }
+        Self { pins: Pins::default(), inner: device, fence_waits: 0, announced: 0, fenced: 0, awaited: 0 }
     }
 
     pub(super) fn generation(&self) -> Generation {

@@ -4,6 +4,7 @@
 mod cuda;
 mod fences;
 mod interface;
+mod pins;
 mod ring;
 mod roller;
 #[cfg(all(test, not(feature = "loom")))]

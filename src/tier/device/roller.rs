@@ -27,12 +27,17 @@ pub(crate) struct Roller {
 }
 
 impl Roller {
-    pub(crate) fn new(arena: &Arena, mut device: Box<dyn Device>, layers: Vec<RolledLayer>) -> Result<Self> {
-        for layer in &layers {
-            device.pin(layer.image)?;
+    pub(crate) fn new(arena: &Arena, mut device: Box<dyn Device>, layers: Vec<RolledLayer>) -> Self {
+        if device.wants_pinned()
+            && let Err(error) = layers.iter().try_for_each(|layer| device.pin(layer.image))
+        {
+            arena
+                .model()
+                .log
+                .warn(&format!("FRONT's uploads will be slower, as its weights cannot be pinned: {error}"));
         }
         arena.device_report().front.lock().get_or_insert_default();
-        Ok(Self { arena: arena.clone(), device: FencedDevice::new(device), layers, banks: Default::default() })
+        Self { arena: arena.clone(), device: FencedDevice::new(device), layers, banks: Default::default() }
     }
 
     /// The host has queued all earlier layers, and will now queue this one, which reads bank `index % 2`.

@@ -7,12 +7,14 @@ use std::collections::VecDeque;
 
 use super::fences::{FailurePlace, FencedDevice, Generation};
 use super::interface::{BankOffset, Device, Span};
+use super::pins::Pins;
 use super::ring::Ring;
 use crate::arena::{Arena, Session, Wave};
 use crate::cache::layout::{LayerLayout, Layout};
 use crate::cache::policy::PolicyKind;
 use crate::cache::{Cache, Key, Lease, PoolShape};
 use crate::error::{Error, Result};
+use crate::os;
 use crate::sizing::device::{DevicePlan, Schema};
 use crate::telemetry::{DeviceStats, TierStats};
 use crate::tier::ram::{Leases, PolicySees};
@@ -91,6 +93,9 @@ pub(crate) struct DeviceTier {
     schema_of_layer: Vec<Option<usize>>,
     demoting: VecDeque<Demotion>,
     uses: Vec<u8>,
+    /// For the next forecast. It is empty if there is to be none.
+    input: Vec<f32>,
+    input_width: usize,
     stats: DeviceStats,
 }
 
@@ -168,43 +173,67 @@ impl DeviceTier {
             schema_of_layer,
             demoting: VecDeque::with_capacity(plan.ring_buffers as usize),
             uses: vec![0; layout.keys.count()],
+            input: Vec::new(),
+            input_width: 0,
             stats,
         };
-        tier.pin()?;
+        tier.pin();
         tier.publish_stats();
         arena.model().log.info(&tier.stats.summary());
         Ok(tier)
     }
 
-    fn pin(&mut self) -> Result<()> {
-        // Pinned memory cannot be given back while a copy may be reading it.
-        if self.options.pin_l2 && self.arena.config().is_elastic() && self.devices.iter().any(|device| device.uses_ring)
-        {
-            self.arena.model().log.info("L2 is elastic, and so is not pinned: uploads pass through P");
-            self.options.pin_l2 = false;
+    fn pin(&mut self) {
+        let log = &self.arena.model().log;
+        let mut l2_bounds = Vec::new();
+        if self.options.pin_l2 && self.devices.iter().any(|device| device.inner.wants_pinned()) {
+            // Pinned memory cannot be given back while a copy may be reading it.
+            if self.arena.config().is_elastic() {
+                log.info("L2 is elastic, and so is not pinned: uploads pass through P");
+            } else {
+                l2_bounds = self.arena.ram().slot_bounds();
+            }
         }
         for device in &mut self.devices {
-            if device.uses_ring && self.options.pin_l2 {
-                let l2 = self.arena.ram().memory();
-                match device.inner.pin(Span::new(l2.cast(), l2.len())) {
-                    Ok(()) => device.uses_ring = false,
-                    Err(error) => {
-                        self.arena
-                            .model()
-                            .log
-                            .warn(&format!("uploads will be slower, as L2 cannot be pinned: {error}"));
-                    }
-                }
-            }
-            device.inner.pin(self.ring.memory())?;
+            device.pins = Pins::take(&mut *device.inner, self.ring.memory(), &l2_bounds, os::pin_limit(), log);
         }
-        Ok(())
+    }
+
+    /// For the host's check at start: uploads an expert's parts, given end to end, into the schema's last slot, and
+    /// orders compute after that. Returns the slot. The host must finish that compute before its next call.
+    pub(crate) fn upload_trial(&mut self, schema: usize, parts: &[u8]) -> Result<BankSlot> {
+        let layer = self.schema_of_layer.iter().position(|&owner| owner == Some(schema));
+        let layer = layer.ok_or_else(|| Error::invalid(format!("schema {schema} has no layers")))?;
+        let is_unused = self.stats.tier.hits + self.stats.tier.misses == 0;
+        if !is_unused || parts.len() as u64 != self.arena.model().layout.layers[layer].expert_bytes() {
+            return Err(Error::invalid("a trial takes one expert's bytes, before the tier is used"));
+        }
+        self.computing.layer = layer;
+        let place = self.failure_place();
+        let slot = self.banks().last_reader.len() as BankSlot - 1;
+        let buffer = self.next_buffer()?;
+        let memory = self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("fence"))?;
+        memory[..parts.len()].copy_from_slice(parts);
+        self.copy(buffer, slot, Direction::ToDevice).map_err(place.in_stage("upload"))?;
+        self.device().compute_after_copies().map_err(place.in_stage("fence"))?;
+        Ok(slot)
+    }
+
+    /// Room for the rows that this layer's router saw, if they would be of use. The next `place` prefetches from them.
+    pub(crate) fn room_for_input(&mut self, session: &Session, layer: u32, tokens: usize, width: usize) -> &mut [f32] {
+        self.input.clear();
+        self.input_width = width;
+        if session.would_forecast(layer as usize, tokens, width) {
+            self.input.resize(tokens * width, 0.0);
+        }
+        &mut self.input
     }
 
     /// Gives each routed expert a slot in its schema's banks, and orders the compute stream after any uploads.
     /// The host then queues the layer's compute, before its next call.
     pub(crate) fn place(&mut self, session: &mut Session, batch: Batch, slots: &mut [i32]) -> Result<()> {
         let outcome = self.find_residents(session, batch, slots).and_then(|()| self.upload_misses(session, slots));
+        self.input.clear();
         self.stats.upload_seconds += session.take_busy_time().as_secs_f64();
         session.release();
         self.publish_stats();
@@ -314,10 +343,13 @@ impl DeviceTier {
     fn upload_misses(&mut self, session: &mut Session, slots: &mut [i32]) -> Result<()> {
         let all_parts = (1 << self.layer().parts()) - 1;
         let place = self.failure_place();
-        let reads_l2 = !self.device().uses_ring;
+        let reads_l2 = self.device().pins.reads_l2();
         let has_copy_stream = self.device().inner.wants_pinned();
         let mut remaining = session.wanted().experts().len();
         self.free_spares(remaining)?;
+        if !self.input.is_empty() {
+            session.forecast_behind_reads(all_parts, self.input.chunks(self.input_width))?;
+        }
         while remaining > 0 {
             let wave = session.wave(all_parts)?;
             remaining = wave.remaining();
@@ -349,7 +381,8 @@ impl DeviceTier {
             let last_reader = self.banks().last_reader[slot as usize];
             self.banks().last_reader[slot as usize] = place.generation;
             self.device().copy_after(last_reader).map_err(place.in_stage("fence"))?;
-            if self.device().uses_ring {
+            let address = wave.wait(index, 0)?.as_ptr().addr();
+            if self.device().pins.needs_ring_for(address) {
                 self.upload_through_ring(wave, index, slot)?;
             } else {
                 self.upload_from_l2(wave, index, slot)?;

@@ -74,9 +74,16 @@ impl Memory {
         self.is_locked.load(Relaxed)
     }
 
-    pub(super) fn slot_addresses(&self) -> Vec<usize> {
+    /// The address at which each slot starts, then the end.
+    pub(super) fn slot_bounds(&self) -> Vec<usize> {
         let start = self.start().expose_provenance();
-        self.bounds[..self.bounds.len() - 1].iter().map(|offset| start + offset).collect()
+        self.bounds.iter().map(|offset| start + offset).collect()
+    }
+
+    pub(super) fn slot_addresses(&self) -> Vec<usize> {
+        let mut addresses = self.slot_bounds();
+        addresses.pop();
+        addresses
     }
 
     /// A range of a slot. Following the pointer takes one of the proofs that the tier's note lists.

@@ -244,9 +244,9 @@ impl RamTier {
         self.0.memory.is_locked()
     }
 
-    /// Every slot's bytes, for a device to pin. Only a tier that is never resized has them all.
-    pub(crate) fn memory(&self) -> *const [u8] {
-        std::ptr::slice_from_raw_parts(self.0.memory.start(), self.0.memory.reserved_bytes())
+    /// Each slot's address and then the end, for a device to pin. Only a tier that is never resized has memory in them all.
+    pub(crate) fn slot_bounds(&self) -> Vec<usize> {
+        self.0.memory.slot_bounds()
     }
 
     pub(crate) fn counters(&self) -> RamCounters {

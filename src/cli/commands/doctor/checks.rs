@@ -13,7 +13,7 @@ use crate::planning::sizes::Sizes;
 use crate::plugin_host::prove;
 use crate::process::ask;
 use crate::report::size;
-use crate::{cache_dir, programs};
+use crate::{cache_dir, gpu_check, programs};
 use expert_arena::gguf::Gguf;
 
 /// Below this, misses cost more than an SSD tier would.
@@ -140,5 +140,19 @@ pub(crate) fn model(report: &mut Report, path: &Path) -> Result<()> {
         );
     }
     report.model = Some(sizes);
+    Ok(())
+}
+
+pub(crate) fn l1(report: &mut Report, server: &Path, path: &Path) -> Result<()> {
+    let check = gpu_check::run(server, &Gguf::read_whole(path)?)?;
+    if let Some(failure) = &check.failure {
+        report.note(
+            format!("L1 failed its check: {failure}"),
+            "leave the L1 flags out, and attach the record to a report",
+        );
+    } else if check.decode_with_l1 < check.decode_without_l1 {
+        report.note("this model decodes more slowly with L1", "for it, run llama-server without the L1 flags");
+    }
+    report.gpu_check = Some(check);
     Ok(())
 }

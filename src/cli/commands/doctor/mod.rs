@@ -19,6 +19,9 @@ use report::Report;
 pub(crate) struct Args {
     /// A GGUF file, to check it and the disk that it is on [default: measure the cache directory's disk]
     model: Option<PathBuf>,
+    /// Also run the model with and without experts in the GPU's memory. Once that passes, `plan` and `serve` use it
+    #[arg(long, requires = "model")]
+    gpu: bool,
     #[command(flatten)]
     programs: Programs,
     #[command(flatten)]
@@ -39,6 +42,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         nvidia_gpus: gpus.ok().map(|text| text.lines().map(String::from).collect()),
         host: None,
         model: None,
+        gpu_check: None,
         problems: Vec::new(),
     };
     checks::machine(&mut report);
@@ -46,6 +50,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let cache = checks::cache_directory(&mut report);
     if let Some(model) = &args.model {
         checks::model(&mut report, model)?;
+        if args.gpu {
+            checks::l1(&mut report, &args.programs.obtain()?, model)?;
+        }
     } else if let Some(cache) = cache {
         checks::disk(&mut report, Disk::measure_beside(&cache.join("scratch"), MIB));
     }

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::gpu_check::GpuCheck;
 use crate::machine::{Disk, Machine};
 use crate::planning::sizes::Sizes;
 use crate::report::{or_unknown, rate, size};
@@ -35,6 +36,7 @@ pub(crate) struct Report {
     pub nvidia_gpus: Option<Vec<String>>,
     pub host: Option<Host>,
     pub model: Option<Sizes>,
+    pub gpu_check: Option<GpuCheck>,
     pub problems: Vec<Problem>,
 }
 
@@ -89,6 +91,7 @@ impl Report {
                 size(*expert_bytes)
             ));
         }
+        lines.extend(self.gpu_check.as_ref().map(GpuCheck::text));
         for Problem { problem, remedy } in &self.problems {
             lines.push(format!("\nProblem: {problem}\nRemedy:  {remedy}"));
         }

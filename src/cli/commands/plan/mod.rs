@@ -12,6 +12,7 @@ use crate::machine::{Disk, Machine, rates};
 use crate::planning::budgets::Budgets;
 use crate::planning::first_token::{BATCH_TOKENS, FirstToken, PromptRates};
 use crate::planning::flags;
+use crate::planning::flags::Gpu;
 use crate::planning::sizes::Sizes;
 use crate::planning::speed::{self, Speed};
 use crate::programs::{self, Programs};
@@ -89,10 +90,10 @@ fn context_and_prompt(args: &Args, model: &Gguf) -> Result<(u64, u64)> {
     Ok((context, prompt_tokens))
 }
 
-fn command(args: &Args, server: Option<&Path>, model: &Gguf, context: u64, gpus: &[String]) -> Vec<String> {
+fn command(args: &Args, server: Option<&Path>, model: &Gguf, context: u64, gpu: Gpu) -> Vec<String> {
     let program = server.unwrap_or(Path::new("llama-server"));
     let mut words = vec![program.display().to_string(), "-m".to_owned(), model.paths[0].display().to_string()];
-    words.extend(flags::words(&flags::for_model(model, context, gpus)));
+    words.extend(flags::words(&flags::for_model(model, context, gpu)));
     if let Some(mib) = args.l2_mib {
         words.extend(["--expert-cache-l2-mib".to_owned(), mib.to_string()]);
     }
@@ -137,8 +138,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let rates = PromptRates { products: measured.prompt_product_bytes_per_second, disk };
         FirstToken::predict(&model.header, &sizes, &budgets, prompt_tokens, rates)
     });
-    let command = command(args, server.as_deref(), &model, context, measured.gpus.as_deref().unwrap_or_default());
+    let gpu = server.as_ref().zip(measured.gpus.as_ref()).map_or(Gpu::None, |(server, gpus)| Gpu::of(server, gpus));
+    let command = command(args, server.as_deref(), &model, context, gpu);
     let plan =
-        Plan { model: sizes, measured, predicted: Predicted { budgets, tokens_per_second, first_token }, command };
+        Plan { model: sizes, measured, predicted: Predicted { budgets, tokens_per_second, first_token }, command, gpu };
     args.output.print(&plan, || plan.text())
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::machine::Disk;
 use crate::planning::budgets::Budgets;
 use crate::planning::first_token::FirstToken;
+use crate::planning::flags::{Gpu, HOW_TO_GET_L1};
 use crate::planning::sizes::Sizes;
 use crate::planning::speed::{Limit, Speed};
 use crate::report::{command_line, or_unknown, percent, rate, size};
@@ -36,6 +37,8 @@ pub(crate) struct Plan {
     pub measured: Measured,
     pub predicted: Predicted,
     pub command: Vec<String>,
+    #[serde(skip)]
+    pub gpu: Gpu,
 }
 
 fn model_lines(model: &Sizes) -> Vec<String> {
@@ -114,6 +117,9 @@ impl Plan {
             lines.push(format!("  with a GPU     unknown, so measure it with `bench`: {gpu}"));
         }
         lines.push(format!("Command\n  {}", command_line(&self.command)));
+        if self.gpu == Gpu::Unchecked && self.model.experts > 0 {
+            lines.push(HOW_TO_GET_L1.to_owned());
+        }
         lines.join("\n")
     }
 }

@@ -69,7 +69,15 @@ impl Device for Inert {
 fn tokens_allocate_nothing_through_the_ring_or_from_l2() {
     let fixture = Fixture::paired(1);
     let expert_bytes = fixture.layers[0].parts.iter().map(|part| part.bytes).sum();
-    let schemas = [Schema { device: 0, first_bank: 0, top_k: TOP_K, experts: EXPERTS, expert_bytes, layers: vec![0] }];
+    let schemas = [Schema {
+        most_bank_slots: None,
+        device: 0,
+        first_bank: 0,
+        top_k: TOP_K,
+        experts: EXPERTS,
+        expert_bytes,
+        layers: vec![0],
+    }];
     let plan =
         DevicePlan::new(DeviceRequest { resident_slots: Some(4), ..DeviceRequest::default() }, &schemas).unwrap();
     for pin_l2 in [false, true] {

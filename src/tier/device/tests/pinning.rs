@@ -59,16 +59,24 @@ impl Drop for Pinning {
 }
 
 #[test]
-fn the_ring_outlives_its_pins_when_a_later_device_refuses() {
+fn a_refusal_is_not_fatal_and_the_ring_outlives_its_pins() {
     let fixture = Fixture::paired(1);
     let arena = fixture.arena(fixture.model.full_budget(), Config::default());
     let expert_bytes = fixture.layers[0].parts.iter().map(|part| part.bytes).sum();
-    let schemas = [Schema { device: 0, first_bank: 0, top_k: TOP_K, experts: EXPERTS, expert_bytes, layers: vec![0] }];
+    let schemas = [Schema {
+        most_bank_slots: None,
+        device: 0,
+        first_bank: 0,
+        top_k: TOP_K,
+        experts: EXPERTS,
+        expert_bytes,
+        layers: vec![0],
+    }];
     let plan =
         DevicePlan::new(DeviceRequest { resident_slots: Some(TOP_K), ..DeviceRequest::default() }, &schemas).unwrap();
     let was_unmapped = Arc::new(AtomicBool::new(false));
     let device = |is_willing| Box::new(Pinning { is_willing, pinned: None, was_unmapped: was_unmapped.clone() });
     let options = Options { pin_l2: false, ..OPTIONS };
-    assert!(DeviceTier::new(&arena, options, &plan, &schemas, vec![device(true), device(false)]).is_err());
+    assert!(DeviceTier::new(&arena, options, &plan, &schemas, vec![device(true), device(false)]).is_ok());
     assert!(!was_unmapped.load(Ordering::Relaxed));
 }

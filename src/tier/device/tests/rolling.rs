@@ -12,7 +12,7 @@ fn roll(seed: u64, removed: Option<Fence>, failure_chance: f32) -> (usize, usize
     let layers =
         (0..).zip(&images).map(|(block, image)| RolledLayer { block, image: Span::new(image.as_ptr(), image.len()) });
     let arena = fixture.arena(fixture.model.smallest_budget(), Config::default());
-    let mut roller = Roller::new(&arena, Box::new(device.clone()), layers.collect()).unwrap();
+    let mut roller = Roller::new(&arena, Box::new(device.clone()), layers.collect());
     let mut pass = || {
         images.iter().enumerate().try_for_each(|(index, image)| {
             roller.enter(index).map(|()| device.compute(BankOffset { bank: index as u32 % 2, offset: 0 }, image))

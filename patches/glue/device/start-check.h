@@ -1,0 +1,18 @@
+// Before L1 is trusted, a made-up expert goes through upload, fence and compute on the user's own device.
+#pragma once
+
+#include "expert_arena.h"
+#include "ggml-backend.h"
+
+#include <string>
+#include <vector>
+
+namespace expert_cache {
+
+// Why the schema's banks cannot be trusted, or "". It leaves made-up bytes in slots that hold no expert yet.
+std::string check_banks(expert_arena_tier *                tier,
+                        uint32_t                           schema,
+                        ggml_backend_t                     backend,
+                        const std::vector<ggml_tensor *> & banks);
+
+}  // namespace expert_cache
