@@ -19,6 +19,8 @@ jobs:
           - { target: linux-cpu, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
           - { target: linux-cuda, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
           - { target: windows-cpu, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
+          - { target: linux-vulkan, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
+          - { target: windows-vulkan, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
           - { target: windows-cuda, os: windows-2022, image: "" }
           - { target: linux-wheel, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }
           - { target: windows-wheel, os: ubuntu-24.04, image: "rust:1.95.0-bookworm" }

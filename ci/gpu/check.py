@@ -12,16 +12,18 @@ from harness.model import Shape, write_model
 from harness.rpc import RpcDevice
 from harness.shell import Failure, Word, output, say
 
-from . import building, trials
+from . import building, threads, trials
 
 # 4.8 GiB of experts for a GPU, and 26 MiB for a rehearsal.
 GPU_SHAPE = Shape(layers=16, experts=64, top_k=6, width=2048, expert_width=768, heads=32, kv_heads=8)
 RPC_SHAPE = Shape(layers=4, experts=64, top_k=2, expert_width=128)
 TRIALS: dict[str, Callable[[trials.Bench], trials.Result]] = {
     "exact": trials.exact,
+    "batches": trials.batches,
     "race-25": lambda bench: trials.race(bench, 25),
     "race-50": lambda bench: trials.race(bench, 50),
     "demotion": trials.demotion,
+    "threads": threads.scale,
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.server import Server, steps_of, token_hash
+from harness.server import Server, completion_request, steps_of, token_hash
 from harness.shell import Word, say
 
 MIB = 1 << 20
@@ -22,8 +22,9 @@ PROMPTS = [
     ),
 ]
 LONG_PROMPT = [3 + n * n % 113 for n in range(2016)]
+BATCH_SIZES = (2, 4, 5, 9, 16, 32)
 # How many times as fast as each rival our decode must be, on a GPU.
-TARGETS = {"upstream": 1.3, "upstream-pinned": 1.3, "ncmoe": 2.0}
+TARGETS = {"upstream": 1.3, "upstream-pinned": 1.3, "upstream-cpu-share": 1.0, "ncmoe": 2.0}
 
 Lap = dict[str, Any]
 
@@ -95,6 +96,26 @@ def exact(bench: Bench) -> Result:
     return Result({"decode": truth, "prefill": after_prompts[0], "runs": len(settings)}, problems)
 
 
+def batches(bench: Bench) -> Result:
+    """Requests that run at once make decode batches of that many tokens, for which a GPU has other kernels."""
+    mib, _ = bench.sizes()
+    settings: list[list[Word]] = [
+        ["--expert-cache-l1-mib", mib // 2],
+        ["--expert-cache-l1-mib", mib // 4, "--expert-cache-l1-policy", "lru"],
+    ]
+    hashes: dict[int, set[str]] = {size: set() for size in BATCH_SIZES}
+    for flags in settings:
+        with bench.serve(*bench.ours(*flags), "-np", max(BATCH_SIZES), "--kv-unified") as server:
+            # The second time, other experts are in L1, and in other slots.
+            for turn, size in enumerate(BATCH_SIZES * 2):
+                server.complete([9 + turn], 16)
+                request = completion_request([], 12, prompt=[[3 + number] for number in range(size)])
+                hashes[size].add(token_hash([steps_of(reply) for reply in server.ok("/completion", request)]))
+    differing = [size for size, found in hashes.items() if len(found) > 1]
+    problems = [f"NOT EXACT: a decode batch of {size} tokens depends on the cache" for size in differing]
+    return Result({"hashes": {size: sorted(found) for size, found in hashes.items()}}, problems)
+
+
 def lap(bench: Bench, flags: list[Word]) -> Lap:
     # Upstream reports its uploads only in its log, at this verbosity.
     with bench.serve("-lv", 4, *flags) as server:
@@ -129,8 +150,8 @@ def differing_outputs(bench: Bench, laps: dict[str, list[Lap]]) -> list[str]:
     ours = laps["ours"][0]["hash"]
     for arm, rounds in laps.items():
         hashes = {found["hash"] for found in rounds}
-        # -ncmoe computes experts on the CPU, whose arithmetic is not a GPU's.
-        must_equal_ours = arm != "ncmoe" or bench.is_rpc
+        # These compute experts on the CPU, whose arithmetic is not a GPU's.
+        must_equal_ours = arm not in ("ncmoe", "upstream-cpu-share") or bench.is_rpc
         if len(hashes) > 1:
             problems.append(f"NOT EXACT: the output of {arm} differs between rounds")
         elif must_equal_ours and hashes != {ours}:
@@ -156,6 +177,7 @@ def race(bench: Bench, percent: int) -> Result:
         "upstream": ["-cmoe", "--moe-cache-mib", budget],
         # Without a mapping, upstream keeps its experts in pinned memory.
         "upstream-pinned": ["-cmoe", "--moe-cache-mib", budget, "-lm", "none"],
+        "upstream-cpu-share": ["-cmoe", "--moe-cache-mib", budget, "--moe-cache-cpu-share", 0.5, "-lm", "none"],
         "ncmoe": ["-ncmoe", layers - layers * percent // 100],
     }
     laps: dict[str, list[Lap]] = {name: [] for name in arms}

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from harness.shell import output
 
-# The C library's own parts, and the NVIDIA driver.
-LINUX = r"(libc|libm|libdl|libpthread|librt|ld-linux-x86-64|libcuda|libnvidia-ml)\.so\.\d"
+# The C library's own parts, the NVIDIA driver, and Vulkan's loader, which comes with a GPU's driver.
+LINUX = r"(libc|libm|libdl|libpthread|librt|ld-linux-x86-64|libcuda|libnvidia-ml|libvulkan)\.so\.\d"
 WINDOWS = (
     r"(api-ms-win-[\w-]+|advapi32|bcrypt|bcryptprimitives|combase|crypt32|iphlpapi|kernel32|msvcrt|ntdll|nvcuda|nvml"
-    r"|ole32|oleaut32|pdh|powrprof|psapi|shell32|user32|userenv|winmm|ws2_32)\.dll"
+    r"|ole32|oleaut32|pdh|powrprof|psapi|shell32|user32|userenv|vulkan-1|winmm|ws2_32)\.dll"
 )
 # Anything with a VEX or EVEX prefix, and the SSSE3, SSE4, BMI and counting instructions that compilers emit.
 # `tzcnt` is left out: it is how `rep bsf`, which any x86-64 runs, disassembles. So is `lzcnt`, which libmtmd's

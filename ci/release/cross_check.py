@@ -1,4 +1,4 @@
-"""From Linux: runs the Rust tests and the plug-in as Windows programs under Wine, and type-checks the library for macOS."""
+"""From Linux: runs the Rust tests under Wine and for aarch64, loads the plug-in under Wine, and type-checks for macOS."""
 
 import shutil
 import sys
@@ -57,5 +57,6 @@ if __name__ == "__main__":
         rust.cargo("aarch64-apple-darwin", "check", "--lib", "--no-default-features")
         load_plugin()
         rust.cargo(WINDOWS.triple, "test", "--lib", "--bins", "--test", "allocation")
+        rust.cargo("aarch64-unknown-linux-gnu", "test", "--lib", "--no-default-features")
     except Failure as error:
         sys.exit(f"error: {error}")

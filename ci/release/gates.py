@@ -13,7 +13,7 @@ from pathlib import Path
 from harness.server import Server, token_hash
 from harness.shell import ROOT, Failure, attempt, say
 
-from . import binaries
+from . import binaries, conda
 from .unpacked import CACHE_FLAGS, Release
 
 PROGRAMS = ("llama-server", "llama-cli", "expert-arena")
@@ -88,6 +88,9 @@ def backends(release: Release) -> str:
         is_cuda = "cuda" in plugin.name
         if is_cuda and sys.platform == "win32" and not Path(os.environ["SYSTEMROOT"], "System32/nvcuda.dll").exists():
             note = "; CUDA was not loaded, as there is no driver"
+            continue
+        if "vulkan" in plugin.name:
+            # It loads only where there is a driver, which its own gate provides.
             continue
         if is_cuda and release.driver_stubs:
             note = "; CUDA against a stub driver"
@@ -260,6 +263,22 @@ def plugin(release: Release) -> str:
     return "it loads, and is exact"
 
 
+def vulkan(release: Release) -> str:
+    if not release.target.has_vulkan:
+        raise NotRun("this archive has no Vulkan")
+    require(any("vulkan" in path.name for path in plugins(release)), "there is no Vulkan back end")
+    if release.target.is_windows:
+        raise NotRun("there is no Vulkan driver to run it on")
+    on_lavapipe = dataclasses.replace(release, variables=conda.lavapipe())
+    placement = ("-dev", "Vulkan0", "-ngl", "99", "-cmoe", "-fa", "off", "--fit", "off")
+    hashes = set()
+    for flags in (("--moe-cache-mib", "4"), (*CACHE_FLAGS, "--expert-cache-l1-k", "12")):
+        with on_lavapipe.serve(*placement, *flags) as server:
+            hashes.add(token_hash([server.complete([9], 16)]))
+    require(len(hashes) == 1, "on Vulkan, L1 gives other output than upstream's own cache")
+    return "L1 is exact on lavapipe"
+
+
 GATES: dict[str, Callable[[Release], str]] = {
     "imports": imports,
     "backends": backends,
@@ -272,6 +291,7 @@ GATES: dict[str, Callable[[Release], str]] = {
     "variants": variants,
     "tokens": tokens,
     "plugin": plugin,
+    "vulkan": vulkan,
 }
 
 

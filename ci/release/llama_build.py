@@ -60,7 +60,9 @@ def mingw_definitions() -> dict[str, str]:
 
 
 def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | Path]:
-    linked = {"windows-cuda": "expert_arena.dll.lib", "windows-cpu": "libexpert_arena.dll.a"}
+    linked = "libexpert_arena.so"
+    if target.is_windows:
+        linked = "expert_arena.dll.lib" if target.is_msvc else "libexpert_arena.dll.a"
     chosen: dict[str, str | Path] = {
         "CMAKE_BUILD_TYPE": "Release",
         "BUILD_SHARED_LIBS": "ON",
@@ -73,7 +75,7 @@ def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | P
         "LLAMA_USE_PREBUILT_UI": "OFF",
         "CMAKE_PROJECT_INCLUDE": ROOT / "ci/release/build.cmake",
         "EXPERT_ARENA_TRIAL": "ON" if is_trial else "OFF",
-        "EXPERT_ARENA_LIBRARY": rust / linked.get(target.name, "libexpert_arena.so"),
+        "EXPERT_ARENA_LIBRARY": rust / linked,
     }
     if target.is_windows:
         openssl = conda.windows_openssl()
@@ -85,6 +87,17 @@ def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | P
     if target.is_mingw:
         chosen |= mingw_definitions()
         chosen |= {"LIB_EAY": openssl / "lib/libcrypto.lib", "SSL_EAY": openssl / "lib/libssl.lib"}
+    if target.has_vulkan:
+        # Its headers and its shader compiler serve both systems.
+        tools = conda.vulkan()
+        loader = conda.windows_vulkan_loader() / "lib/vulkan-1.lib" if target.is_windows else tools / "lib/libvulkan.so"
+        chosen |= {
+            "GGML_VULKAN": "ON",
+            "Vulkan_INCLUDE_DIR": tools / "include",
+            "Vulkan_LIBRARY": loader,
+            "Vulkan_GLSLC_EXECUTABLE": tools / "bin/glslc",
+            "SPIRV-Headers_DIR": tools / "share/cmake/SPIRV-Headers",
+        }
     if target.has_cuda:
         chosen |= {
             "GGML_CUDA": "ON",

@@ -53,6 +53,9 @@ def cargo(triple: str, verb: str, *arguments: str) -> Path:
         if verb == "test":
             env["CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER"] = "wine"
             env |= {name: value for name, value in wine.environment().items() if name not in ("PATH", "HOME")}
+    if triple == "aarch64-unknown-linux-gnu":
+        env["CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER"] = "aarch64-linux-gnu-gcc"
+        env["CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER"] = "qemu-aarch64 -L /usr/aarch64-linux-gnu"
     folder = cache() / "packages/rust"
     run(*command, verb, "--release", "--locked", "--target-dir", folder, "--target", triple, *arguments, extra_env=env)
     return folder / triple / "release"

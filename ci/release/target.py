@@ -1,11 +1,11 @@
-"""The four kinds of archive, and where their builds are kept."""
+"""The kinds of archive, and where their builds are kept."""
 
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-NAMES = ("linux-cpu", "linux-cuda", "windows-cpu", "windows-cuda")
+NAMES = ("linux-cpu", "linux-cuda", "linux-vulkan", "windows-cpu", "windows-cuda", "windows-vulkan")
 
 
 def cache() -> Path:
@@ -25,12 +25,16 @@ class Target:
         return self.name.endswith("cuda")
 
     @property
+    def has_vulkan(self) -> bool:
+        return self.name.endswith("vulkan")
+
+    @property
     def is_msvc(self) -> bool:
         return self.name == "windows-cuda"
 
     @property
     def is_mingw(self) -> bool:
-        return self.name == "windows-cpu"
+        return self.is_windows and not self.is_msvc
 
     @property
     def triple(self) -> str:

@@ -27,6 +27,7 @@ class Release:
     driver_stubs: Path | None = None
     cpu_dispatch: dict[str, str] = field(default_factory=dict)
     run_limit_s: float = 120
+    variables: dict[str, str] = field(default_factory=dict)
 
     @property
     def bin(self) -> Path:
@@ -39,7 +40,11 @@ class Release:
         if self.target.needs_wine:
             return wine.environment()
         kept = {name: os.environ[name] for name in ("SYSTEMROOT", "TEMP", "GOMP_SPINCOUNT") if name in os.environ}
-        return kept | {"PATH": os.defpath, "HOME": str(self.model.parent), "LOCALAPPDATA": str(self.model.parent)}
+        return (
+            self.variables
+            | kept
+            | {"PATH": os.defpath, "HOME": str(self.model.parent), "LOCALAPPDATA": str(self.model.parent)}
+        )
 
     def command(self, program: str) -> list[Word]:
         path = self.bin / self.target.program(program)

@@ -93,7 +93,7 @@ def test_auto_obeys_the_fit_target(tiny, device):
 def test_layers_in_l1_are_prefetched_from_the_disk(device):
     def run(switch):
         with cached(GRANITE, 300, *placement(device), "--expert-cache-l1-mib", 300, switch) as server:
-            return server.complete("Why is the sea salty?", 12), server.stats()
+            return server.complete("Why is the sea salty?", 48), server.stats()
 
     (with_prefetch, stats), (without, plain) = map(run, ["--expert-cache-prefetch", "--no-expert-cache-prefetch"])
     assert with_prefetch == without

@@ -73,6 +73,11 @@ def test_plugin_refuses_a_host_that_does_not_load_it(release):
     refuses("plugin", release, "does not load the back end")
 
 
+def test_vulkan_refuses_an_archive_without_its_back_end(release):
+    release.target = Target("linux-vulkan")
+    refuses("vulkan", release, "there is no Vulkan back end")
+
+
 def test_backends_refuses_one_that_does_not_load(release):
     compile_library(release.bin / "libggml-cpu-other.so", "int ggml_backend_score(void) { return 0; }")
     assert gates.backends(release) == "1 back ends"

@@ -17,6 +17,8 @@ def arm_of(flags):
         return "ours"
     if "-ncmoe" in flags:
         return "ncmoe"
+    if "--moe-cache-cpu-share" in flags:
+        return "upstream-cpu-share"
     return "upstream-pinned" if "-lm" in flags else "upstream"
 
 
@@ -25,7 +27,9 @@ def race(monkeypatch, tmp_path):
     """Runs the race-25 step with no server. Every arm meets its target exactly and agrees, unless told otherwise."""
 
     def run(*options, speeds=None, hashes=None):
-        speeds = {"ours": 26, "upstream": 20, "upstream-pinned": 20, "ncmoe": 13} | (speeds or {})
+        speeds = {"ours": 26, "upstream": 20, "upstream-pinned": 20, "upstream-cpu-share": 26, "ncmoe": 13} | (
+            speeds or {}
+        )
         remaining = {arm: iter((hashes or {}).get(arm, "aa")) for arm in speeds}
 
         def lap(_, flags):
@@ -45,10 +49,12 @@ def race(monkeypatch, tmp_path):
 
 
 def test_a_race_that_meets_its_targets_passes(race):
-    assert race()["ratios"] == {"upstream": 1.3, "upstream-pinned": 1.3, "ncmoe": 2}
+    assert race()["ratios"] == {"upstream": 1.3, "upstream-pinned": 1.3, "upstream-cpu-share": 1, "ncmoe": 2}
 
 
-@pytest.mark.parametrize(("rival", "speed"), [("upstream", 21), ("upstream-pinned", 21), ("ncmoe", 14)])
+@pytest.mark.parametrize(
+    ("rival", "speed"), [("upstream", 21), ("upstream-pinned", 21), ("upstream-cpu-share", 27), ("ncmoe", 14)]
+)
 def test_a_missed_target_fails_on_a_gpu_and_keeps_its_figures(race, tmp_path, rival, speed):
     with pytest.raises(SystemExit, match=f"TOO SLOW: .* {rival},"):
         race(speeds={rival: speed})
@@ -77,8 +83,14 @@ def test_experts_on_the_cpu_may_differ_from_a_gpu_but_not_from_rpc(race):
 @pytest.mark.full
 def test_its_trials_run(tmp_path):
     command = [ROOT / "ci/gpu-check", "--rpc", "--programs", HOST, "--tokens", "16", "--rounds", "1"]
-    subprocess.run([*command, "exact", "race-25", "demotion"], env=os.environ | {"OUT": str(tmp_path)}, check=True)
+    subprocess.run(
+        [*command, "exact", "batches", "race-25", "demotion", "threads"],
+        env=os.environ | {"OUT": str(tmp_path)},
+        check=True,
+    )
     assert json.loads((tmp_path / "exact.json").read_text())["runs"] == 4
+    assert len(json.loads((tmp_path / "batches.json").read_text())["hashes"]) == 6
+    assert json.loads((tmp_path / "threads.json").read_text())["threads"]["2"]["half"]["decode"] > 0
     laps = json.loads((tmp_path / "race-25.json").read_text())["laps"]
     assert len({arm[0]["hash"] for arm in laps.values()}) == 1
     assert laps["upstream"][0]["uploaded_mib_per_token"] > 0

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.devices
 PLACEMENT = ["-dev", "Vulkan0", "-ngl", 99, "-cmoe", "-fa", "off", "--fit", "off", "--no-warmup"]
 LEAST = ["--expert-cache-l1-k", 2, "--expert-cache-exchange-r", 4, "--expert-cache-elevator-p", 4]
 QUARTER = ["--expert-cache-l1-k", 12]
+OFFLOAD_ALL = {"GGML_OP_OFFLOAD_MIN_BATCH": "1"}
 SMALL = Shape(width=64, expert_width=64, heads=1, kv_heads=1)
 
 
@@ -45,7 +46,8 @@ def upstreams_decode(tiny, vulkan):
 
 @pytest.fixture(scope="module")
 def offloaded_prefill(tiny, vulkan):
-    with stock(tiny, *PLACEMENT, env=vulkan) as server:
+    """With an L1, even a prompt's last layer, which has one token, is on the device."""
+    with stock(tiny, *PLACEMENT, env=vulkan | OFFLOAD_ALL) as server:
         truth = prefill(server)
     with stock(tiny, *PLACEMENT, "--no-op-offload", env=vulkan) as server:
         assert prefill(server) != truth, "the device did not compute the prompt's experts"
@@ -74,13 +76,18 @@ def test_every_cache_state_equals_upstreams_cache(tiny, vulkan, upstreams_decode
 
 @pytest.mark.parametrize("flags", [[], QUARTER], ids=["no L1", "L1"])
 def test_a_fault_in_prefill_on_the_device_fails_one_request(tiny, vulkan, offloaded_prefill, fault, flags):
-    with cached(tiny, 1, *PLACEMENT, *flags, env=vulkan | fault[1]) as server:
+    with cached(tiny, 1, *PLACEMENT, *flags, env=vulkan | OFFLOAD_ALL | fault[1]) as server:
         assert prefill(server) == offloaded_prefill
         fault[0].write_text("eio")
         status, reply = server.call("/completion", completion_request(prompt(70, 1)))
         assert status == 500 and "stage read" in reply["error"]["message"]
         fault[0].unlink()
         assert prefill(server) == offloaded_prefill
+
+
+def test_with_no_l1_a_prompt_is_offloaded_and_decode_is_not(tiny, vulkan):
+    with stock(tiny, *PLACEMENT, env=vulkan) as plain, cached(tiny, 1, *PLACEMENT, env=vulkan) as server:
+        assert server.complete(prompt(70)) == plain.complete(prompt(70))
 
 
 def test_banks_stay_within_the_largest_buffer(tmp_path, vulkan):

@@ -26,7 +26,10 @@ void append_made_up_part(const ggml_tensor * bank, std::vector<uint8_t> & parts)
 // One token times one slot of a bank. Its operands are set beforehand, as that may wait for the whole device.
 class slot_product {
   public:
-    slot_product(ggml_backend_t device, ggml_tensor * bank, int32_t slot) :
+    slot_product(ggml_backend_t                         device,
+                 ggml_tensor *                          bank,
+                 int32_t                                slot,
+                 std::vector<ggml_backend_buffer_ptr> & buffers) :
         backend(device),
         owner(ggml_init({ 4 * ggml_tensor_overhead() + ggml_graph_overhead_custom(8, false), nullptr, true })) {
         ggml_tensor * input = ggml_new_tensor_1d(owner.get(), GGML_TYPE_F32, bank->ne[0]);
@@ -37,8 +40,8 @@ class slot_product {
         result = ggml_mul_mat_id(owner.get(), slots, input, ids);
         graph  = ggml_new_graph_custom(owner.get(), 8, false);
         ggml_build_forward_expand(graph, result);
-        buffer.reset(ggml_backend_alloc_ctx_tensors(owner.get(), backend));
-        if (buffer) {
+        is_allocated = buffers.emplace_back(ggml_backend_alloc_ctx_tensors(owner.get(), backend)) != nullptr;
+        if (is_allocated) {
             std::mt19937 random(0);
             ggml_backend_tensor_set(input, trial_values(bank->ne[0], random).data(), 0, ggml_nbytes(input));
             ggml_backend_tensor_set(ids, &slot, 0, sizeof(slot));
@@ -49,7 +52,7 @@ class slot_product {
 
     // Empty on failure.
     std::vector<float> compute() const {
-        if (!buffer || ggml_backend_graph_compute(backend, graph) != GGML_STATUS_SUCCESS) {
+        if (!is_allocated || ggml_backend_graph_compute(backend, graph) != GGML_STATUS_SUCCESS) {
             return {};
         }
         std::vector<float> values(ggml_nelements(result));
@@ -58,11 +61,11 @@ class slot_product {
     }
 
   private:
-    ggml_backend_t          backend;
-    ggml_context_ptr        owner;
-    ggml_backend_buffer_ptr buffer;
-    ggml_tensor *           result = nullptr;
-    ggml_cgraph *           graph  = nullptr;
+    ggml_backend_t   backend;
+    ggml_context_ptr owner;
+    bool             is_allocated = false;
+    ggml_tensor *    result       = nullptr;
+    ggml_cgraph *    graph        = nullptr;
 };
 
 bool is_same_and_not_zero(const std::vector<float> & actual, const std::vector<float> & expected) {
@@ -73,22 +76,23 @@ bool is_same_and_not_zero(const std::vector<float> & actual, const std::vector<f
 
 }  // namespace
 
-std::string check_banks(expert_arena_tier *                tier,
-                        uint32_t                           schema,
-                        ggml_backend_t                     backend,
-                        const std::vector<ggml_tensor *> & banks) {
+std::string check_banks(expert_arena_tier *                    tier,
+                        uint32_t                               schema,
+                        ggml_backend_t                         backend,
+                        const std::vector<ggml_tensor *> &     banks,
+                        std::vector<ggml_backend_buffer_ptr> & buffers) {
     std::vector<uint8_t>            parts;
     std::vector<std::vector<float>> expected;
     std::vector<slot_product>       from_last_slot;
     for (ggml_tensor * bank : banks) {
         append_made_up_part(bank, parts);
-        const slot_product & product = from_last_slot.emplace_back(backend, bank, bank->ne[2] - 2);
+        const slot_product & product = from_last_slot.emplace_back(backend, bank, bank->ne[2] - 2, buffers);
         // No batch runs from such banks.
         if (!product.is_supported()) {
             return "";
         }
         ggml_backend_tensor_set(bank, &parts[parts.size() - bank->nb[2]], 0, bank->nb[2]);
-        expected.push_back(slot_product(backend, bank, 0).compute());
+        expected.push_back(slot_product(backend, bank, 0, buffers).compute());
     }
     uint32_t slot = 0;
     if (expert_arena_tier_trial(tier, schema, parts.data(), parts.size(), &slot) != EXPERT_ARENA_OK) {

@@ -227,9 +227,10 @@ bool device_tier::uses(ggml_backend_t backend) const {
 
 std::string device_tier::check_all_banks() {
     for (uint32_t index = 0; index < schemas.size(); ++index) {
-        ggml_backend_t    backend   = links[schemas[index].spec.device]->backend;
-        const auto        first     = banks.begin() + schemas[index].spec.first_bank;
-        const std::string objection = check_banks(handle, index, backend, { first, first + schemas[index].parts });
+        ggml_backend_t    backend = links[schemas[index].spec.device]->backend;
+        const auto        first   = banks.begin() + schemas[index].spec.first_bank;
+        const std::string objection =
+            check_banks(handle, index, backend, { first, first + schemas[index].parts }, check_buffers);
         if (!objection.empty()) {
             return std::string("L1 cannot be trusted on ") + ggml_backend_name(backend) + ": " + objection +
                    ". Leave out the L1 flags, and please report this";

@@ -3,6 +3,7 @@
 
 #include "compute/session.h"
 #include "device/link.h"
+#include "ggml-cpp.h"
 
 #include <memory>
 #include <string>
@@ -91,6 +92,7 @@ class device_tier {
     std::vector<uint32_t>                     layer_of_block;
     std::vector<ggml_tensor *>                banks;
     std::vector<std::unique_ptr<device_link>> links;
+    std::vector<ggml_backend_buffer_ptr>      check_buffers;
     uint32_t                                  bank_count         = 0;
     uint64_t                                  planned_ring_bytes = 0;
     expert_arena_tier *                       handle             = nullptr;

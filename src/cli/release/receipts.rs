@@ -18,8 +18,20 @@ pub(crate) const PREDICATE_TYPE: &str = "https://slsa.dev/provenance/v1";
 /// It ends in the receipts' format version.
 pub(crate) const BUILD_TYPE: &str = "urn:expert-arena:package:v1";
 
-pub(crate) const GATE_NAMES: [&str; 10] =
-    ["imports", "backends", "cuda-fallback", "baseline-isa", "help", "abi", "licences", "ui", "variants", "tokens"];
+pub(crate) const GATE_NAMES: [&str; 12] = [
+    "imports",
+    "backends",
+    "cuda-fallback",
+    "baseline-isa",
+    "help",
+    "abi",
+    "licences",
+    "ui",
+    "variants",
+    "tokens",
+    "plugin",
+    "vulkan",
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
