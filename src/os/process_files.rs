@@ -48,7 +48,7 @@ mod system {
     use std::os::fd::RawFd;
     use std::path::{Path, PathBuf};
 
-    use super::Library;
+    use crate::os::process_files::Library;
 
     #[cfg(target_os = "linux")]
     const DESCRIPTORS: &str = "/proc/self/fd";
@@ -139,7 +139,7 @@ mod system {
     use windows_sys::Win32::System::ProcessStatus::{EnumProcessModules, GetModuleFileNameExW};
     use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
-    use super::Library;
+    use crate::os::process_files::Library;
 
     const MAX_PATH_LETTERS: usize = 1 << 15;
     const MAX_MODULES: usize = 4096;

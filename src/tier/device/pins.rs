@@ -80,6 +80,6 @@ mod tests {
         let bounds = [100, 110, 120, 150, 160, 170];
         assert_eq!(pieces(&bounds, 25, usize::MAX), [100..120, 120..150, 150..170]);
         assert_eq!(pieces(&bounds, 25, 69), [100..120, 120..150, 150..160]);
-        assert_eq!(pieces(&bounds, 25, 9), []);
+        assert!(pieces(&bounds, 25, 9).is_empty());
     }
 }

@@ -40,7 +40,7 @@ impl World {
     }
 
     fn cell_of(&self, bytes: &[u8]) -> &UnsafeCell<()> {
-        &self.slots[(bytes.as_ptr().addr() - self.ram.memory().addr()) / SECTOR]
+        &self.slots[(bytes.as_ptr().addr() - self.ram.slot_bounds()[0]) / SECTOR]
     }
 
     fn check(&self, bytes: &[u8], expert: u32) {
