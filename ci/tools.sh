@@ -15,7 +15,7 @@ alone() {
 }
 
 # shellcheck disable=SC2034
-BUILD_PACKAGES=(build-essential cmake ninja-build ccache python3-venv)
+BUILD_PACKAGES=(build-essential cmake ninja-build ccache libssl-dev python3-venv)
 # shellcheck disable=SC2034
 WINDOWS_PACKAGES=(g++-mingw-w64-x86-64-posix gcc-mingw-w64-x86-64-posix wine wine64)
 

@@ -81,6 +81,19 @@ expert_arena_status expert_arena_make_room(uint64_t bytes);
  * Returns 1 if the memory is now locked, else 0. */
 uint32_t expert_arena_keep_resident(const void *address, size_t bytes);
 
+/* ---- Values as people type them. Since ABI 3 ---- */
+
+/* Reads 8G, 400MiB, 1.5g, 50%, all, auto, or a bare number of MiB. A percentage is of `whole` bytes, and auto gives 0.
+ * `doubt` is set to NULL, or to a lasting text that says why the user may have meant something else. */
+expert_arena_status expert_arena_parse_size(const char *typed, uint64_t whole, uint64_t *bytes, const char **doubt);
+
+/* The whole for a percentage: the size of the disk that holds `directory`, which need not exist yet. For NULL, the
+ * machine's RAM within any control-group limit. */
+expert_arena_status expert_arena_capacity(const char *directory, uint64_t *bytes);
+
+/* Reads a leading ~/ as the home directory. `path` is valid until this thread next calls this. */
+expert_arena_status expert_arena_parse_path(const char *typed, const char **path);
+
 /* ---- Models ---- */
 
 /* One matrix of every expert in a layer. Expert e has `bytes` bytes at `offset + e * stride` in `paths[file]`. */

@@ -6,6 +6,7 @@
 
 mod arena;
 mod cache;
+mod cache_directory;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
@@ -24,6 +25,8 @@ pub mod sizing;
 mod source;
 mod telemetry;
 mod tier;
+#[doc(hidden)]
+pub mod typed;
 
 pub use arena::{Arena, Config, Model, Session, Wave};
 pub use cache::layout::{
@@ -43,12 +46,10 @@ pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};
 // Public for the `expert-arena` command, which shares this package.
 #[doc(hidden)]
 pub use {
+    cache_directory::cache_directory,
     ggml_type::GgmlType,
     kernels::SampleWeights,
-    os::{
-        available_memory, cache_directory, drop_from_page_cache, keep_resident, memory_headroom,
-        settled_available_memory,
-    },
+    os::{available_memory, drop_from_page_cache, keep_resident, memory_headroom, settled_available_memory},
     prompts::{PromptFolder, PromptModel},
     sizing::comfortable_budget,
     source::{find_hole, measure_reads},

@@ -26,7 +26,7 @@ function(expert_cache_add target)
 endfunction()
 
 expert_cache_add(llama
-    base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp base/settings.cpp
+    base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp base/settings.cpp base/typed.cpp
     compute/active-session.cpp compute/attention-check.cpp compute/held-trace.cpp compute/kernel-check.cpp
     compute/kernels.cpp compute/session.cpp compute/stand-ins.cpp compute/trial.cpp
     device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp

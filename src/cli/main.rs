@@ -6,6 +6,7 @@ mod completion;
 mod counters;
 mod gpu_check;
 mod hub;
+mod kept;
 mod llama_build;
 mod lock;
 mod machine;
@@ -20,13 +21,16 @@ mod release;
 mod report;
 mod server;
 mod trace;
+mod typed;
 mod version;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
-use commands::{bench, cache, demo, doctor, plan, profile, repack, replay, run, serve, setup, verify};
+use commands::{
+    bench, cache, clean, completions, demo, disk, doctor, plan, profile, repack, replay, run, serve, setup, verify,
+};
 use maintainers::{refresh_patches, seal, write_source};
 
 /// Run mixture-of-experts models that are larger than memory, exactly and fast.
@@ -45,6 +49,9 @@ enum Command {
     Cache(cache::Args),
     Repack(repack::Args),
     Verify(verify::Args),
+    Disk(disk::Args),
+    Clean(clean::Args),
+    Completions(completions::Args),
 
     // For maintainers.
     #[command(hide = true)]
@@ -61,8 +68,13 @@ enum Command {
     RunCmake(llama_build::cmake::Args),
 }
 
+fn parse() -> Command {
+    let matches = typed::with_home_in_paths(Command::command()).get_matches();
+    Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match parse() {
         Command::Setup(args) => setup::run(&args),
         Command::Demo(args) => demo::run(&args),
         Command::Plan(args) => plan::run(&args),
@@ -77,6 +89,9 @@ fn main() -> ExitCode {
         Command::HoldMemory(args) => bench::ballast::run(&args),
         Command::RefreshPatches(args) => refresh_patches::run(&args),
         Command::Verify(args) => verify::run(&args),
+        Command::Disk(args) => disk::run(&args),
+        Command::Clean(args) => clean::run(&args),
+        Command::Completions(args) => completions::run(&args, Command::command()),
         Command::Seal(args) => seal::run(&args),
         Command::WriteSource(args) => write_source::run(&args),
         Command::RunCmake(args) => llama_build::cmake::run(&args),

@@ -96,3 +96,9 @@ pub(crate) fn devices(server: &Path) -> Result<Vec<String>> {
         .map(|line| line.trim().to_owned())
         .collect())
 }
+
+/// In bytes, on all of `devices`, each of which ends in `(24564 MiB, 23000 MiB free)`.
+pub(crate) fn free_vram(devices: &[String]) -> Option<u64> {
+    let free_mib = |line: &String| line.strip_suffix(" MiB free)")?.rsplit(' ').next()?.parse::<u64>().ok();
+    devices.iter().filter_map(free_mib).map(|mib| mib << 20).reduce(u64::saturating_add)
+}

@@ -1,5 +1,6 @@
 //! How far a long step has got.
 
+use std::io::Read;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -20,6 +21,11 @@ impl Progress {
             eprintln!("{what}");
         }
         Self { bar: bar.with_finish(indicatif::ProgressFinish::AndClear), last_line: Instant::now() }
+    }
+
+    /// Advances as `source` is read.
+    pub(crate) fn reading(&self, source: impl Read) -> impl Read {
+        self.bar.wrap_read(source)
     }
 
     pub(crate) fn advance(&mut self, by: u64) {

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -155,8 +156,29 @@ impl Server {
         Ok(all.into_iter().cycle())
     }
 
-    /// A POST if there is a body, and otherwise a GET.
+    /// Asks for the reply as server-sent events, and passes on each as it comes.
+    pub(crate) fn stream(&self, route: &str, mut body: Value, mut take: impl FnMut(Value) -> Result<()>) -> Result<()> {
+        body["stream"] = true.into();
+        let reply = self.send(route, Some(&body), self.deadlines.reply)?;
+        for line in BufReader::new(reply.into_reader()).lines() {
+            let event: Value = match line?.strip_prefix("data: ") {
+                Some("[DONE]") => return Ok(()),
+                Some(data) => serde_json::from_str(data)?,
+                None => continue,
+            };
+            ensure!(event["error"].is_null(), "{route} failed: {}", event["error"]);
+            take(event)?;
+        }
+        bail!("llama-server broke off its answer")
+    }
+
     fn call(&self, route: &str, body: Option<&Value>, deadline: Duration) -> Result<Value> {
+        let reply = self.send(route, body, deadline)?;
+        Ok(serde_json::from_str(&reply.into_with_config().limit(MAX_REPLY_BYTES).read_to_string()?)?)
+    }
+
+    /// A POST if there is a body, and otherwise a GET.
+    fn send(&self, route: &str, body: Option<&Value>, deadline: Duration) -> Result<ureq::Body> {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         let agent = config.timeout_global(Some(deadline)).build().new_agent();
         let address = if route.starts_with("/expert-cache") { &self.cache_address } else { &self.address };
@@ -165,13 +187,14 @@ impl Server {
             Some(body) => agent.post(url).content_type("application/json").send(body.to_string()),
             None => agent.get(url).call(),
         };
-        let mut response = match sent {
+        let response = match sent {
             Err(ureq::Error::Timeout(_)) => bail!("llama-server did not answer {route} within {deadline:?}"),
             sent => sent?,
         };
-        let text = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_string()?;
-        ensure!(response.status().is_success(), "{route} answered {}: {text}", response.status());
-        Ok(serde_json::from_str(&text)?)
+        let status = response.status();
+        let mut reply = response.into_body();
+        ensure!(status.is_success(), "{route} answered {status}: {}", reply.read_to_string()?);
+        Ok(reply)
     }
 
     /// Known on Linux alone.

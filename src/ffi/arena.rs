@@ -10,7 +10,8 @@ use super::handles::{Handle, Table};
 use super::model::MODELS;
 use super::pointers::{In, Out};
 use super::types::{CConfig, CHostMemory, given};
-use crate::{Arena, Config, Error, HostMemory, MAX_SSD_DIRECTORIES, Model, PolicyKind, Result, SsdConfig, os};
+use crate::cache_directory::cache_directory;
+use crate::{Arena, Config, Error, HostMemory, MAX_SSD_DIRECTORIES, Model, PolicyKind, Result, SsdConfig};
 
 const NO_DEFERRED_WAIT: u32 = 1;
 const NO_PREFETCH: u32 = 2;
@@ -72,7 +73,7 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
         profile_directory = config
             .profile_directory
             .optional_path("profile_directory")?
-            .or_else(|| Some(os::cache_directory()?.join("profiles")));
+            .or_else(|| Some(cache_directory()?.join("profiles")));
         if profile_directory.is_none() {
             model.log.warn("no warm profile is kept: there is no cache directory; set EXPERT_ARENA_CACHE");
         }

@@ -20,6 +20,7 @@ mod plugin;
 mod pointers;
 mod prompts;
 mod session;
+mod typed;
 mod wait;
 
 pub use library::ABI_VERSION;

@@ -12,3 +12,4 @@ pub mod tensor;
 pub mod value;
 
 pub use model::Gguf;
+pub use parser::ends_within_header;

@@ -17,6 +17,10 @@ const MAX_DIMENSIONS: u64 = 4;
 /// Low enough that sums over all of a model's files cannot overflow.
 const MAX_DATA_BYTES: u64 = 1 << 50;
 
+#[derive(Debug, thiserror::Error)]
+#[error("it ends within its header: download more of it (64 MiB is nearly always enough)")]
+struct EndsWithinHeader;
+
 struct Parser(Take<BufReader<File>>);
 
 impl Parser {
@@ -27,10 +31,7 @@ impl Parser {
     fn append(&mut self, count: u64, to: &mut Vec<u8>) -> Result<()> {
         ensure!(count <= self.0.limit(), "its header is damaged, or larger than {} MiB", MAX_HEADER_BYTES >> 20);
         let read = (&mut self.0).take(count).read_to_end(to)?;
-        ensure!(
-            read as u64 == count,
-            "it ends within its header: download more of it (64 MiB is nearly always enough)"
-        );
+        ensure!(read as u64 == count, EndsWithinHeader);
         Ok(())
     }
 
@@ -150,6 +151,11 @@ fn parse(path: &Path) -> Result<Header> {
         tensor.offset += data_start;
     }
     Ok(header)
+}
+
+/// Whether more of the file is needed to read its header.
+pub fn ends_within_header(path: &Path) -> bool {
+    parse(path).is_err_and(|error| error.is::<EndsWithinHeader>())
 }
 
 /// Offsets are from the start of the file. The tensors' data need not be there.

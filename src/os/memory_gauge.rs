@@ -55,3 +55,8 @@ pub fn settled_available_memory() -> u64 {
 pub fn memory_headroom() -> Option<u64> {
     SystemGauge::new().headroom()
 }
+
+/// The machine's RAM, or a control group's limit if that is less.
+pub(crate) fn total_memory() -> u64 {
+    SystemGauge::new().total()
+}

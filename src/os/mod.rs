@@ -26,13 +26,11 @@ mod system;
 #[allow(unsafe_code)]
 mod write_watch;
 
-use std::path::PathBuf;
-
 pub(crate) use disk::{DiskId, disk_of};
 pub(crate) use file::{Access, SECTOR, Stamp};
 pub(crate) use memory::Reservation;
 pub use memory::keep_resident;
-pub(crate) use memory_gauge::MemoryGauge;
+pub(crate) use memory_gauge::{MemoryGauge, total_memory};
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory};
 pub(crate) use pin_limit::pin_limit;
 pub(crate) use private::{make_private_folder, private_file};
@@ -44,9 +42,3 @@ pub(crate) use system::{
     ModelFile, allow_more_open_files, can_open_a_file, create_file, holes, is_out_of_descriptors, prefer_quick_wakeups,
 };
 pub(crate) use write_watch::WriteWatch;
-
-/// Where the project keeps what it can make again: `EXPERT_ARENA_CACHE`, or a folder in the user's cache directory.
-pub fn cache_directory() -> Option<PathBuf> {
-    let chosen = std::env::var_os("EXPERT_ARENA_CACHE").filter(|path| !path.is_empty());
-    chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("expert-arena")))
-}

@@ -100,6 +100,10 @@ impl SystemGauge {
         }
     }
 
+    pub(crate) fn total(&mut self) -> u64 {
+        self.total
+    }
+
     pub(crate) fn headroom(&mut self) -> Option<u64> {
         None
     }

@@ -33,6 +33,10 @@ impl SystemGauge {
         Self
     }
 
+    pub(crate) fn total(&mut self) -> u64 {
+        physical_memory()
+    }
+
     /// Windows does not overcommit, so a limit on commits binds even while RAM is free.
     pub(crate) fn headroom(&mut self) -> Option<u64> {
         let status = memory_status();

@@ -2,17 +2,15 @@
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::settings::Settings;
-use crate::MIB;
 use crate::kernels::Mode;
 use crate::tier::ssd::MAX_SSD_DIRECTORIES;
+use crate::typed::{self, Size};
 
-const MAX_MIB: u64 = 1 << 30;
 const MAX_SECONDS: u64 = 86400;
 const SSD: &str = "--expert-cache-ssd";
 
@@ -48,14 +46,14 @@ const FLAGS: [(&str, Effect); 17] = [
     ("--expert-cache-warm", Effect::Switch(|chosen| &mut chosen.has_warm_profile)),
     ("--expert-cache-memory-report", Effect::Switch(|chosen| &mut chosen.has_memory_report)),
     ("--expert-cache-route-stats", Effect::Switch(|chosen| &mut chosen.has_route_stats)),
-    ("--expert-cache-l2-mib", Effect::Value(|chosen, text| set(&mut chosen.arena.budget_bytes, bytes(text)))),
-    ("--expert-cache-available-mib", Effect::Value(|chosen, text| set(&mut chosen.arena.available_bytes, bytes(text)))),
+    ("--expert-cache-l2-mib", Effect::Value(|chosen, text| set(&mut chosen.arena.budget_bytes, ram(text)))),
+    ("--expert-cache-available-mib", Effect::Value(|chosen, text| set(&mut chosen.arena.available_bytes, ram(text)))),
     ("--expert-cache-l2-policy", Effect::Value(|chosen, text| set(&mut chosen.arena.policy, Ok(text.parse()?)))),
     ("--expert-cache-stall-timeout", Effect::Value(|chosen, text| set(&mut chosen.arena.stall_timeout, seconds(text)))),
     ("--expert-cache-kernel", Effect::Value(|chosen, text| set(&mut chosen.kernels, kernels(text)))),
     ("--expert-cache-listen", Effect::Value(|chosen, text| set(&mut chosen.listen, loopback(text).map(Some)))),
     (SSD, Effect::Value(add_ssd_directories)),
-    ("--expert-cache-ssd-mib", Effect::Value(|chosen, text| set(&mut chosen.ssd.budget_bytes, bytes(text)))),
+    ("--expert-cache-ssd-mib", Effect::Value(|chosen, text| set(&mut chosen.ssd_size, size(text)))),
     ("--expert-cache-ssd-mode", Effect::Value(|chosen, text| set(&mut chosen.ssd.inclusive, is_inclusive(text)))),
     (
         "--expert-cache-ssd-park-timeout",
@@ -72,12 +70,12 @@ fn whole_number(text: &str, most: u64) -> Option<u64> {
     text.trim().parse().ok().filter(|number| (1..=most).contains(number))
 }
 
-fn bytes(text: &str) -> Result<Option<u64>> {
-    if text.trim() == "auto" {
-        return Ok(None);
-    }
-    let expected = || format!("expected a whole number of MiB from 1 to {MAX_MIB}, or auto, got {text:?}");
-    Ok(Some(whole_number(text, MAX_MIB).with_context(expected)? * MIB))
+fn size(text: &str) -> Result<Size> {
+    Ok(text.parse()?)
+}
+
+fn ram(text: &str) -> Result<Option<u64>> {
+    size(text).map(Size::of_ram)
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -86,7 +84,7 @@ fn seconds(text: &str) -> Result<Duration> {
 }
 
 fn kernels(text: &str) -> Result<&'static [Mode]> {
-    match text.trim() {
+    match text.trim().to_lowercase().as_str() {
         "auto" => Ok(Settings::default().kernels),
         "baseline" => Ok(&[]),
         "hoisted" => Ok(&[Mode::Hoisted]),
@@ -97,7 +95,7 @@ fn kernels(text: &str) -> Result<&'static [Mode]> {
 }
 
 fn is_inclusive(text: &str) -> Result<bool> {
-    match text.trim() {
+    match text.trim().to_lowercase().as_str() {
         "exclusive" => Ok(false),
         "inclusive" => Ok(true),
         _ => bail!("expected exclusive or inclusive, got {text:?}"),
@@ -119,7 +117,7 @@ fn loopback(text: &str) -> Result<SocketAddr> {
 fn add_ssd_directories(chosen: &mut Settings, text: &str) -> Result<()> {
     for directory in text.split('\n') {
         ensure!(!directory.is_empty(), "expected a directory");
-        chosen.ssd_directories.push(PathBuf::from(directory));
+        chosen.ssd_directories.push(typed::path(directory.as_ref()));
     }
     let count = chosen.ssd_directories.len();
     ensure!(count <= MAX_SSD_DIRECTORIES, "it was given {count} directories: the limit is {MAX_SSD_DIRECTORIES}");
@@ -160,7 +158,11 @@ impl Typed {
                 set(field(chosen), Ok(!self.is_negated))
             }
             Some(Effect::Value(apply)) if !self.is_negated => {
-                apply(chosen, self.value.as_ref().or_else(|| later_words.next()).context("expected a value")?)
+                let text = self.value.as_ref().or_else(|| later_words.next()).context("expected a value")?;
+                if self.name.ends_with("-mib") && size(text)?.is_doubtful() {
+                    chosen.doubts.push(format!("{} {text}: {}", self.name, typed::DOUBT.to_string_lossy()));
+                }
+                apply(chosen, text)
             }
             _ if !NEEDING_THE_PATCHED_HOST.contains(&&*self.name) => bail!("there is no such flag"),
             // It is off as it is.
@@ -214,7 +216,7 @@ pub fn flags_in_environment() -> Result<Vec<(String, String)>> {
         let variable = format!("LLAMA_ARG_{}", bare.replace('-', "_").to_uppercase());
         let Ok(value) = std::env::var(&variable) else { continue };
         let effect = Typed::read(name).and_then(|typed| typed.effect());
-        let flag = match (effect, value.as_str()) {
+        let flag = match (effect, value.trim().to_lowercase().as_str()) {
             (Some(Effect::Value(_)), _) => format!("{name}={value}"),
             (_, "0" | "false" | "off" | "disabled") => format!("--no-{bare}"),
             (None, _) | (_, "1" | "true" | "on" | "enabled") => name.to_owned(),

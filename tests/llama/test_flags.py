@@ -22,10 +22,10 @@ def test_help_lists_every_flag_with_its_variable(program):
 @pytest.mark.parametrize(
     ("flag", "value", "accepted"),
     [
-        *[("-l2-mib", bad, "whole number of MiB") for bad in ("-1", "8GB", "1.5", "", "9" * 30)],
+        *[("-l2-mib", bad, "such as 8G") for bad in ("-1", "8,192", "101%", "", "9" * 30)],
         ("-l2-policy", "fifo", "reuse, lru, lfu, slfu, cumulative-lfu, wtinylfu, wtinylfu-w10-slru-p80"),
         ("-l1-k", "0", "whole number of slots"),
-        ("-l1-mib", "8G", "whole number of MiB"),
+        ("-l1-mib", "8X", "such as 8G"),
         ("-roll", "on", "deepseek4 or off"),
         ("-kernel", "quick", "auto, baseline, hoisted, vnni, fast"),
         ("-stall-timeout", "soon", "whole number of seconds"),

@@ -152,6 +152,6 @@ def test_the_command_lists_checks_and_clears_beside_experts(tiny, tmp_path):
 
 def test_mistakes_are_named(tiny, tmp_path):
     assert "add --expert-cache-prompts DIR" in refusal(cached(tiny, None, "--expert-cache-prompts-mib", 5))
-    assert "whole number of MiB" in refusal(keeping(tiny, tmp_path, "--expert-cache-prompts-mib", "8G"))
+    assert "such as 8G" in refusal(keeping(tiny, tmp_path, "--expert-cache-prompts-mib", "8X"))
     assert "expected a directory" in refusal(keeping(tiny, ""))
     assert f"cannot keep prompts in {tiny}" in refusal(keeping(tiny, tiny))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/kernel-modes.h"
+#include "base/typed.h"
 #include "llama.h"
 
 #include <cstdint>
@@ -32,14 +33,14 @@ struct settings {
 
     std::vector<std::string> ssd_directories;
 
-    uint64_t ssd_bytes       = 0;     // 0 sizes it from the free space
+    typed_size ssd_size;
     bool     ssd_inclusive   = false;
     uint64_t park_timeout_ms = 2000;  // supervisors allow five seconds for a stop
 
     std::string prompts_directory;
-    uint64_t    prompts_bytes = 0;     // 0 sizes it from the free space
+    typed_size prompts_size;
 
-    std::optional<uint64_t> l1_bytes;  // 0 sizes it from the device memory available
+    std::optional<typed_size> l1_size;
     uint32_t                l1_k       = 0;
     uint32_t                exchange_r = 0;
     uint32_t                elevator_p = 0;
@@ -60,9 +61,9 @@ struct settings {
     // libllama's own info messages are hidden by default, so a tool may supply its log.
     void (*log_info)(const char * line) = nullptr;
 
-    bool has_l1() const { return l1_k != 0 || l1_bytes.has_value(); }
+    bool has_l1() const { return l1_k != 0 || l1_size.has_value(); }
 
-    bool has_automatic_l1() const { return l1_bytes == uint64_t(0); }
+    bool has_automatic_l1() const { return l1_size.has_value() && l1_size->is_automatic(); }
 
     bool is_fast() const { return enabled && kernel == fast_kernel; }
 

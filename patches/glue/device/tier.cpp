@@ -19,7 +19,6 @@ expert_arena_tier_config config_from(const settings & chosen) {
     config.k                        = chosen.l1_k;
     config.r                        = chosen.exchange_r;
     config.p                        = chosen.elevator_p;
-    config.budget_bytes             = chosen.l1_bytes.value_or(0);
     if (!chosen.admit_cold) {
         config.flags |= EXPERT_ARENA_NO_COLD_ADMISSION;
     }
@@ -120,6 +119,17 @@ std::vector<expert_arena_schema> device_tier::specs() const {
     return all;
 }
 
+uint64_t device_tier::installed_bytes() const {
+    uint64_t total = 0;
+    for (const auto & link : links) {
+        size_t available = 0;
+        size_t installed = 0;
+        ggml_backend_dev_memory(ggml_backend_get_device(link->backend), &available, &installed);
+        total += installed;
+    }
+    return total;
+}
+
 uint64_t device_tier::automatic_budget() const {
     std::vector<uint64_t> free_bytes;
     std::vector<uint64_t> reserves;
@@ -168,6 +178,8 @@ void device_tier::configure(const llama_model & model, const tensor_source * sou
         config.k = model.hparams.n_expert_used_max();
     } else if (is_automatic) {
         config.budget_bytes = automatic_budget();
+    } else if (options().l1_size) {
+        config.budget_bytes = options().l1_size->of(installed_bytes());
     }
 }
 

@@ -82,6 +82,7 @@ class device_tier {
     uint32_t                         add_device(ggml_backend_t backend);
     void                             number_layers(const llama_model & model, const tensor_source & source);
     void                             configure(const llama_model & model, const tensor_source * source);
+    uint64_t                         installed_bytes() const;
     uint64_t                         automatic_budget() const;
     std::string                      check_all_banks();
     std::vector<expert_arena_schema> specs() const;

@@ -6,13 +6,13 @@
 #include "log.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <optional>
 
 namespace expert_cache {
 namespace {
 
-constexpr uint64_t max_mib     = uint64_t(1) << 30;
 constexpr uint64_t max_seconds = 86400;
 constexpr uint64_t max_slots   = 1 << 20;
 
@@ -40,7 +40,7 @@ std::string describe_range(const char * unit, uint64_t most) {
     return "a whole number of " + std::string(unit) + " from 1 to " + std::to_string(most);
 }
 
-// Stricter than llama.cpp's own integer flags, which would take "8GB" for 8.
+// Stricter than llama.cpp's own integer flags, which would take "5m" for 5.
 std::optional<uint64_t> parse_number(const std::string & typed, uint64_t most) {
     const std::string text     = string_strip(typed);
     const char *      text_end = text.data() + text.size();
@@ -63,21 +63,32 @@ uint64_t whole_number(const std::string & typed, uint64_t most, const char * uni
     return *value;
 }
 
-// Zero for "auto".
-uint64_t bytes_or_auto(const std::string & typed) {
-    if (string_strip(typed) == "auto") {
-        return 0;
+typed_size size_for(const char * flag, const std::string & typed) {
+    const typed_size size(typed);
+    if (size.doubt() != nullptr) {
+        LOG_WRN("%s %s: %s\n", flag, typed.c_str(), size.doubt());
     }
-    const std::optional<uint64_t> mib = parse_number(typed, max_mib);
-    if (!mib) {
-        throw bad_value(describe_range("MiB", max_mib) + ", or auto", typed);
+    return size;
+}
+
+std::string word_in(const std::string & typed) {
+    std::string word = string_strip(typed);
+    for (char & letter : word) {
+        letter = std::tolower(static_cast<unsigned char>(letter));
     }
-    return *mib << 20;
+    return word;
+}
+
+std::string directory_in(const std::string & typed) {
+    if (typed.empty()) {
+        throw std::invalid_argument("expected a directory");
+    }
+    return typed_path(typed);
 }
 
 // Whether `typed` is the first of the two words. Throws if it is neither.
 bool is_first_of(const std::string & typed, const std::string & first, const std::string & second) {
-    const std::string text = string_strip(typed);
+    const std::string text = word_in(typed);
     if (text != first && text != second) {
         throw bad_value(first + " or " + second, typed);
     }
@@ -85,7 +96,7 @@ bool is_first_of(const std::string & typed, const std::string & first, const std
 }
 
 uint32_t kernel_from_name(const std::string & name) {
-    const std::optional<uint32_t> mode = kernel_mode_named(string_strip(name));
+    const std::optional<uint32_t> mode = kernel_mode_named(word_in(name));
     if (!mode) {
         throw std::invalid_argument("unknown kernel \"" + name +
                                     "\": expected one of auto, baseline, hoisted, vnni, fast");
@@ -99,9 +110,10 @@ void log_to_tool(const char * line) {
 
 std::vector<std::string> directories_in(const std::string & lines) {
     std::vector<std::string> directories = string_split<std::string>(lines, '\n');
-    if (directories.empty() || std::count(directories.begin(), directories.end(), "") > 0) {
-        throw std::invalid_argument("expected a directory");
+    if (directories.empty()) {
+        directories.emplace_back();
     }
+    std::transform(directories.begin(), directories.end(), directories.begin(), directory_in);
     return directories;
 }
 
@@ -151,24 +163,24 @@ std::vector<common_arg> flags() {
                    "(default: disabled)",
                    [](common_params &, bool on) { options().enabled = on; })
             .set_env("LLAMA_ARG_EXPERT_CACHE"),
-        common_arg({ "--expert-cache-l2-mib" }, "N",
-                   "the most RAM for experts, in MiB, or 'auto' to size it from the memory available, or 0 for "
+        common_arg({ "--expert-cache-l2-mib" }, "SIZE",
+                   "the most RAM for experts, as 8G, 50% or a number of MiB, or 'auto' to size it from the memory available, or 0 for "
                    "none under an L1 (default: auto)",
                    [](common_params &, text value) {
                        settings & chosen = given("--expert-cache-l2-mib");
                        chosen.has_l2     = string_strip(value) != "0";
-                       chosen.l2_bytes   = chosen.has_l2 ? bytes_or_auto(value) : 0;
+                       chosen.l2_bytes   = chosen.has_l2 ? size_for("--expert-cache-l2-mib", value).of_ram() : 0;
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_L2_MIB"),
         common_arg({ "--expert-cache-elastic" }, { "--no-expert-cache-elastic" },
                    "give RAM back when other programs need it, and take it again when it is free (default: enabled)",
                    [](common_params &, bool on) { given("--expert-cache-elastic").elastic = on; })
             .set_env("LLAMA_ARG_EXPERT_CACHE_ELASTIC"),
-        common_arg({ "--expert-cache-available-mib" }, "N",
-                   "the memory that is available once the model has loaded, in MiB, where the system reports too "
+        common_arg({ "--expert-cache-available-mib" }, "SIZE",
+                   "the memory that is available once the model has loaded, where the system reports too "
                    "little (default: auto)",
                    [](common_params &, text value) {
-                       given("--expert-cache-available-mib").available_bytes = bytes_or_auto(value);
+                       given("--expert-cache-available-mib").available_bytes = size_for("--expert-cache-available-mib", value).of_ram();
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_AVAILABLE_MIB"),
         common_arg(
@@ -177,10 +189,10 @@ std::vector<common_arg> flags() {
             "(default: reuse)",
             [](common_params &, text value) { given("--expert-cache-l2-policy").l2_policy = policy_from_name(value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_L2_POLICY"),
-        common_arg({ "--expert-cache-l1-mib" }, "N",
-                   "hard budget for experts in device memory, in MiB over all devices, or 'auto' for what is free "
+        common_arg({ "--expert-cache-l1-mib" }, "SIZE",
+                   "hard budget for experts in device memory, over all devices, or 'auto' for what is free "
                    "(default: no L1)",
-                   [](common_params &, text value) { given("--expert-cache-l1-mib").l1_bytes = bytes_or_auto(value); })
+                   [](common_params &, text value) { given("--expert-cache-l1-mib").l1_size = size_for("--expert-cache-l1-mib", value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_L1_MIB"),
         common_arg({ "--expert-cache-l1-k" }, "K",
                    "the same in slots: how many experts stay in device memory, at least top-k (default: no L1)",
@@ -238,10 +250,10 @@ std::vector<common_arg> flags() {
             [](common_params &, text value) { given("--expert-cache-ssd").ssd_directories = directories_in(value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_SSD"),
         common_arg(
-            { "--expert-cache-ssd-mib" }, "N",
-            "hard cap on each DIR, in MiB for all models and their metadata, or 'auto' to add half of the free space "
+            { "--expert-cache-ssd-mib" }, "SIZE",
+            "hard cap on each DIR, for all models and their metadata, or 'auto' to add half of the free space "
             "(default: auto)",
-            [](common_params &, text value) { given("--expert-cache-ssd-mib").ssd_bytes   = bytes_or_auto(value); })
+            [](common_params &, text value) { given("--expert-cache-ssd-mib").ssd_size = size_for("--expert-cache-ssd-mib", value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_SSD_MIB"),
         common_arg({ "--expert-cache-ssd-mode" }, "exclusive|inclusive",
                    "whether experts go to the SSD as RAM evicts them, or as they are first read (default: exclusive)",
@@ -260,17 +272,14 @@ std::vector<common_arg> flags() {
                    "keep the server's prompt state in DIR through a restart, a sleep or a model swap; it holds what "
                    "users typed (default: not kept)",
                    [](common_params &, text value) {
-                       if (value.empty()) {
-                           throw std::invalid_argument("expected a directory");
-                       }
-                       given("--expert-cache-prompts").prompts_directory = value;
+                       given("--expert-cache-prompts").prompts_directory = directory_in(value);
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_PROMPTS"),
-        common_arg({ "--expert-cache-prompts-mib" }, "N",
-                   "hard cap on those prompts, in MiB for all models, or 'auto' to add half of the free space, up to "
+        common_arg({ "--expert-cache-prompts-mib" }, "SIZE",
+                   "hard cap on those prompts, for all models, or 'auto' to add half of the free space, up to "
                    "16 GiB in all (default: auto)",
                    [](common_params &, text value) {
-                       given("--expert-cache-prompts-mib").prompts_bytes = bytes_or_auto(value);
+                       given("--expert-cache-prompts-mib").prompts_size = size_for("--expert-cache-prompts-mib", value);
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_PROMPTS_MIB"),
         common_arg({ "--expert-cache-control" }, { "--no-expert-cache-control" },
@@ -319,7 +328,7 @@ std::vector<common_arg> flags() {
             .set_env("LLAMA_ARG_EXPERT_CACHE_ROUTE_STATS"),
         common_arg({ "--expert-cache-trace" }, "FILE",
                    "append each generated token's routes to FILE, as a line of JSON",
-                   [](common_params &, text value) { given("--expert-cache-trace").trace_path = value; })
+                   [](common_params &, text value) { given("--expert-cache-trace").trace_path = typed_path(value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_TRACE"),
         common_arg({ "--expert-cache-version" }, "print the expert cache's build and ABI versions, and exit",
                    [](common_params &) {

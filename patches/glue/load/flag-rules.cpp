@@ -17,7 +17,7 @@ void refuse_if(bool is_broken, const std::string & rule) {
 }
 
 void check_tiers(const settings & chosen) {
-    refuse_if(chosen.l1_k != 0 && chosen.l1_bytes.has_value(),
+    refuse_if(chosen.l1_k != 0 && chosen.l1_size.has_value(),
               "--expert-cache-l1-k and --expert-cache-l1-mib both set L1's size: give one");
     if (!chosen.has_l1()) {
         const std::string needs_l1 = " needs an L1: add --expert-cache-l1-k or --expert-cache-l1-mib";

@@ -58,7 +58,7 @@ expert_arena_config config_from(const settings & chosen, const std::vector<const
     config.stall_timeout_ms    = chosen.stall_timeout_ms;
     config.budget_bytes        = chosen.l2_bytes;
     config.trace_path          = path_or_null(chosen.trace_path);
-    config.ssd_budget_bytes    = chosen.ssd_bytes;
+    config.ssd_budget_bytes    = chosen.ssd_size.of_disks(chosen.ssd_directories);
     config.available_bytes     = chosen.available_bytes;
     config.park_timeout_ms     = chosen.park_timeout_ms;
     if (!ssd_directories.empty()) {

@@ -86,7 +86,7 @@ prompt_store::prompt_store(const std::vector<std::string> & paths) {
     expert_arena_prompts_spec spec = {};
     spec.size                      = sizeof(spec);
     spec.directory                 = options().prompts_directory.c_str();
-    spec.budget_bytes              = options().prompts_bytes;
+    spec.budget_bytes              = options().prompts_size.of_disks({ options().prompts_directory });
     spec.paths                     = names.data();
     spec.path_count                = names.size();
     spec.log                       = log_from_library;

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use expert_arena::typed::Size;
 use expert_arena::{Level, Log, Model, PromptFolder, PromptModel, SsdConfig, SsdFolder, SsdModel};
 use serde_json::json;
 
 use crate::progress::Progress;
-use crate::report::{MIB, Output, or_unknown, size, table};
+use crate::report::{Output, or_unknown, size, table};
 use expert_arena::gguf::Gguf;
 
 /// Manage the directory given to --expert-cache-ssd or --expert-cache-prompts, even while servers use it
@@ -30,8 +31,8 @@ enum Action {
         dir: PathBuf,
         model: PathBuf,
         /// The cap on the whole directory [default: what it holds, and half of the free space]
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 30))]
-        mib: Option<u64>,
+        #[arg(long, value_name = "SIZE", value_parser = crate::typed::size)]
+        mib: Option<Size>,
     },
     /// Remove its entries, and nothing else
     Clear {
@@ -112,8 +113,8 @@ fn verify(dir: &Path, output: Output) -> Result<()> {
     Ok(())
 }
 
-fn warm(dir: &Path, path: &Path, mib: Option<u64>, output: Output) -> Result<()> {
-    let file = Gguf::read_whole(path)?;
+fn warm(dir: &Path, path: &Path, cap: Option<Size>, output: Output) -> Result<()> {
+    let file = Gguf::read_whole(&crate::hub::file_of(path)?)?;
     ensure!(!file.layers.is_empty(), "{} has no experts", path.display());
     let log = Log::new(|level, message| {
         if level == Level::Warning {
@@ -122,7 +123,7 @@ fn warm(dir: &Path, path: &Path, mib: Option<u64>, output: Output) -> Result<()>
     });
     let experts = file.layers.iter().map(|layer| u64::from(layer.experts)).sum();
     let mut config = SsdConfig::new(dir);
-    config.budget_bytes = mib.map(|mib| mib * MIB);
+    config.budget_bytes = cap.and_then(|cap| cap.of_disks(&[dir.to_owned()]));
     let profiles = expert_arena::cache_directory().map(|cache| cache.join("profiles"));
 
     let mut progress = Progress::new("Copying experts", experts);

@@ -2,7 +2,10 @@
 
 pub(crate) mod bench;
 pub(crate) mod cache;
+pub(crate) mod clean;
+pub(crate) mod completions;
 pub(crate) mod demo;
+pub(crate) mod disk;
 pub(crate) mod doctor;
 pub(crate) mod plan;
 pub(crate) mod profile;

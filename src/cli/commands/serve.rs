@@ -1,12 +1,16 @@
 //! `expert-arena serve`
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::hub;
+use crate::hub::{self, Name};
+use crate::machine::Machine;
+use crate::planning::context::{self, Room};
 use crate::planning::flags::{self, Flag, Gpu};
+use crate::planning::server_flags::ServerFlags;
+use crate::planning::sizes::Sizes;
 use crate::plugin_host::{Launch, is_patched};
 use crate::process::hand_over;
 use crate::programs::{self, Programs};
@@ -27,56 +31,60 @@ pub(crate) struct Args {
     flags: Vec<String>,
 }
 
-impl Args {
-    /// The last value that one of these flags was given, or else that of one of these variables.
-    fn given(&self, names: &[&str]) -> Option<String> {
-        match self.flags.iter().rposition(|word| names.contains(&word.replace('_', "-").as_str())) {
-            Some(at) => Some(self.flags.get(at + 1).cloned().unwrap_or_default()),
-            None => names.iter().find_map(|name| std::env::var(name).ok()),
-        }
+/// Where the server will listen.
+fn url(flags: ServerFlags) -> String {
+    let addresses = flags.given(&["--host", "LLAMA_ARG_HOST"]).unwrap_or("127.0.0.1".to_owned());
+    let port = flags.given(&["--port", "LLAMA_ARG_PORT"]).unwrap_or(DEFAULT_PORT.to_owned());
+    let prefix = flags.given(&["--api-prefix", "LLAMA_ARG_API_PREFIX"]).unwrap_or_default();
+    let has_certificate = flags.given(&["--ssl-cert-file", "LLAMA_ARG_SSL_CERT_FILE"]).is_some();
+    let scheme = if has_certificate { "https" } else { "http" };
+    match addresses.split(',').next().unwrap_or_default().trim() {
+        socket if socket.ends_with(".sock") => format!("unix://{socket}{prefix}"),
+        "0.0.0.0" | "::" => format!("{scheme}://localhost:{port}{prefix}"),
+        ipv6 if ipv6.contains(':') => format!("{scheme}://[{ipv6}]:{port}{prefix}"),
+        address => format!("{scheme}://{address}:{port}{prefix}"),
     }
+}
 
-    /// Where the server will listen.
-    fn url(&self) -> String {
-        let addresses = self.given(&["--host", "LLAMA_ARG_HOST"]).unwrap_or("127.0.0.1".to_owned());
-        let port = self.given(&["--port", "LLAMA_ARG_PORT"]).unwrap_or(DEFAULT_PORT.to_owned());
-        let prefix = self.given(&["--api-prefix", "LLAMA_ARG_API_PREFIX"]).unwrap_or_default();
-        let has_certificate = self.given(&["--ssl-cert-file", "LLAMA_ARG_SSL_CERT_FILE"]).is_some();
-        let scheme = if has_certificate { "https" } else { "http" };
-        match addresses.split(',').next().unwrap_or_default().trim() {
-            socket if socket.ends_with(".sock") => format!("unix://{socket}{prefix}"),
-            "0.0.0.0" | "::" => format!("{scheme}://localhost:{port}{prefix}"),
-            ipv6 if ipv6.contains(':') => format!("{scheme}://[{ipv6}]:{port}{prefix}"),
-            address => format!("{scheme}://{address}:{port}{prefix}"),
-        }
+fn choose_context(model: &Gguf, given: ServerFlags, devices: &[String]) -> Result<u64> {
+    let usage = given.usage()?;
+    let room = Room { ram: Machine::describe().available_memory_bytes, vram: programs::free_vram(devices) };
+    let context = context::choose(model, &Sizes::of(model)?, &usage, room);
+    if usage.context.is_none() {
+        let each = context / usage.context_shares;
+        eprintln!("A request may have {each} tokens, which suits this model and memory. To change that, add -- -c N");
     }
+    Ok(context)
+}
 
-    /// The model's Hugging Face name, unless it is a file.
-    fn hub_name(&self) -> Option<&str> {
-        let text = self.model.to_str()?;
-        (hub::is_name(text) && !self.model.exists()).then_some(text)
+fn print_addresses(given: ServerFlags, uses_cache: bool, server: &Path) {
+    let url = url(given);
+    if !uses_cache {
+        println!("Once loaded, the OpenAI API is at {url}/v1");
+    } else if is_patched(server) {
+        println!("Once loaded, chat at {url}/");
+        println!("The OpenAI API is at {url}/v1 and the live page at {url}/expert-cache/view");
+    } else {
+        println!("Once loaded, the OpenAI API is at {url}/v1. For a live page, add -- --expert-cache-listen PORT");
     }
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let path = match args.hub_name() {
-        Some(name) => hub::fetch(name)?,
-        None => args.model.clone(),
-    };
-    let model = Gguf::read_whole(&path)?;
+    let given = ServerFlags(&args.flags);
+    let model = Gguf::read_whole(&hub::file_of(&args.model)?)?;
     let server = args.programs.obtain_any()?;
     let is_patched = is_patched(&server);
-    let gpu = Gpu::of(&server, &programs::devices(&server)?);
-    let mut planned = flags::for_model(&model, flags::default_context(&model), gpu);
-    if let Some(name) = args.hub_name() {
-        planned.push(Flag::alias(name));
+    let devices = programs::devices(&server)?;
+    let gpu = Gpu::of(&server, &devices);
+    let mut planned = flags::for_model(&model, choose_context(&model, given, &devices)?, gpu);
+    if let Some(name) = Name::in_argument(&args.model) {
+        planned.push(Flag::alias(&name.to_string()));
     }
     if !is_patched {
         // Older hosts have another default.
         planned.push(Flag::port(DEFAULT_PORT));
     }
-    planned.retain(|flag| args.given(flag.settled_by).is_none());
-    let planned = flags::words(&planned);
+    let planned = flags::words(&planned, given);
 
     let mut arguments = vec!["-m".into(), model.paths[0].clone().into()];
     arguments.extend(planned.iter().chain(&args.flags).map(OsString::from));
@@ -84,14 +92,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     // The user's own flags are not repeated, as they may hold keys.
     eprintln!("Running {} with {}", server.display(), command_line(&planned));
     launch.print_notes();
-    if is_patched && gpu == Gpu::Unchecked && !model.layers.is_empty() {
+    let uses_cache = !model.layers.is_empty() && !given.turns_cache_off();
+    if uses_cache && is_patched && gpu == Gpu::Unchecked {
         eprintln!("{}", flags::HOW_TO_GET_L1);
     }
-    let url = args.url();
-    if is_patched {
-        println!("Once loaded, the OpenAI API is at {url}/v1 and the live page at {url}/expert-cache/view");
-    } else {
-        println!("Once loaded, the OpenAI API is at {url}/v1. For a live page, add -- --expert-cache-listen PORT");
-    }
+    print_addresses(given, uses_cache, &server);
     hand_over(launch.command).with_context(|| format!("cannot run {}", server.display()))
 }

@@ -1,4 +1,4 @@
-"""Download a Granite MoE checkpoint and write it as a Q8_0 GGUF, with numpy and llama.cpp's gguf-py alone."""
+"""Write a Granite MoE checkpoint as a Q8_0 GGUF, with numpy and llama.cpp's gguf-py alone."""
 
 import argparse
 import json
@@ -9,11 +9,9 @@ from typing import Any
 import gguf
 import numpy as np
 import numpy.typing as npt
-from huggingface_hub import hf_hub_download
 from tqdm import tqdm
 
 Floats = npt.NDArray[np.float32]
-FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
 
 def checkpoint_tensors(path: Path) -> Iterator[tuple[str, Floats]]:
@@ -103,10 +101,10 @@ def convert(folder: Path, name: str, output: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repository", help="the model's name on Hugging Face")
+    parser.add_argument("checkpoint", type=Path, help="the folder that has its files")
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
-    paths = [Path(hf_hub_download(args.repository, name)) for name in FILES]
-    convert(paths[0].parent, args.repository, args.output)
+    convert(args.checkpoint, args.repository, args.output)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ const PROGRAMS: [&str; 7] = [
 
 /// Nothing is downloaded, and programs find their libraries beside them.
 const DEFINITIONS: [&str; 8] = [
-    "LLAMA_OPENSSL=OFF",
+    "LLAMA_OPENSSL=ON",
     "LLAMA_USE_PREBUILT_UI=OFF",
     "GGML_RPC=ON",
     // The build's own search path would name its folder, which stock and patched share, or end in an empty entry.

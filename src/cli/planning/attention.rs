@@ -1,14 +1,21 @@
-//! A model's attention, as if every layer had full attention in 16 bits. That overstates it for models that have less.
+//! A model's attention, as if every layer had full attention. That overstates it for models that have less.
 
+use expert_arena::GgmlType;
 use expert_arena::gguf::header::Header;
 use expert_arena::gguf::value::Value;
+
+use super::server_flags::Usage;
 
 pub(crate) struct Attention {
     blocks: f64,
     heads: f64,
     mean_kv_heads: f64,
-    /// A head's key and value together.
-    head_values: f64,
+    key_width: f64,
+    value_width: f64,
+}
+
+fn bytes_per_value(storage: GgmlType) -> f64 {
+    storage.block_bytes() as f64 / storage.block_values() as f64
 }
 
 impl Attention {
@@ -22,16 +29,19 @@ impl Attention {
             blocks: header.model_number("block_count")? as f64,
             heads: heads as f64,
             mean_kv_heads: kv_heads.iter().map(|&heads| heads as f64).sum::<f64>() / kv_heads.len() as f64,
-            head_values: key_width as f64 + value_width as f64,
+            key_width: key_width as f64,
+            value_width: value_width as f64,
         })
     }
 
-    pub(crate) fn kv_cache_bytes(&self, context: u64) -> u64 {
-        (2.0 * context as f64 * self.blocks * self.mean_kv_heads * self.head_values) as u64
+    pub(crate) fn kv_cache_bytes(&self, context: u64, usage: &Usage) -> u64 {
+        let key_bytes = self.key_width * bytes_per_value(usage.key_type);
+        let value_bytes = self.value_width * bytes_per_value(usage.value_type);
+        (context as f64 * self.blocks * self.mean_kv_heads * (key_bytes + value_bytes)) as u64
     }
 
     /// For one token to attend to another.
     pub(crate) fn multiply_adds_per_pair(&self) -> f64 {
-        self.blocks * self.heads * self.head_values
+        self.blocks * self.heads * (self.key_width + self.value_width)
     }
 }

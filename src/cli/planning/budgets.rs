@@ -4,6 +4,8 @@ use expert_arena::sizing::{Budget, HostMemory, RamRequest};
 use serde::Serialize;
 
 use super::attention::Attention;
+use super::context::{self, Room};
+use super::server_flags::Usage;
 use super::sizes::Sizes;
 use crate::report::MIB;
 use expert_arena::gguf::Gguf;
@@ -12,8 +14,6 @@ use expert_arena::gguf::Gguf;
 const PROCESS_BYTES: u64 = 64 * MIB;
 /// Its compute buffers, roughly: only a server that has built the model's graph knows.
 const COMPUTE_BYTES: u64 = 64 * MIB;
-/// The default of `--cache-ram`.
-const PROMPT_CACHE_BYTES: u64 = 8192 * MIB;
 /// More than any model within the limits needs.
 const MOST_MIB: u64 = 1 << 32;
 
@@ -21,6 +21,8 @@ const MOST_MIB: u64 = 1 << 32;
 pub(crate) struct Budgets {
     pub context: u64,
     pub kv_cache_bytes: Option<u64>,
+    /// The dense weights and KV cache that `-ngl` takes out of RAM.
+    pub gpu_bytes: u64,
     /// The least memory that the model can run in.
     pub least_memory_bytes: u64,
     /// As `least_memory_bytes`, but with the arena that was asked for.
@@ -31,11 +33,11 @@ pub(crate) struct Budgets {
     pub share_cached: f64,
 }
 
-fn request(sizes: &Sizes, budget: Budget) -> RamRequest {
+fn request(sizes: &Sizes, usage: &Usage, budget: Budget) -> RamRequest {
     let mut host = HostMemory::default();
     host.compute_bytes = COMPUTE_BYTES;
     host.table_bytes = sizes.table_bytes;
-    host.prompt_cache_bytes = PROMPT_CACHE_BYTES;
+    host.prompt_cache_bytes = usage.prompt_cache_bytes;
     RamRequest { limits: sizes.arena, budget, host, reserved_bytes: 0 }
 }
 
@@ -61,13 +63,22 @@ fn least_available(request: RamRequest) -> u64 {
     enough * MIB
 }
 
+fn share_of_layers_on_gpu(model: &Gguf, usage: &Usage) -> f64 {
+    let blocks = model.header.model_number("block_count").unwrap_or(0).max(1);
+    usage.gpu_layers.unwrap_or(0).min(blocks) as f64 / blocks as f64
+}
+
 impl Budgets {
-    pub(crate) fn choose(model: &Gguf, sizes: &Sizes, context: u64, available: u64, budget: Budget) -> Self {
-        let kv_cache_bytes = Attention::of(&model.header).map(|attention| attention.kv_cache_bytes(context));
+    pub(crate) fn choose(model: &Gguf, sizes: &Sizes, usage: &Usage, room: Room, budget: Budget) -> Self {
+        let context = context::choose(model, sizes, usage, room);
+        let kv_cache_bytes = Attention::of(&model.header).map(|attention| attention.kv_cache_bytes(context, usage));
+        let layer_bytes = sizes.block_bytes_per_token.saturating_add(kv_cache_bytes.unwrap_or(0));
+        let gpu_bytes = (layer_bytes as f64 * share_of_layers_on_gpu(model, usage)) as u64;
         // The server divides what is left once these are in place.
         let loaded = (PROCESS_BYTES + sizes.dense_bytes).saturating_add(kv_cache_bytes.unwrap_or(0));
-        let left = available.saturating_sub(loaded);
-        let asked = request(sizes, budget);
+        let loaded = loaded.saturating_sub(gpu_bytes);
+        let left = room.ram.saturating_sub(loaded);
+        let asked = request(sizes, usage, budget);
         let arena = arena_within(asked, left);
         let l2_bytes = match (arena, budget) {
             (Some(bytes), _) => bytes,
@@ -77,7 +88,8 @@ impl Budgets {
         Self {
             context,
             kv_cache_bytes,
-            least_memory_bytes: loaded.saturating_add(least_available(request(sizes, Budget::Automatic))),
+            gpu_bytes,
+            least_memory_bytes: loaded.saturating_add(least_available(request(sizes, usage, Budget::Automatic))),
             needed_bytes: loaded.saturating_add(least_available(asked)),
             fits: arena.is_some(),
             l2_bytes,

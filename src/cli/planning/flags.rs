@@ -4,16 +4,13 @@ use std::path::Path;
 
 use expert_arena::gguf::Gguf;
 
+use super::server_flags::{CONTEXT, GPU_LAYERS, ServerFlags};
 use crate::gpu_check;
 
-const DEFAULT_CONTEXT: u64 = 8192;
-
 // Each list starts with a flag that a plan may give. The rest are the other ways to decide the same thing.
-const CONTEXT: &[&str] = &["-c", "--ctx-size", "LLAMA_ARG_CTX_SIZE"];
 const ALIAS: &[&str] = &["--alias", "-a", "LLAMA_ARG_ALIAS"];
 const PORT: &[&str] = &["--port", "LLAMA_ARG_PORT"];
 const CACHE: &[&str] = &["--expert-cache", "--no-expert-cache", "LLAMA_ARG_EXPERT_CACHE"];
-const GPU_LAYERS: &[&str] = &["-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"];
 const EXPERTS_IN_RAM: &[&str] = &[
     "-cmoe",
     "--cpu-moe",
@@ -36,7 +33,7 @@ const DEVICE_ARENA: &[&str] = &[
 
 pub(crate) struct Flag {
     /// The flags and variables with which a user makes this choice instead. The first is the flag's own name.
-    pub settled_by: &'static [&'static str],
+    settled_by: &'static [&'static str],
     value: Option<String>,
 }
 
@@ -55,13 +52,6 @@ impl Flag {
 
     pub(crate) fn port(number: &str) -> Self {
         Self::with_value(PORT, number)
-    }
-}
-
-pub(crate) fn default_context(model: &Gguf) -> u64 {
-    match model.header.model_number("context_length") {
-        None | Some(0) => DEFAULT_CONTEXT,
-        Some(limit) => limit.min(DEFAULT_CONTEXT),
     }
 }
 
@@ -105,9 +95,10 @@ pub(crate) fn for_model(model: &Gguf, context: u64, gpu: Gpu) -> Vec<Flag> {
     flags
 }
 
-pub(crate) fn words(flags: &[Flag]) -> Vec<String> {
+/// Leaves out those that the user has settled.
+pub(crate) fn words(flags: &[Flag], given: ServerFlags) -> Vec<String> {
     let mut words = Vec::new();
-    for flag in flags {
+    for flag in flags.iter().filter(|flag| given.given(flag.settled_by).is_none()) {
         words.push(flag.settled_by[0].to_owned());
         words.extend(flag.value.clone());
     }

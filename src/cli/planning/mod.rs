@@ -2,8 +2,10 @@
 
 mod attention;
 pub(crate) mod budgets;
+pub(crate) mod context;
 pub(crate) mod first_token;
 pub(crate) mod flags;
+pub(crate) mod server_flags;
 pub(crate) mod sizes;
 pub(crate) mod speed;
 mod types;

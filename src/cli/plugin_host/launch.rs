@@ -65,7 +65,7 @@ impl Launch {
         ensure!(is_server || !is_ollama(program), "only `ollama serve` loads models, so that is what takes the cache");
 
         let proof = prove(program)?;
-        let mut notes = Vec::new();
+        let mut notes: Vec<String> = settings.doubts.iter().map(|doubt| format!("warning: {doubt}")).collect();
         for (variable, value) in proof.environment(all_flags) {
             notes.push(format!("Added {variable}={}", command_line(&[value.to_string_lossy().into_owned()])));
             command.env(variable, value);

@@ -50,9 +50,13 @@ impl Group {
         })
     }
 
+    fn limit(&mut self) -> Option<u64> {
+        self.limits.iter_mut().filter_map(KernelFile::number).min().filter(|&limit| limit < UNLIMITED)
+    }
+
     /// `None` if it has no limit, or plainly more room than `enough`.
     fn headroom(&mut self, enough: u64) -> Option<u64> {
-        let limit = self.limits.iter_mut().filter_map(KernelFile::number).min().filter(|&limit| limit < UNLIMITED)?;
+        let limit = self.limit()?;
         let usage = self.usage.number()?;
         // The statistics are slow to gather, and can only add.
         if limit.saturating_sub(usage) >= enough {
@@ -88,6 +92,10 @@ impl ControlGroups {
             self.groups = groups_in(&self.root, membership);
             self.membership_seen = membership.to_owned();
         }
+    }
+
+    pub(super) fn limit(&mut self) -> Option<u64> {
+        self.groups.iter_mut().filter_map(Group::limit).min()
     }
 
     /// The least room left under any limit.
@@ -138,7 +146,7 @@ mod tests {
         ]);
         let mut groups = ControlGroups::new(&root.path().join("membership"), root.path());
         groups.follow_any_move();
-        assert_eq!(groups.headroom(), Some(600));
+        assert_eq!((groups.limit(), groups.headroom()), (Some(1000), Some(600)));
         fs::write(root.path().join("a/b/memory.high"), "50\n").unwrap();
         assert_eq!(groups.headroom(), Some(40));
     }

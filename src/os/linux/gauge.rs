@@ -35,6 +35,11 @@ impl SystemGauge {
         }
     }
 
+    pub(crate) fn total(&mut self) -> u64 {
+        self.groups.follow_any_move();
+        self.machine.total().min(self.groups.limit().unwrap_or(u64::MAX))
+    }
+
     pub(crate) fn headroom(&mut self) -> Option<u64> {
         self.groups.follow_any_move();
         self.groups.headroom()

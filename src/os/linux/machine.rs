@@ -23,6 +23,10 @@ impl Machine {
         }
     }
 
+    pub(super) fn total(&mut self) -> u64 {
+        sum_of(self.meminfo.read(), &["MemTotal:"], 1) * 1024
+    }
+
     pub(super) fn reported(&mut self) -> u64 {
         sum_of(self.meminfo.read(), &["MemAvailable:"], 1) * 1024
     }

@@ -10,7 +10,7 @@ use super::comparison::{Agreement, Arm, Metric};
 use super::trial::Workload;
 use crate::completion::PROMPTS;
 use crate::programs::{Programs, server_in};
-use crate::report::Output;
+use crate::report::{MIB, Output};
 
 const STOCK: &str = "--no-repack";
 const CACHED: &str = "--no-repack --expert-cache";
@@ -18,7 +18,7 @@ const CACHED: &str = "--no-repack --expert-cache";
 /// Race stock against the cache, or any flag sets or kernel modes, and say which difference is real
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A GGUF file
+    /// A GGUF file, or a Hugging Face name such as OWNER/NAME:Q4_K_M
     pub model: PathBuf,
     /// The base's flags [default: --no-repack]
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
@@ -57,10 +57,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", conflicts_with = "levels", value_parser = clap::value_parser!(u32).range(2..=1000))]
     turns: Option<u32>,
     /// What the verdict is about
-    #[arg(long, value_enum, default_value = "decode")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "decode")]
     pub metric: Metric,
     /// Hold all other memory, so that the page cache cannot hide the disk
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(LEAST_FREE_MIB..=1 << 30))]
+    #[arg(long, value_name = "SIZE", value_parser = free_mib)]
     pub free_mib: Option<u64>,
     /// Asked before and after each run; both answers must be the same
     #[arg(long, value_name = "PROMPT", default_value = "What is two plus two?")]
@@ -87,6 +87,12 @@ pub(crate) struct Args {
     /// Flags for every arm's llama-server
     #[arg(last = true, value_name = "FLAGS")]
     flags: Vec<String>,
+}
+
+fn free_mib(text: &str) -> Result<u64> {
+    let mib = crate::typed::size(text)?.of_ram().context("expected a size")? / MIB;
+    ensure!(mib >= LEAST_FREE_MIB, "the least is {LEAST_FREE_MIB} MiB, below which the machine itself thrashes");
+    Ok(mib)
 }
 
 fn read_prompts(path: &Path) -> Result<Vec<String>> {
@@ -140,7 +146,7 @@ impl Args {
         ensure!(self.kernels.len() > 1, "--kernels needs two modes or more, such as baseline,hoisted");
         let shared = self.arm(server, &format!("{CACHED} --expert-cache-control"))?;
         let in_mode = |mode: &str| Arm { name: mode.to_owned(), kernel: Some(mode.to_owned()), ..shared.clone() };
-        Ok(self.kernels.iter().map(|mode| in_mode(mode.trim())).collect())
+        Ok(self.kernels.iter().map(|mode| in_mode(&mode.trim().to_lowercase())).collect())
     }
 
     /// The base, the base again, and the challengers.

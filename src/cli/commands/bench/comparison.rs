@@ -28,6 +28,9 @@ pub(crate) struct Arm {
     pub flags: Vec<String>,
     pub kernel: Option<String>,
     pub samples: Vec<Sample>,
+    /// Why it could not run. It has no samples from that round on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
     /// Against the first arm, over the rounds in which both runs count.
     pub decode: Option<Ratio>,
     pub prefill: Option<Ratio>,
@@ -47,7 +50,11 @@ impl Arm {
     }
 
     pub(crate) fn has_faults(&self) -> bool {
-        self.samples.iter().any(|sample| !sample.faults.is_empty())
+        self.failure.is_some() || self.samples.iter().any(|sample| !sample.faults.is_empty())
+    }
+
+    fn first_output(&self) -> Option<String> {
+        self.samples.first().map(|sample| sample.output.clone())
     }
 
     fn require_output(&mut self, expected: &str) {
@@ -82,13 +89,15 @@ pub(crate) struct Comparison {
 
 impl Comparison {
     pub(crate) fn judge(level: u32, mut arms: Vec<Arm>, metric: Metric, agreement: Agreement) -> Self {
-        let base_output = arms[0].samples[0].output.clone();
+        let base_output = arms[0].first_output();
         for arm in &mut arms {
             let expected = match agreement {
                 Agreement::WithBase => base_output.clone(),
-                Agreement::WithItself => arm.samples[0].output.clone(),
+                Agreement::WithItself => arm.first_output(),
             };
-            arm.require_output(&expected);
+            if let Some(expected) = expected {
+                arm.require_output(&expected);
+            }
         }
         let base = arms[0].clone();
         for arm in &mut arms[1..] {

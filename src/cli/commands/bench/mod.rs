@@ -14,10 +14,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::machine::{Machine, busy_cores};
-use crate::{cache_dir, version};
+use crate::{cache_dir, hub, version};
 pub(crate) use args::Args;
 use ballast::Ballast;
 use comparison::{Agreement, Arm, Comparison};
@@ -56,7 +56,7 @@ fn summary(args: &Args, record: &Record, path: &Path) -> String {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let model = Gguf::read_whole(&args.model)?;
+    let model = Gguf::read_whole(&hub::file_of(&args.model)?)?;
     model.warn_of_holes();
     let workload = args.workload()?;
     let unix_time = SystemTime::UNIX_EPOCH.elapsed()?;
@@ -107,7 +107,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         fs::write(plot, plot::svg(&record.levels, args.metric))?;
     }
     args.output.print(&record, || summary(args, &record, &path))?;
-    let has_faults = record.levels.iter().flat_map(|level| &level.arms).any(Arm::has_faults);
+    let all_arms = || record.levels.iter().flat_map(|level| &level.arms);
+    if let Some((name, failure)) = all_arms().find_map(|arm| Some((&arm.name, arm.failure.as_ref()?))) {
+        bail!("the arm {name:?}: {failure}");
+    }
+    let has_faults = all_arms().any(Arm::has_faults);
     ensure!(!has_faults, "some runs do not count. If the arms are meant to differ in output, add --inexact");
     Ok(())
 }

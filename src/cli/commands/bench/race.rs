@@ -26,7 +26,6 @@ impl Race<'_> {
         }
         let tokens = self.workload.most_tokens_in_context();
         Server::for_measuring(Path::new(&arm.program), &self.model.paths[0], level, tokens, &arm.flags)
-            .with_context(|| format!("the arm {:?}", arm.name))
     }
 
     fn sample(&self, arm: &Arm, shared: Option<&Server>, level: u32, round: u32) -> Result<Sample> {
@@ -39,19 +38,19 @@ impl Race<'_> {
         }
     }
 
-    /// Gives each arm a sample for each round, with `level` requests at once.
+    /// Gives each arm a sample for each round, with `level` requests at once. One that fails drops out.
     pub(crate) fn run(&mut self, arms: &mut [Arm], level: u32) -> Result<()> {
         let runs = u64::from(self.rounds) * arms.len() as u64;
         let mut progress = Progress::new(&format!("Racing, {level} at once"), runs);
         // Kernel modes are switched within one server, which a run that is not counted warms.
         let mut shared = None;
         if arms[0].kernel.is_some() {
-            let server = self.start_cold(&arms[0], level)?;
+            let server = self.start_cold(&arms[0], level).with_context(|| format!("the arm {:?}", arms[0].name))?;
             self.workload.run(&server, level, 0)?;
             shared = Some(server);
         }
         for round in 1..=self.rounds {
-            let mut order: Vec<&mut Arm> = arms.iter_mut().collect();
+            let mut order: Vec<&mut Arm> = arms.iter_mut().filter(|arm| arm.failure.is_none()).collect();
             fastrand::shuffle(&mut order);
             for arm in order {
                 let sample = self.sample(arm, shared.as_ref(), level, round);
@@ -59,7 +58,10 @@ impl Race<'_> {
                 if let Some(ballast) = &mut self.ballast {
                     ballast.check().with_context(|| format!("the arm {:?}", arm.name))?;
                 }
-                arm.samples.push(sample?);
+                match sample {
+                    Ok(sample) => arm.samples.push(sample),
+                    Err(error) => arm.failure = Some(format!("{error:#}")),
+                }
                 progress.advance(1);
             }
         }

@@ -2,7 +2,7 @@
 
 use super::comparison::{Arm, Comparison};
 use super::verdict::{Ratio, Verdict};
-use crate::report::{or_unknown, percent, size, table};
+use crate::report::{MIB, or_unknown, percent, size, table};
 
 const HEADING: [&str; 11] = [
     "Arm",
@@ -17,6 +17,9 @@ const HEADING: [&str; 11] = [
     "Peak",
     "Verdict",
 ];
+
+const NOTHING_READ: &str = "The first arm read nothing from disk while it was timed, so this race is in memory. \
+                            For a model that is larger than memory, add --free-mib\n";
 
 fn number(value: f64) -> String {
     if value < 10.0 { format!("{value:.2}") } else { format!("{value:.1}") }
@@ -45,7 +48,9 @@ fn row(arm: &Arm) -> [String; 11] {
 
 /// The first turn, the middle one and the last.
 fn turn_rows(arm: &Arm) -> Vec<[String; 5]> {
-    let turns = &arm.samples[0].turns;
+    let Some(turns) = arm.samples.first().map(|sample| &sample.turns).filter(|turns| !turns.is_empty()) else {
+        return Vec::new();
+    };
     let mut shown = vec![0, turns.len() / 2, turns.len() - 1];
     shown.dedup();
     let row = |index: usize| {
@@ -64,9 +69,13 @@ pub(crate) fn of(comparison: &Comparison) -> String {
     let Comparison { level, noise_floor, arms } = comparison;
     let mut text = format!("{level} at once, with a noise floor of {}\n\n", or_unknown(*noise_floor, percent));
     text += &table(HEADING, arms.iter().map(row));
-    if !arms[0].samples[0].turns.is_empty() {
+    let turns: Vec<_> = arms.iter().flat_map(turn_rows).collect();
+    if !turns.is_empty() {
         text += "\n";
-        text += &table(["Arm", "Turn", "Depth", "First token, s", "Decode/s"], arms.iter().flat_map(turn_rows));
+        text += &table(["Arm", "Turn", "Depth", "First token, s", "Decode/s"], turns);
+    }
+    if arms[0].median(|sample| Some(sample.disk_bytes? as f64)).is_some_and(|bytes| bytes < MIB as f64) {
+        text += NOTHING_READ;
     }
     for arm in arms {
         for sample in &arm.samples {

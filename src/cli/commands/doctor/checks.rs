@@ -8,7 +8,8 @@ use expert_arena::sizing::Budget;
 use super::report::{Host, Report};
 use crate::machine::{Disk, has_swap};
 use crate::planning::budgets::Budgets;
-use crate::planning::flags::default_context;
+use crate::planning::context::Room;
+use crate::planning::server_flags::ServerFlags;
 use crate::planning::sizes::Sizes;
 use crate::plugin_host::prove;
 use crate::process::ask;
@@ -126,13 +127,8 @@ pub(crate) fn model(report: &mut Report, path: &Path) -> Result<()> {
     if sizes.experts == 0 {
         report.note("the model is dense, so the cache has nothing to do", "run it without --expert-cache");
     }
-    let budgets = Budgets::choose(
-        &model,
-        &sizes,
-        default_context(&model),
-        report.machine.available_memory_bytes,
-        Budget::Automatic,
-    );
+    let room = Room { ram: report.machine.available_memory_bytes, vram: None };
+    let budgets = Budgets::choose(&model, &sizes, &ServerFlags::default().usage()?, room, Budget::Automatic);
     if !budgets.fits {
         report.note(
             format!("the model is predicted to need at least {} of memory", size(budgets.least_memory_bytes)),

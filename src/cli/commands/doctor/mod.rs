@@ -5,8 +5,9 @@ mod report;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use crate::hub;
 use crate::machine::{Disk, Machine, lockable_memory, rates};
 use crate::process::ask;
 use crate::programs::Programs;
@@ -17,11 +18,14 @@ use report::Report;
 /// Check this machine and the host build, and say how to mend what is wrong
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A GGUF file, to check it and the disk that it is on [default: measure the cache directory's disk]
+    /// A GGUF file or a Hugging Face name, to check it and the disk that it is on [default: measure the cache directory's disk]
     model: Option<PathBuf>,
     /// Also run the model with and without experts in the GPU's memory. Once that passes, `plan` and `serve` use it
     #[arg(long, requires = "model")]
     gpu: bool,
+    /// Exit with 1 if there is a problem
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     programs: Programs,
     #[command(flatten)]
@@ -29,6 +33,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    let model = args.model.as_deref().map(hub::file_of).transpose()?;
     let machine = Machine::describe();
     let server = args.programs.find()?.or_else(|| which::which("llama-server").ok());
     let gpus = ask("nvidia-smi", &["--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]);
@@ -48,7 +53,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     checks::machine(&mut report);
     checks::host(&mut report, server.as_deref());
     let cache = checks::cache_directory(&mut report);
-    if let Some(model) = &args.model {
+    if let Some(model) = &model {
         checks::model(&mut report, model)?;
         if args.gpu {
             checks::l1(&mut report, &args.programs.obtain()?, model)?;
@@ -56,5 +61,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     } else if let Some(cache) = cache {
         checks::disk(&mut report, Disk::measure_beside(&cache.join("scratch"), MIB));
     }
-    args.output.print(&report, || report.text())
+    args.output.print(&report, || report.text())?;
+    ensure!(!args.strict || report.problems.is_empty(), "problems found: {}", report.problems.len());
+    Ok(())
 }

@@ -11,8 +11,16 @@ use crate::planning::speed::{Limit, Speed};
 use crate::report::{command_line, or_unknown, percent, rate, size};
 
 #[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Source {
+    Measured,
+    Given,
+}
+
+#[derive(Serialize)]
 pub(crate) struct Measured {
     pub available_memory_bytes: u64,
+    pub available_memory_source: Source,
     pub memory_bytes_per_second: f64,
     pub multiply_adds_per_second: f64,
     /// For the model's own storage types.
@@ -54,11 +62,16 @@ fn model_lines(model: &Sizes) -> Vec<String> {
     ]
 }
 
-fn machine_lines(measured: &Measured) -> Vec<String> {
+pub(super) fn machine_lines(measured: &Measured) -> Vec<String> {
     let available = size(measured.available_memory_bytes);
+    let memory_rate = rate(measured.memory_bytes_per_second);
+    let (heading, memory) = match measured.available_memory_source {
+        Source::Measured => ("Machine (measured)".to_owned(), format!("{available} available, at {memory_rate}")),
+        Source::Given => (format!("Memory (as given): {available} available\nMachine (measured)"), memory_rate),
+    };
     vec![
-        "Machine (measured)".to_owned(),
-        format!("  memory         {available} available, at {}", rate(measured.memory_bytes_per_second)),
+        heading,
+        format!("  memory         {memory}"),
         format!("  products       {} of this model's weights", rate(measured.product_bytes_per_second)),
         format!("  disk           {}", or_unknown(measured.disk, |disk| rate(disk.bytes_per_second))),
     ]
@@ -101,6 +114,11 @@ impl Plan {
         lines.extend(machine_lines(&self.measured));
         lines.push(format!("Plan (predicted), for a context of {} tokens", budgets.context));
         lines.push(format!("  KV cache       at most {}", or_unknown(budgets.kv_cache_bytes, size)));
+        if budgets.gpu_bytes > 0 {
+            let has_none = self.measured.gpus.as_ref().is_some_and(Vec::is_empty);
+            let doubt = if has_none { ", but this llama-server sees no GPU" } else { "" };
+            lines.push(format!("  on the GPU     {} of layers and KV cache, by -ngl{doubt}", size(budgets.gpu_bytes)));
+        }
         if !budgets.fits {
             lines.push(format!(
                 "  It will not fit: it needs about {}. Free memory, lower --context, or take a smaller quantisation.",

@@ -22,7 +22,7 @@ use report::{Profile, PromptProfile, Stage};
 /// Show where a generated token's time goes, and a prompt's, beside the least that each part could take here
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A GGUF file
+    /// A GGUF file, or a Hugging Face name such as OWNER/NAME:Q4_K_M
     model: PathBuf,
     /// Tokens to measure, after as many have warmed the cache
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(2..=1024))]
@@ -149,7 +149,7 @@ impl Measurement {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let model = Gguf::read_whole(&args.model)?;
+    let model = Gguf::read_whole(&crate::hub::file_of(&args.model)?)?;
     model.warn_of_holes();
     let sizes = Sizes::of(&model)?;
     ensure!(sizes.experts > 0, "{} has no experts, so there is no cache to profile", args.model.display());
@@ -158,7 +158,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let machine = Machine::describe();
     let memory_rate = rates::memory(&machine);
     let batch_rate = speed::product_rate(&machine, &sizes, memory_rate, rates::arithmetic(&machine), BATCH_TOKENS);
-    let disk_rate = Disk::measure_on(&args.model, sizes.read_bytes).ok().map(|disk| disk.bytes_per_second);
+    let disk_rate = Disk::measure_on(&model.paths[0], sizes.read_bytes).ok().map(|disk| disk.bytes_per_second);
 
     eprintln!("Loading the model, and generating {} tokens twice", args.tokens);
     let mut flags = vec!["--expert-cache".to_owned()];

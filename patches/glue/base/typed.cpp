@@ -1,0 +1,51 @@
+#include "base/typed.h"
+
+#include "base/library.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace expert_cache {
+namespace {
+
+uint64_t capacity(const char * directory) {
+    uint64_t bytes = 0;
+    check(expert_arena_capacity(directory, &bytes));
+    return bytes;
+}
+
+}  // namespace
+
+typed_size::typed_size(std::string typed) : text(std::move(typed)) {
+    uint64_t bytes = 0;
+    if (expert_arena_parse_size(text.c_str(), 0, &bytes, &reason_to_doubt) != EXPERT_ARENA_OK) {
+        throw std::invalid_argument(expert_arena_last_error());
+    }
+}
+
+uint64_t typed_size::of(uint64_t whole) const {
+    uint64_t     bytes  = 0;
+    const char * unused = nullptr;
+    check(expert_arena_parse_size(text.c_str(), whole, &bytes, &unused));
+    return bytes;
+}
+
+uint64_t typed_size::of_ram() const {
+    return of(capacity(nullptr));
+}
+
+uint64_t typed_size::of_disks(const std::vector<std::string> & directories) const {
+    uint64_t smallest = directories.empty() ? 0 : UINT64_MAX;
+    for (const std::string & directory : directories) {
+        smallest = std::min(smallest, capacity(directory.c_str()));
+    }
+    return of(smallest);
+}
+
+std::string typed_path(const std::string & typed) {
+    const char * path = nullptr;
+    check(expert_arena_parse_path(typed.c_str(), &path));
+    return path;
+}
+
+}  // namespace expert_cache

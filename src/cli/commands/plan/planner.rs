@@ -1,0 +1,193 @@
+//! Makes plans for one model or several, and measures the machine once for all of them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use expert_arena::PolicyKind;
+use expert_arena::gguf::Gguf;
+use expert_arena::sizing::Budget;
+use expert_arena::typed::Size;
+
+use super::Args;
+use super::report::{Measured, Plan, Predicted, Source};
+use crate::hub::Name;
+use crate::machine::{Disk, Machine, rates};
+use crate::planning::budgets::Budgets;
+use crate::planning::context::{self, Room};
+use crate::planning::first_token::{BATCH_TOKENS, FirstToken, PromptRates};
+use crate::planning::flags::{self, Gpu};
+use crate::planning::server_flags::{RAM_ARENA, ServerFlags, Usage};
+use crate::planning::sizes::Sizes;
+use crate::planning::speed::{self, Speed};
+use crate::programs;
+use crate::report::MIB;
+use crate::typed;
+
+const USUAL_PROMPT_TOKENS: u64 = 4096;
+
+#[derive(Clone, Copy)]
+struct Rates {
+    disk: Option<Disk>,
+    memory: f64,
+    arithmetic: f64,
+}
+
+pub(super) struct Planner<'a> {
+    args: &'a Args,
+    usage: Usage,
+    l2_bytes: Option<u64>,
+    machine: Machine,
+    server: Option<PathBuf>,
+    gpus: Option<Vec<String>>,
+    rates: Option<Rates>,
+}
+
+/// With `share` of the experts cached.
+fn miss_rate_in(path: &Path, share: f64) -> Result<f64> {
+    let trace = crate::trace::read(path)?;
+    let all_experts = trace.experts() * trace.layers() as u32;
+    let slots = ((f64::from(all_experts) * share) as u32).max(trace.top_k());
+    let with_cold_start = trace.miss_rate(slots, PolicyKind::default())?;
+    // What a full cache misses is only the cold start, which a long run does not repeat.
+    let cold_start = trace.miss_rate(all_experts, PolicyKind::default())? * share;
+    Ok((with_cold_start - cold_start).max(0.0))
+}
+
+fn measure_disk(model: &Gguf, sizes: &Sizes) -> Option<Disk> {
+    let path = &model.paths[0];
+    // Holes read at the speed of RAM, so a file that has them would flatter the disk.
+    let is_complete = model.check_whole().is_ok() && model.find_hole().is_none();
+    let measured = if is_complete {
+        Disk::measure_on(path, sizes.read_bytes)
+    } else {
+        Disk::measure_beside(path, sizes.read_bytes)
+    };
+    if let Err(error) = &measured {
+        eprintln!("warning: the disk was not measured: {error:#}");
+    }
+    measured.ok()
+}
+
+/// `None` if the model does not fit, or if it needs a disk that was not measured. Nothing is then predicted.
+fn disk_rate(budgets: &Budgets, measured: &Measured) -> Option<f64> {
+    match measured.disk {
+        _ if !budgets.fits => None,
+        Some(disk) => Some(disk.bytes_per_second),
+        None => (budgets.share_cached == 1.0).then_some(f64::INFINITY),
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn new(args: &'a Args) -> Result<Self> {
+        let given = ServerFlags(&args.flags);
+        let mut usage = given.usage()?;
+        usage.context = usage.context.or(args.context);
+        let servers_l2 = given.given(RAM_ARENA).map(|text| typed::size(&text)).transpose().context(RAM_ARENA[0])?;
+        let server = args.programs.find()?;
+        Ok(Self {
+            args,
+            usage,
+            l2_bytes: servers_l2.or(args.l2_mib).and_then(Size::of_ram),
+            machine: Machine::describe(),
+            gpus: server.as_deref().and_then(|server| programs::devices(server).ok()),
+            server,
+            rates: None,
+        })
+    }
+
+    fn given_memory(&self) -> Option<u64> {
+        self.args.free_mib.and_then(Size::of_ram)
+    }
+
+    fn room(&self) -> Room {
+        Room {
+            ram: self.given_memory().unwrap_or(self.machine.available_memory_bytes),
+            vram: self.gpus.as_deref().and_then(programs::free_vram),
+        }
+    }
+
+    fn context_and_prompt(&self, model: &Gguf, sizes: &Sizes) -> Result<(u64, u64)> {
+        let shares = self.usage.context_shares;
+        let mut context = context::choose(model, sizes, &self.usage, self.room());
+        if self.usage.context.is_none() {
+            context = context.max(self.args.prompt_tokens.unwrap_or(0) * shares);
+        }
+        let each = context / shares;
+        let prompt_tokens = self.args.prompt_tokens.unwrap_or(USUAL_PROMPT_TOKENS.min(each));
+        ensure!(prompt_tokens <= each, "a prompt of {prompt_tokens} tokens does not fit a context of {each}");
+        Ok((context, prompt_tokens))
+    }
+
+    fn budget(&self, sizes: &Sizes) -> Result<Budget> {
+        let Some(bytes) = self.l2_bytes else { return Ok(Budget::Automatic) };
+        let least_mib = sizes.arena.smallest.div_ceil(MIB);
+        ensure!(bytes >= least_mib * MIB, "--l2-mib is too small: this model needs at least {least_mib}");
+        Ok(Budget::Fixed(bytes))
+    }
+
+    fn measure(&mut self, model: &Gguf, sizes: &Sizes) -> Measured {
+        let machine = &self.machine;
+        let Rates { disk, memory, arithmetic } = *self.rates.get_or_insert_with(|| {
+            eprintln!("Measuring the disk, the memory and the kernels");
+            let disk = measure_disk(model, sizes);
+            Rates { disk, memory: rates::memory(machine), arithmetic: rates::arithmetic(machine) }
+        });
+        Measured {
+            available_memory_bytes: self.room().ram,
+            available_memory_source: if self.given_memory().is_some() { Source::Given } else { Source::Measured },
+            memory_bytes_per_second: memory,
+            multiply_adds_per_second: arithmetic,
+            product_bytes_per_second: speed::product_rate(machine, sizes, memory, arithmetic, 1),
+            prompt_product_bytes_per_second: speed::product_rate(machine, sizes, memory, arithmetic, BATCH_TOKENS),
+            disk,
+            gpus: self.gpus.clone(),
+        }
+    }
+
+    fn gpu(&self) -> Gpu {
+        self.server.as_ref().zip(self.gpus.as_ref()).map_or(Gpu::None, |(server, gpus)| Gpu::of(server, gpus))
+    }
+
+    fn command(&self, model: &Gguf, name: Option<&Name>, context: u64) -> Vec<String> {
+        let given = ServerFlags(&self.args.flags);
+        let program = self.server.as_deref().unwrap_or(Path::new("llama-server"));
+        let mut words = match name {
+            Some(name) => ["expert-arena", "serve", &name.to_string(), "--"].map(String::from).to_vec(),
+            None => vec![program.display().to_string(), "-m".to_owned(), model.paths[0].display().to_string()],
+        };
+        words.extend(flags::words(&flags::for_model(model, context, self.gpu()), given));
+        if let (Some(bytes), None) = (self.l2_bytes, given.given(RAM_ARENA)) {
+            words.extend([RAM_ARENA[0].to_owned(), (bytes / MIB).to_string()]);
+        }
+        words.extend_from_slice(&self.args.flags);
+        words
+    }
+
+    /// `name` is for a model that has not been downloaded.
+    pub(super) fn plan(&mut self, model: &Gguf, name: Option<&Name>) -> Result<Plan> {
+        let sizes = Sizes::of(model)?;
+        let (context, prompt_tokens) = self.context_and_prompt(model, &sizes)?;
+        let usage = Usage { context: Some(context), ..self.usage };
+        let budgets = Budgets::choose(model, &sizes, &usage, self.room(), self.budget(&sizes)?);
+        let miss_rate =
+            self.args.trace.as_deref().map(|trace| miss_rate_in(trace, budgets.share_cached)).transpose()?;
+
+        let measured = self.measure(model, &sizes);
+        let disk_rate = disk_rate(&budgets, &measured);
+        let Measured { product_bytes_per_second, multiply_adds_per_second, .. } = measured;
+        let compute = speed::compute_time(&self.machine, &sizes, product_bytes_per_second, multiply_adds_per_second);
+        let tokens_per_second =
+            disk_rate.map(|disk| Speed::predict(&sizes, budgets.share_cached, miss_rate, compute, disk));
+        let first_token = disk_rate.map(|disk| {
+            let rates = PromptRates { products: measured.prompt_product_bytes_per_second, disk };
+            FirstToken::predict(&model.header, &sizes, &budgets, prompt_tokens, rates)
+        });
+        Ok(Plan {
+            model: sizes,
+            measured,
+            predicted: Predicted { budgets, tokens_per_second, first_token },
+            command: self.command(model, name, context),
+            gpu: self.gpu(),
+        })
+    }
+}

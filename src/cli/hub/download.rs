@@ -1,0 +1,120 @@
+//! Brings files from the hub into the shared cache.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use sha2::{Digest, Sha256};
+
+use super::client::{Refusal, RemoteFile, Repository};
+use super::ledger;
+use super::store::Store;
+use crate::lock::lock;
+use crate::progress::Progress;
+use crate::report::{MIB, size};
+
+/// Tries in a row that may bring nothing.
+const MOST_FRUITLESS_TRIES: u32 = 3;
+const PAUSE: Duration = Duration::from_secs(1);
+
+fn length(path: &Path) -> u64 {
+    path.metadata().map_or(0, |metadata| metadata.len())
+}
+
+/// The name that Hugging Face's own client resumes from too.
+fn partial_of(blob: &Path) -> PathBuf {
+    blob.with_added_extension("incomplete")
+}
+
+/// One request's worth.
+fn append(repository: &Repository, file: &RemoteFile, partial: &mut File, progress: &mut Progress) -> Result<()> {
+    let mut body = repository.read(file, partial.metadata()?.len(), file.size)?;
+    let mut buffer = vec![0; MIB as usize];
+    loop {
+        let count = body.read(&mut buffer)?;
+        if count == 0 {
+            ensure!(partial.metadata()?.len() == file.size, "the transfer broke off");
+            return Ok(());
+        }
+        partial.write_all(&buffer[..count])?;
+        progress.advance(count as u64);
+    }
+}
+
+fn complete(repository: &Repository, file: &RemoteFile, path: &Path) -> Result<()> {
+    let mut partial = File::options().create(true).append(true).open(path)?;
+    let verb = if length(path) == 0 { "Downloading" } else { "Resuming" };
+    let mut progress = Progress::new(&format!("{verb} {} ({})", file.path, size(file.size)), file.size);
+    progress.reach(length(path));
+    let mut fruitless_tries = 0;
+    while length(path) < file.size {
+        let before = length(path);
+        let Err(error) = append(repository, file, &mut partial, &mut progress) else { break };
+        fruitless_tries = if length(path) > before { 0 } else { fruitless_tries + 1 };
+        if error.is::<Refusal>() {
+            return Err(error);
+        }
+        if fruitless_tries == MOST_FRUITLESS_TRIES {
+            return Err(error.context("run the same command again to resume"));
+        }
+        std::thread::sleep(PAUSE * fruitless_tries);
+    }
+    Ok(partial.sync_all()?)
+}
+
+fn is_intact(file: &RemoteFile, path: &Path) -> Result<bool> {
+    let Some(expected) = file.sha256() else { return Ok(length(path) == file.size) };
+    let progress = Progress::new("Checking it", file.size);
+    let mut hash = Sha256::new();
+    io::copy(&mut progress.reading(File::open(path)?), &mut hash)?;
+    Ok(hex::encode(hash.finalize()) == expected)
+}
+
+fn fetch_blob(repository: &Repository, file: &RemoteFile, blob: &Path) -> Result<()> {
+    let partial = partial_of(blob);
+    complete(repository, file, &partial)?;
+    if !is_intact(file, &partial)? {
+        fs::remove_file(&partial)?;
+        bail!("it arrived damaged, and was removed: run the same command again");
+    }
+    Ok(fs::rename(partial, blob)?)
+}
+
+fn check_room(store: &Store, files: &[&RemoteFile]) -> Result<()> {
+    let mut needed = 0;
+    for file in files {
+        let blob = store.blob(file.blob_name());
+        needed += file.size.saturating_sub(length(&blob).max(length(&partial_of(&blob))));
+    }
+    let free = fs4::available_space(&store.folder)?;
+    ensure!(
+        needed <= free,
+        "the download needs {}, and the disk of {} has {} free: make room, or set HF_HOME to a folder on another disk",
+        size(needed),
+        store.folder.display(),
+        size(free)
+    );
+    Ok(())
+}
+
+/// Returns the folder that `paths` are then in.
+pub(super) fn download(repository: &Repository, paths: &[String]) -> Result<PathBuf> {
+    let store = Store::of(&repository.name)?;
+    let _lock = lock(&store.folder)?;
+    let snapshot = store.snapshot(&repository.commit);
+    let missing = paths.iter().filter(|path| !snapshot.join(path).is_file());
+    let missing: Vec<&RemoteFile> = missing.map(|path| repository.file(path)).collect::<Result<_>>()?;
+    check_room(&store, &missing)?;
+    fs::create_dir_all(store.blob(""))?;
+    for file in missing {
+        let blob = store.blob(file.blob_name());
+        if !blob.is_file() {
+            ledger::add(&[partial_of(&blob), blob.clone(), snapshot.join(&file.path)])?;
+            fetch_blob(repository, file, &blob).with_context(|| format!("cannot download {}", file.path))?;
+        }
+        store.publish(&blob, &repository.commit, &file.path)?;
+    }
+    Ok(snapshot)
+}

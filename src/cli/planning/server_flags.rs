@@ -1,0 +1,101 @@
+//! What a user's own flags for llama-server, and its variables, mean for a plan.
+
+use anyhow::{Context, Result};
+use expert_arena::GgmlType;
+
+use crate::report::MIB;
+
+pub(super) const CONTEXT: &[&str] = &["-c", "--ctx-size", "LLAMA_ARG_CTX_SIZE"];
+pub(super) const GPU_LAYERS: &[&str] = &["-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"];
+const KEY_TYPE: &[&str] = &["-ctk", "--cache-type-k", "LLAMA_ARG_CACHE_TYPE_K"];
+const VALUE_TYPE: &[&str] = &["-ctv", "--cache-type-v", "LLAMA_ARG_CACHE_TYPE_V"];
+const SLOTS: &[&str] = &["-np", "--parallel", "LLAMA_ARG_N_PARALLEL"];
+const SHARED_CONTEXT: &[&str] = &["-kvu", "--kv-unified"];
+const PROMPT_CACHE: &[&str] = &["--cache-ram", "-cram", "LLAMA_ARG_CACHE_RAM"];
+pub(crate) const RAM_ARENA: &[&str] = &["--expert-cache-l2-mib", "LLAMA_ARG_EXPERT_CACHE_L2_MIB"];
+
+/// The default of `--cache-ram`.
+const PROMPT_CACHE_BYTES: u64 = 8192 * MIB;
+const KV_TYPES: [GgmlType; 10] = {
+    use GgmlType::{BF16, F8_E4M3, F16, F32, IQ4_NL, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
+    [F32, F16, BF16, F8_E4M3, Q8_0, Q4_0, Q4_1, IQ4_NL, Q5_0, Q5_1]
+};
+
+/// The words after `--`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ServerFlags<'a>(pub &'a [String]);
+
+/// The settings that decide how much memory a server needs.
+#[derive(Clone, Copy)]
+pub(crate) struct Usage {
+    /// In tokens. Zero is the model's limit.
+    pub context: Option<u64>,
+    pub key_type: GgmlType,
+    pub value_type: GgmlType,
+    /// The number of requests among which the context is divided.
+    pub context_shares: u64,
+    pub gpu_layers: Option<u64>,
+    pub prompt_cache_bytes: u64,
+}
+
+impl ServerFlags<'_> {
+    fn position(self, names: &[&str]) -> Option<usize> {
+        self.0.iter().rposition(|word| names.contains(&word.replace('_', "-").as_str()))
+    }
+
+    /// The last value that one of these flags was given, or else that of one of these variables.
+    pub(crate) fn given(self, names: &[&str]) -> Option<String> {
+        match self.position(names) {
+            Some(at) => Some(self.0.get(at + 1).cloned().unwrap_or_default()),
+            None => names.iter().find_map(|name| std::env::var(name).ok()),
+        }
+    }
+
+    pub(crate) fn turns_cache_off(self) -> bool {
+        let on = self.position(&["--expert-cache"]);
+        let off = self.position(&["--no-expert-cache"]);
+        if on.is_some() || off.is_some() {
+            return off > on;
+        }
+        // llama.cpp's own words for it.
+        let is_false = |word: String| ["0", "off", "false", "disabled"].contains(&word.as_str());
+        self.given(&["LLAMA_ARG_EXPERT_CACHE"]).is_some_and(is_false)
+    }
+
+    fn number(self, names: &[&str]) -> Result<Option<i32>> {
+        let parse = |text: String| text.trim().parse().with_context(|| format!("{} {text:?} is no number", names[0]));
+        self.given(names).map(parse).transpose()
+    }
+
+    fn kv_type(self, names: &[&str]) -> Result<GgmlType> {
+        let Some(text) = self.given(names) else { return Ok(GgmlType::F16) };
+        let known = KV_TYPES.into_iter().find(|known| format!("{known:?}").eq_ignore_ascii_case(&text));
+        known.with_context(|| format!("{} {text:?} is no type of KV cache: try f16, q8_0 or q4_0", names[0]))
+    }
+
+    fn gpu_layers(self) -> Result<Option<u64>> {
+        match self.given(GPU_LAYERS).as_deref() {
+            Some("auto" | "-1") => Ok(None),
+            Some("all") => Ok(Some(u64::MAX)),
+            _ => Ok(self.number(GPU_LAYERS)?.map(limit_from)),
+        }
+    }
+
+    pub(crate) fn usage(self) -> Result<Usage> {
+        let slots = self.number(SLOTS)?.unwrap_or(1).max(1);
+        let prompt_cache_mib = self.number(PROMPT_CACHE)?.map(limit_from);
+        Ok(Usage {
+            context: self.number(CONTEXT)?.map(|tokens| tokens.max(0) as u64),
+            key_type: self.kv_type(KEY_TYPE)?,
+            value_type: self.kv_type(VALUE_TYPE)?,
+            context_shares: if self.position(SHARED_CONTEXT).is_some() { 1 } else { slots as u64 },
+            gpu_layers: self.gpu_layers()?,
+            prompt_cache_bytes: prompt_cache_mib.map_or(PROMPT_CACHE_BYTES, |mib| mib.saturating_mul(MIB)),
+        })
+    }
+}
+
+/// llama.cpp writes "no limit" as a negative number.
+fn limit_from(number: i32) -> u64 {
+    u64::try_from(number).unwrap_or(u64::MAX)
+}
