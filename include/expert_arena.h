@@ -81,6 +81,15 @@ expert_arena_status expert_arena_make_room(uint64_t bytes);
  * Returns 1 if the memory is now locked, else 0. */
 uint32_t expert_arena_keep_resident(const void *address, size_t bytes);
 
+/* ---- The live page. Since ABI 3 ---- */
+
+/* One HTML document, to be served as expert-cache/view. It fetches the JSON report from expert-cache, the map from
+ * expert-cache/map, and llama.cpp's v1/models and v1/chat/completions. The text lasts. */
+const char *expert_arena_view_page(void);
+
+/* Its Content-Security-Policy. The text lasts. */
+const char *expert_arena_view_security_policy(void);
+
 /* ---- Values as people type them. Since ABI 3 ---- */
 
 /* Reads 8G, 400MiB, 1.5g, 50%, all, auto, or a bare number of MiB. A percentage is of `whole` bytes, and auto gives 0.

@@ -27,6 +27,7 @@ mod telemetry;
 mod tier;
 #[doc(hidden)]
 pub mod typed;
+mod view;
 
 pub use arena::{Arena, Config, Model, Session, Wave};
 pub use cache::layout::{

@@ -48,16 +48,6 @@ expert_cache_add(llama-common hooks/device-reserve.cpp hooks/flags.cpp)
 expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")
 
-# The live page is compiled in, as a list of its bytes.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${EXPERT_CACHE_DIR}/server/view.html")
-file(READ "${EXPERT_CACHE_DIR}/server/view.html" view_page HEX)
-string(REGEX REPLACE "(..)" "0x\\1," view_page "${view_page}")
-file(CONFIGURE OUTPUT expert-cache/view-page.inc CONTENT "${view_page}")
-if (TARGET llama-server-impl)
-    set_property(SOURCE "${EXPERT_CACHE_DIR}/server/http-endpoints.cpp" TARGET_DIRECTORY llama-server-impl
-        APPEND PROPERTY INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}/expert-cache")
-endif()
-
 if (GGML_CUDA)
     get_directory_property(nvcc_version DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src/ggml-cuda"
         DEFINITION CMAKE_CUDA_COMPILER_VERSION)

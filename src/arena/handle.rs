@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::Serialize;
 
 use super::config::Config;
 use super::model::Model;
+use super::outlook::{LatestOutlook, Outlook};
 use super::report::Report;
 use super::threads::Threads;
 use super::tiers::Tiers;
@@ -31,6 +33,19 @@ struct Parts {
     device: DeviceReport,
     /// Time that hosts have spent in expert products, less stalls.
     compute_nanos: AtomicU64,
+    /// Tells a reader of the counters that they have started again.
+    run: String,
+    outlook: Mutex<LatestOutlook>,
+}
+
+/// `GET /expert-cache`.
+#[derive(Serialize)]
+struct JsonReport<'a> {
+    run: &'a str,
+    #[serde(flatten)]
+    stats: Stats,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outlook: Option<Outlook>,
 }
 
 /// A bounded cache of one model's experts in RAM. Clones share it.
@@ -62,6 +77,8 @@ impl Arena {
             trace: trace.map(Mutex::new),
             device: DeviceReport::new(&model.layout.keys),
             compute_nanos: AtomicU64::new(0),
+            run: format!("{:016x}", fastrand::u64(..)),
+            outlook: Mutex::default(),
         }));
         arena.report().log_summary();
         Ok(arena)
@@ -90,11 +107,14 @@ impl Arena {
     }
 
     pub(crate) fn stats_as_json(&self) -> String {
-        serde_json::to_string(&self.stats()).expect("the counters are plain data")
+        let Parts { run, outlook, tiers, config, .. } = &*self.0;
+        let has_ram_tier = !config.staging_only;
+        let outlook = has_ram_tier.then(|| outlook.lock().get(tiers, config.policy));
+        serde_json::to_string(&JsonReport { run, stats: self.stats(), outlook }).expect("the counters are plain data")
     }
 
     pub(crate) fn map_as_json(&self) -> String {
-        serde_json::json!({"layers": self.map()}).to_string()
+        serde_json::json!({"run": self.0.run, "layers": self.map()}).to_string()
     }
 
     /// Where the arena's memory goes, for a log. The first line is the summary.

@@ -153,6 +153,7 @@ impl Session {
         self.pending.clear();
         self.forecaster.score(&self.routes);
         self.arena.tiers().usage.record(&self.routes);
+        self.arena.tiers().history.record(&self.wanted);
         self.leases.release();
         if let Some(pass) = &mut self.pass {
             pass.add(self.arena.ram(), policy_sees.choose(&self.routes, &self.wanted))?;

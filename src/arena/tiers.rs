@@ -11,7 +11,7 @@ use super::watched_read::Desk;
 use crate::error::{Error, Result};
 use crate::sizing::pools::{self, Pool};
 use crate::source::{Source, SourceMeter};
-use crate::telemetry::{Log, Usage};
+use crate::telemetry::{Log, RouteHistory, Usage};
 use crate::tier::ram::{RamConfig, RamSize, RamTier, WriteBackConfig, WriteBackMode};
 use crate::tier::ssd::{SsdConfig, SsdSet, SsdWriter};
 
@@ -25,6 +25,7 @@ pub(super) struct Tiers {
     pub desks: Mutex<Vec<Arc<Desk>>>,
     pub ram: RamTier,
     pub usage: Usage,
+    pub history: RouteHistory,
     pub log: Log,
 }
 
@@ -98,6 +99,7 @@ impl Tiers {
             ssd,
             ram: RamTier::new(model.layout.clone(), ram)?,
             usage: Usage::new(&model.layout.keys),
+            history: RouteHistory::new(),
             log: model.log.clone(),
         };
         Ok((tiers, writers))

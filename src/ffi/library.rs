@@ -1,12 +1,13 @@
 //! The calls that need no handle.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CString, c_char, c_void};
+use std::sync::LazyLock;
 
 use super::boundary::{self, guarded};
 use super::pointers::Out;
 use crate::arena::make_room;
 use crate::error::{Code, Error};
-use crate::os;
+use crate::{os, view};
 
 /// The newest version of the C ABI that this library offers. It offers every earlier one too.
 pub const ABI_VERSION: u32 = 3;
@@ -30,6 +31,17 @@ extern "C" fn expert_arena_check_abi(header_version: u32) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_build_id() -> *const c_char {
     concat!(env!("EXPERT_ARENA_BUILD_ID"), "\0").as_ptr().cast()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_view_page() -> *const c_char {
+    static PAGE: LazyLock<CString> = LazyLock::new(|| CString::new(view::PAGE).unwrap_or_default());
+    PAGE.as_ptr()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_view_security_policy() -> *const c_char {
+    view::SECURITY_POLICY.as_ptr()
 }
 
 #[unsafe(no_mangle)]

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::log;
 use crate::arena::Arena;
+use crate::view;
 
 /// A browser opens a few connections that it may never use.
 const THREADS: usize = 4;
@@ -16,9 +17,6 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(2);
 
-const VIEW: &str = include_str!("../../patches/glue/server/view.html");
-const VIEW_HEADERS: &str = "Content-Type: text/html; charset=utf-8\r\nContent-Security-Policy: default-src 'none'; \
-    connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'; form-action 'none'";
 const JSON: &str = "Content-Type: application/json";
 
 /// The cached model's name, and its arena once that has started.
@@ -26,17 +24,17 @@ pub(super) type Look = fn() -> Option<(String, Option<Arena>)>;
 
 struct Reply {
     status: &'static str,
-    headers: &'static str,
+    headers: String,
     body: String,
 }
 
 impl Reply {
-    fn ok(headers: &'static str, body: String) -> Self {
-        Self { status: "200 OK", headers, body }
+    fn ok(headers: &str, body: String) -> Self {
+        Self { status: "200 OK", headers: headers.to_owned(), body }
     }
 
     fn refusal(status: &'static str, message: &str) -> Self {
-        Self { status, headers: JSON, body: json!({"error": {"message": message}}).to_string() }
+        Self { status, headers: JSON.to_owned(), body: json!({"error": {"message": message}}).to_string() }
     }
 }
 
@@ -59,14 +57,18 @@ fn answer(request: &httparse::Request, look: Look) -> Reply {
     match request.path.and_then(|path| path.split('?').next()).unwrap_or_default() {
         "/expert-cache" => json_of(Arena::stats_as_json),
         "/expert-cache/map" => json_of(Arena::map_as_json),
-        "/expert-cache/view" => Reply::ok(VIEW_HEADERS, VIEW.to_owned()),
-        "/v1/models" => Reply::ok(JSON, json!({"data": [{"id": name}]}).to_string()),
+        "/expert-cache/view" => {
+            let policy = view::SECURITY_POLICY.to_string_lossy();
+            let headers = format!("Content-Type: text/html; charset=utf-8\r\nContent-Security-Policy: {policy}");
+            Reply::ok(&headers, view::PAGE.to_owned())
+        }
+        "/v1/models" => Reply::ok(JSON, json!({"data": [{"id": name}], "chat": false}).to_string()),
         "/metrics" => {
             let metrics = arena.map(|arena| arena.stats().prometheus());
             Reply::ok("Content-Type: text/plain; version=0.0.4", metrics.unwrap_or_default())
         }
         "/" | "/expert-cache/" | "/expert-cache/view/" => {
-            Reply { status: "302 Found", headers: "Location: /expert-cache/view", body: String::new() }
+            Reply { status: "302 Found", headers: "Location: /expert-cache/view".to_owned(), body: String::new() }
         }
         _ => Reply::refusal("404 Not Found", "there is no such route"),
     }

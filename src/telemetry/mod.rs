@@ -5,6 +5,8 @@ mod key_set;
 mod log;
 mod prometheus;
 mod replay;
+mod route_history;
+mod simulated_cache;
 mod stats;
 mod stopwatch;
 mod trace;
@@ -15,6 +17,8 @@ pub(crate) use key_set::KeySet;
 pub(crate) use log::LogScope;
 pub use log::{Level, Log};
 pub use replay::Trace;
+pub(crate) use route_history::{Progress, Route, RouteHistory};
+pub(crate) use simulated_cache::SimulatedCache;
 pub use stats::{
     DeviceStats, DirectoryStats, DiskStats, FrontStats, LayerMap, LayerStats, PrefetchStats, SourceStats, SsdStats,
     Stats, TierStats,

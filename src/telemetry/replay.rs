@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::simulated_cache::SimulatedCache;
 use crate::cache::layout::{MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_LAYERS};
 use crate::cache::policy::PolicyKind;
-use crate::cache::{Cache, Key, Keys, PoolShape, Routes};
+use crate::cache::{Keys, PoolShape, Routes};
 use crate::error::{Code, Error, Result};
 
 const MAX_ROUTES: usize = 1 << 26;
@@ -99,29 +100,15 @@ impl Trace {
     pub fn miss_rate(&self, slots: u32, policy: PolicyKind) -> Result<f64> {
         let keys = self.keys_for(slots)?;
         let shape = PoolShape { layers: (0..self.layers).collect(), slots: slots.min(keys.count() as u32) };
-        let mut cache = Cache::new(&keys, &[shape], policy);
+        let mut cache = SimulatedCache::new(&keys, &[shape], policy);
         let mut routes = Routes::new(self.experts as usize);
-        let mut leases = Vec::new();
         let mut misses = 0;
         for (layer, range) in self.batches() {
             routes.restart(layer, 1);
             for &expert in &self.routes[range] {
                 routes.add(expert.into(), 1);
             }
-            cache.record(&routes);
-            // Hits are leased first, as in the arena, so that no miss evicts one.
-            let mut batch: Vec<Key> = routes.experts().iter().map(|&expert| keys.key(layer, expert)).collect();
-            batch.sort_by_key(|&key| cache.slot_of(key).is_none());
-            for key in batch {
-                leases.push(cache.lease(key).expect("a batch fits"));
-            }
-            for lease in leases.drain(..) {
-                let was_missing = cache.fill(lease);
-                if was_missing {
-                    misses += 1;
-                }
-                cache.release(lease).expect("the lease was just taken");
-            }
+            misses += cache.serve(&routes);
         }
         Ok(f64::from(misses) / self.routes.len() as f64)
     }

@@ -26,6 +26,14 @@ std::string version() {
                   EXPERT_ARENA_ABI_VERSION);
 }
 
+const char * view_page() {
+    return expert_arena_view_page();
+}
+
+const char * view_security_policy() {
+    return expert_arena_view_security_policy();
+}
+
 uint32_t policy_from_name(const std::string & name) {
     uint32_t policy = 0;
     if (expert_arena_policy_from_name(name.c_str(), &policy) != EXPERT_ARENA_OK) {

@@ -26,6 +26,10 @@ void make_room(uint64_t bytes);
 // The library's build and both ABI versions. Throws if the library is too old for this host.
 LLAMA_API std::string version();
 
+// The live page, and its Content-Security-Policy.
+LLAMA_API const char * view_page();
+LLAMA_API const char * view_security_policy();
+
 // Throws std::invalid_argument, listing the names.
 LLAMA_API uint32_t policy_from_name(const std::string & name);
 

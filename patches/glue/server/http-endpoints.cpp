@@ -1,5 +1,6 @@
 #include "server/http-endpoints.h"
 
+#include "base/library.h"
 #include "base/settings.h"
 #include "expert_arena.h"
 #include "load/target-status.h"
@@ -7,26 +8,42 @@
 #include "store/prompt-store.h"
 #include "tools/server/server-context.h"
 
+#include <atomic>
+
 namespace expert_cache {
 namespace {
 
 constexpr const char * stats_path = "/expert-cache";
 constexpr const char * map_path   = "/expert-cache/map";
 
-constexpr unsigned char view_page[] = {
-#include "view-page.inc"
-};
-
-constexpr const char * view_security_policy =
-    "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-    "form-action 'none'";
+std::atomic<bool> has_view{ false };
 
 server_http_res_ptr serve_view(const server_http_req &) {
-    auto reply          = std::make_unique<server_http_res>();
-    reply->content_type = "text/html; charset=utf-8";
-    reply->data.assign(std::begin(view_page), std::end(view_page));
-    reply->headers["Content-Security-Policy"] = view_security_policy;
+    auto reply                                = std::make_unique<server_http_res>();
+    reply->content_type                       = "text/html; charset=utf-8";
+    reply->data                               = view_page();
+    reply->headers["Content-Security-Policy"] = view_security_policy();
     return reply;
+}
+
+void add_view(const server_http_context & http) {
+    http.get(view_path, serve_view);
+    has_view = true;
+}
+
+// Relative, so that it holds behind a proxy that adds a prefix of its own.
+std::string way_to_view(const std::string & path, const common_params & params, web_ui ui) {
+    const bool is_root_free = params.ui && params.public_path.empty() && ui == web_ui::absent;
+    if (is_root_free && path == params.api_prefix + "/") {
+        return std::string(".") + view_path;
+    }
+    if (path == params.api_prefix + stats_path + "/") {
+        return "view";
+    }
+    if (path == params.api_prefix + view_path + "/") {
+        return "../view";
+    }
+    return "";
 }
 
 // Both are JSON objects, and `prompts` may be "".
@@ -76,7 +93,7 @@ void add_endpoints(const server_http_context & http, server_routes & routes, ser
     }
     http.get(stats_path, json_report_handler(EXPERT_ARENA_REPORT_JSON));
     http.get(map_path, json_report_handler(EXPERT_ARENA_REPORT_MAP));
-    http.get(view_path, serve_view);
+    add_view(http);
     routes.get_metrics = with_cache_metrics(routes.get_metrics);
     if (!has_kernel_switch()) {
         return;
@@ -92,10 +109,19 @@ void add_proxy_endpoints(const server_http_context & http, const server_http_con
     // Any one model may have the cache, whatever this process's own flags are.
     http.get(stats_path, proxy_get);
     http.get(map_path, proxy_get);
-    http.get(view_path, serve_view);
+    add_view(http);
     if (has_kernel_switch()) {
         add_unsupported_kernel_switch(http);
     }
+}
+
+std::string view_redirect(const std::string &   path,
+                          const std::string &   target,
+                          const common_params & params,
+                          web_ui                ui) {
+    const std::string way = has_view ? way_to_view(path, params, ui) : "";
+    const size_t query = target.find('?');
+    return way.empty() || query == std::string::npos ? way : way + target.substr(query);
 }
 
 bool is_local_only(const std::string & path) {

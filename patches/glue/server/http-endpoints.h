@@ -3,6 +3,7 @@
 
 #include "../../tools/server/server-http.h"
 
+struct common_params;
 struct server_routes;
 
 namespace expert_cache {
@@ -16,6 +17,11 @@ void add_endpoints(const server_http_context & http, server_routes & routes, ser
 
 // For a server that passes requests on to one process per model.
 void add_proxy_endpoints(const server_http_context & http, const server_http_context::handler_t & proxy_get);
+
+enum class web_ui { absent, built_in };
+
+// Where to send a GET that means the live page, or "". `target` is `path` as it was sent, with its query.
+std::string view_redirect(const std::string & path, const std::string & target, const common_params & params, web_ui ui);
 
 // Whether a request must come from this machine, and not from another site's page.
 bool is_local_only(const std::string & path);

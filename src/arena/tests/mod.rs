@@ -5,5 +5,6 @@ mod faults;
 mod file_changes;
 pub(crate) mod fixture;
 mod one_pass;
+mod outlook;
 mod released;
 mod ssd;

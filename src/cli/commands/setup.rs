@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use crate::llama_build::extras;
 use crate::llama_build::install::{Flavour, Options, install};
 
 /// Fetch, check, patch and build llama.cpp with the expert cache
@@ -18,6 +19,9 @@ pub(crate) struct Args {
     /// Build it unpatched, for comparison
     #[arg(long)]
     stock: bool,
+    /// Build in llama.cpp's own Web UI, which needs npm
+    #[arg(long)]
+    ui: bool,
     /// A CMake definition, such as GGML_CUDA=ON; repeat it for more
     #[arg(short = 'D', long = "define", value_name = "NAME=VALUE", value_parser = definition)]
     definitions: Vec<String>,
@@ -29,11 +33,16 @@ fn definition(text: &str) -> Result<String> {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    let mut definitions = args.definitions.clone();
+    if args.ui {
+        extras::check_npm()?;
+        definitions.push(extras::WEB_UI.to_owned());
+    }
     let programs = install(&Options {
         flavour: if args.stock { Flavour::Stock } else { Flavour::Patched },
         prefix: args.prefix.clone(),
         source: args.source.clone(),
-        definitions: args.definitions.clone(),
+        definitions,
     })?;
     eprintln!("Ready. The programs are in:");
     println!("{}", programs.display());

@@ -18,7 +18,7 @@ const PROGRAMS: [&str; 7] = [
     "ggml-rpc-server",
 ];
 
-/// Nothing is downloaded, and programs find their libraries beside them.
+/// No Web UI is downloaded, and programs find their libraries beside them.
 const DEFINITIONS: [&str; 8] = [
     "LLAMA_OPENSSL=ON",
     "LLAMA_USE_PREBUILT_UI=OFF",

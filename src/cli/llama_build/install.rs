@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
 use super::pin::Pin;
-use super::{cmake, library, series, tree};
+use super::{cmake, extras, library, series, tree};
 use crate::lock::lock;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -60,6 +60,7 @@ pub(crate) fn install(options: &Options) -> Result<PathBuf> {
         definitions.push(format!("EXPERT_ARENA_LIBRARY={}", linked.display()));
     }
     cmake::build(&work, &definitions)?;
+    extras::warn_of_missing(&work.join("build"), &definitions)?;
 
     for entry in fs::read_dir(&built)? {
         let entry = entry?;

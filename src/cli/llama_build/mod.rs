@@ -1,6 +1,7 @@
 //! Making the host: llama.cpp, fetched, patched and built.
 
 pub(crate) mod cmake;
+pub(crate) mod extras;
 pub(crate) mod install;
 pub(crate) mod library;
 pub(crate) mod pin;
