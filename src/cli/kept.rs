@@ -1,17 +1,17 @@
-//! What the command and the servers keep on disk. Only these are ever listed or removed, as the user may have pointed
-//! `EXPERT_ARENA_CACHE` at a folder that holds other things.
+//! What the command and the servers keep on disk.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use serde::Serialize;
 use walkdir::WalkDir;
 
 use crate::hub::ledger;
 use crate::lock::lock;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Kind {
     /// Sources, objects and tools, which only make the next `setup` quicker
@@ -31,7 +31,8 @@ impl Kind {
         match self {
             Self::Builds => &["builds", "sources", "library", "python"],
             Self::Programs => &["host", "stock"],
-            Self::Models => &["models"],
+            // Users put their own beside ours, so these go by the ledger.
+            Self::Models => &[],
             Self::Profiles => &["profiles"],
             Self::Records => &["records", "gpu-checks"],
         }
@@ -61,7 +62,27 @@ pub(crate) fn list(kind: Kind) -> Result<Vec<Item>> {
     Ok(paths.into_iter().map(|path| Item { kind, bytes: bytes_below(&path), path }).collect())
 }
 
-/// A build or a conversion that is under way holds a lock, at most one folder down.
+/// The user may have pointed `EXPERT_ARENA_CACHE` at a folder whose `sources` or `python` is their own.
+pub(crate) fn check_cache_is_ours_alone() -> Result<()> {
+    let cache = crate::cache_dir::create()?;
+    if cache.ends_with("expert-arena") {
+        return Ok(());
+    }
+    let mut ours = vec!["models", "downloads"];
+    ours.extend(Kind::value_variants().iter().flat_map(|kind| kind.folders()));
+    for entry in fs::read_dir(&cache)? {
+        let name = entry?.file_name().display().to_string();
+        ensure!(
+            name.starts_with('.') || ours.contains(&name.as_str()),
+            "{} also holds {name}, so its folders may not all be ours: check those that `disk` shows, and remove them \
+             yourself",
+            cache.display()
+        );
+    }
+    Ok(())
+}
+
+/// A build that is under way holds a lock, at most one folder down.
 fn wait_for_users(folder: &Path) -> Result<Vec<fs::File>> {
     let entries = WalkDir::new(folder).max_depth(2).into_iter().flatten();
     let locks = entries.filter(|entry| entry.file_name() == ".lock");

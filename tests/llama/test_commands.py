@@ -1,24 +1,17 @@
 """doctor, plan, serve, bench, profile and replay."""
 
-import contextlib
-import hashlib
-import http.server
 import json
+import re
 import shlex
-import signal
 import subprocess
 import sys
-import threading
 from xml.etree import ElementTree
 
-import openai
 import pytest
-from command import ENVIRONMENT, command, complaint, report
+from command import command, complaint, report, serving
 from models import Shape, gguf, write_model
-from places import CACHE, COMMAND, GRANITE, SHARED, STOCK
-from serving import cached, prompt, wait_until
-
-from harness.server import free_port
+from places import CACHE, GRANITE, SHARED, STOCK
+from serving import cached, prompt
 
 
 def test_doctor(tiny_copy, tmp_path):
@@ -29,6 +22,7 @@ def test_doctor(tiny_copy, tmp_path):
     text = command("doctor", tiny_copy, "--programs", STOCK).stdout
     assert "is incomplete" in text and "lacks the cache" in text and text.count("Problem") == text.count("Remedy")
     assert list(tmp_path.iterdir()) == [tiny_copy]
+    assert "problems found" in complaint("doctor", tiny_copy, "--strict")
 
 
 def test_plan_needs_only_the_header(tmp_path):
@@ -57,6 +51,18 @@ def test_plan_needs_only_the_header(tmp_path):
         assert message in complaint("plan", broken)
 
 
+def test_plan_takes_the_servers_flags_and_chooses_a_context():
+    def plan(free, *flags):
+        return report("plan", GRANITE, "--free-mib", free, "--", *flags)
+
+    quantised = plan("1000M", "-c", 2048, "-ctk", "q8_0", "--cache-type-v", "q8_0")
+    assert quantised["predicted"]["kv_cache_bytes"] == 51 << 20 and quantised["command"].count("-c") == 1
+    assert quantised["measured"]["available_memory_source"] == "given"
+    assert [plan(free)["predicted"]["context"] for free in ("1G", "4G", "64G")] == [8192, 32768, 131072]
+    assert plan("64G", "-np", 2)["predicted"]["context"] == 2 * 65536
+    assert "-ctk" in complaint("plan", GRANITE, "--", "-ctk", "q9")
+
+
 def test_damaged_headers_are_refused_and_every_type_has_its_size(tiny, tmp_path):
     header = tiny.read_bytes()[:12_000]
     broken = tmp_path / "broken"
@@ -74,30 +80,6 @@ def test_damaged_headers_are_refused_and_every_type_has_its_size(tiny, tmp_path)
         assert f" of {start + 3 * size} bytes" in complaint("repack", broken, tmp_path / "out"), kind
 
 
-@contextlib.contextmanager
-def serving(model, *flags, **variables):
-    port = free_port()
-    words = [str(word) for word in (COMMAND, "serve", model, "--", "--port", port, *flags)]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT | variables) as process:
-        try:
-            assert f"http://127.0.0.1:{port}/v1 " in process.stdout.readline()
-            direct = openai.DefaultHttpxClient(trust_env=False)
-            client = openai.OpenAI(
-                base_url=f"http://127.0.0.1:{port}/v1", api_key="-", http_client=direct, max_retries=0
-            )
-
-            def is_ready():
-                assert process.poll() is None
-                with contextlib.suppress(openai.APIError):
-                    return client.models.list()
-
-            wait_until(is_ready)
-            yield client
-        finally:
-            process.send_signal(signal.SIGINT)
-    assert process.returncode == 0
-
-
 def test_serve_by_name_to_the_openai_client():
     name = "ibm-granite/granite-3.1-1b-a400m-instruct"
     with serving(name, "-c", 512, "--expert-cache-l2-mib", 700, "--no-expert-cache-warm") as client:
@@ -108,35 +90,11 @@ def test_serve_by_name_to_the_openai_client():
         assert "Paris" in whole and "Paris" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
 
 
-def test_serve_fetches_every_shard_of_one_quantisation_and_passes_on_failure(shards, tiny, tmp_path):
-    files = {f"Q8_0/{shard.name.replace('part', 'm-Q8_0')}": shard.read_bytes() for shard in shards}
-    files |= {"m-Q4_K_M.gguf": b"not this one", "mmproj-Q8_0.gguf": b"nor this"}
-
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            listing = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]
-            name = self.path.partition("/resolve/main/")[2].replace("%2F", "/")
-            body = files[name] if name else json.dumps(listing).encode()
-            self.send_response(200 if name or "/tree/" in self.path else 404)
-            headers = {"Content-Length": len(body), "ETag": hashlib.sha1(body).hexdigest(), "X-Repo-Commit": "a" * 40}
-            for header in headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
-
-        do_HEAD = do_GET
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        variables = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            "HF_HOME": str(tmp_path),
-            "NO_PROXY": "127.0.0.1",
-        }
-        with serving("someone/m-GGUF:q8_0", "--no-expert-cache-warm", **variables) as client:
-            assert client.completions.create(model="any", prompt=[5, 6], max_tokens=3).usage.completion_tokens > 0
-        assert "m-Q4_K_M.gguf" in complaint("serve", "someone/m-GGUF:Q2_K", **variables)
-        hub.shutdown()
+def test_serve_says_what_it_chose_and_passes_on_failure(tiny):
+    done = command("serve", GRANITE, "--", "--no-expert-cache", "--version")
+    chosen = re.search(r"A request may have (\d+) tokens", done.stderr)[1]
+    assert f" -c {chosen} " in done.stderr
+    assert "/v1" in done.stdout and "expert-cache/view" not in done.stdout and "chat" not in done.stdout
     assert "--no-such-flag" in complaint("serve", tiny, "--", "--no-such-flag")
     assert "cannot read" in complaint("serve", CACHE / "absent.gguf")
 
@@ -177,6 +135,13 @@ def test_bench_rejects_runs_that_do_not_count(tiny, tmp_path, flags, fault):
     done = command("bench", tiny, *QUICK, *flags, "--record", tmp_path / "record")
     assert done.returncode == 1 and fault in done.stdout
     assert json.loads((tmp_path / "record").read_text())["verdict"] == "reject"
+
+
+def test_bench_keeps_its_record_when_an_arm_does_not_start(tiny, tmp_path):
+    done = command("bench", tiny, *QUICK, "--b=--no-such-flag", "--record", tmp_path / "record")
+    assert done.returncode == 1 and "--no-such-flag" in done.stderr and "read nothing from disk" in done.stdout
+    base, _, broken = json.loads((tmp_path / "record").read_text())["levels"][0]["arms"]
+    assert len(base["samples"]) == 2 and broken["failure"] and broken["verdict"] == "reject"
 
 
 def test_bench_holds_a_conversation(tiny, tmp_path):
@@ -241,6 +206,8 @@ def test_replay_misses_what_the_server_missed(tiny, tmp_path, policy):
         l2 = server.stats()["l2"]
     found = report("replay", trace, "--slots", l2["slots"], "--policy", policy)
     assert found["belady_miss_rate"] < found["miss_rate"] == pytest.approx(l2["misses"] / 1200, abs=0.02)
+    in_mib = report("replay", trace, "-m", tiny, "--l2-mib", "3M", "--policy", policy)
+    assert in_mib["miss_rate"] == found["miss_rate"] and in_mib["results"][0]["l2_bytes"] == l2["allocated_bytes"]
     lines = trace.read_text().splitlines()
     trace.write_bytes(("\ufeff" + "\r\n\r\n".join(lines)).encode())
     assert report("replay", trace, "--slots", l2["slots"], "--policy", policy) == found

@@ -34,23 +34,23 @@ struct settings {
     std::vector<std::string> ssd_directories;
 
     typed_size ssd_size;
-    bool     ssd_inclusive   = false;
-    uint64_t park_timeout_ms = 2000;  // supervisors allow five seconds for a stop
+    bool       ssd_inclusive   = false;
+    uint64_t   park_timeout_ms = 2000;  // supervisors allow five seconds for a stop
 
     std::string prompts_directory;
-    typed_size prompts_size;
+    typed_size  prompts_size;
 
     std::optional<typed_size> l1_size;
-    uint32_t                l1_k       = 0;
-    uint32_t                exchange_r = 0;
-    uint32_t                elevator_p = 0;
-    uint32_t                l1_policy  = 0;
-    bool                    has_l2     = true;
-    bool                    admit_cold = true;
-    bool                    demote     = false;
-    bool                    pin_l2     = true;
-    bool                    prefill    = true;
-    bool                    roll       = false;
+    uint32_t                  l1_k       = 0;
+    uint32_t                  exchange_r = 0;
+    uint32_t                  elevator_p = 0;
+    uint32_t                  l1_policy  = 0;
+    bool                      has_l2     = true;
+    bool                      admit_cold = true;
+    bool                      demote     = false;
+    bool                      pin_l2     = true;
+    bool                      prefill    = true;
+    bool                      roll       = false;
 
     // What an automatic L1 leaves on each device. It is empty in a tool that does not measure that.
     std::map<ggml_backend_dev_t, uint64_t> device_reserves;

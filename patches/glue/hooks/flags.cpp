@@ -164,7 +164,8 @@ std::vector<common_arg> flags() {
                    [](common_params &, bool on) { options().enabled = on; })
             .set_env("LLAMA_ARG_EXPERT_CACHE"),
         common_arg({ "--expert-cache-l2-mib" }, "SIZE",
-                   "the most RAM for experts, as 8G, 50% or a number of MiB, or 'auto' to size it from the memory available, or 0 for "
+                   "the most RAM for experts, as 8G, 50% or a number of MiB, or 'auto' to size it from the memory "
+                   "available, or 0 for "
                    "none under an L1 (default: auto)",
                    [](common_params &, text value) {
                        settings & chosen = given("--expert-cache-l2-mib");
@@ -180,7 +181,8 @@ std::vector<common_arg> flags() {
                    "the memory that is available once the model has loaded, where the system reports too "
                    "little (default: auto)",
                    [](common_params &, text value) {
-                       given("--expert-cache-available-mib").available_bytes = size_for("--expert-cache-available-mib", value).of_ram();
+                       given("--expert-cache-available-mib").available_bytes =
+                           size_for("--expert-cache-available-mib", value).of_ram();
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_AVAILABLE_MIB"),
         common_arg(
@@ -192,7 +194,9 @@ std::vector<common_arg> flags() {
         common_arg({ "--expert-cache-l1-mib" }, "SIZE",
                    "hard budget for experts in device memory, over all devices, or 'auto' for what is free "
                    "(default: no L1)",
-                   [](common_params &, text value) { given("--expert-cache-l1-mib").l1_size = size_for("--expert-cache-l1-mib", value); })
+                   [](common_params &, text value) {
+                       given("--expert-cache-l1-mib").l1_size = size_for("--expert-cache-l1-mib", value);
+                   })
             .set_env("LLAMA_ARG_EXPERT_CACHE_L1_MIB"),
         common_arg({ "--expert-cache-l1-k" }, "K",
                    "the same in slots: how many experts stay in device memory, at least top-k (default: no L1)",
@@ -249,11 +253,12 @@ std::vector<common_arg> flags() {
             "for each disk (default: no SSD tier)",
             [](common_params &, text value) { given("--expert-cache-ssd").ssd_directories = directories_in(value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_SSD"),
-        common_arg(
-            { "--expert-cache-ssd-mib" }, "SIZE",
-            "hard cap on each DIR, for all models and their metadata, or 'auto' to add half of the free space "
-            "(default: auto)",
-            [](common_params &, text value) { given("--expert-cache-ssd-mib").ssd_size = size_for("--expert-cache-ssd-mib", value); })
+        common_arg({ "--expert-cache-ssd-mib" }, "SIZE",
+                   "hard cap on each DIR, for all models and their metadata, or 'auto' to add half of the free space "
+                   "(default: auto)",
+                   [](common_params &, text value) {
+                       given("--expert-cache-ssd-mib").ssd_size = size_for("--expert-cache-ssd-mib", value);
+                   })
             .set_env("LLAMA_ARG_EXPERT_CACHE_SSD_MIB"),
         common_arg({ "--expert-cache-ssd-mode" }, "exclusive|inclusive",
                    "whether experts go to the SSD as RAM evicts them, or as they are first read (default: exclusive)",

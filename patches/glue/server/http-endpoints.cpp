@@ -119,8 +119,8 @@ std::string view_redirect(const std::string &   path,
                           const std::string &   target,
                           const common_params & params,
                           web_ui                ui) {
-    const std::string way = has_view ? way_to_view(path, params, ui) : "";
-    const size_t query = target.find('?');
+    const std::string way   = has_view ? way_to_view(path, params, ui) : "";
+    const size_t      query = target.find('?');
     return way.empty() || query == std::string::npos ? way : way + target.substr(query);
 }
 

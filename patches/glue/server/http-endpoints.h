@@ -21,7 +21,10 @@ void add_proxy_endpoints(const server_http_context & http, const server_http_con
 enum class web_ui { absent, built_in };
 
 // Where to send a GET that means the live page, or "". `target` is `path` as it was sent, with its query.
-std::string view_redirect(const std::string & path, const std::string & target, const common_params & params, web_ui ui);
+std::string view_redirect(const std::string &   path,
+                          const std::string &   target,
+                          const common_params & params,
+                          web_ui                ui);
 
 // Whether a request must come from this machine, and not from another site's page.
 bool is_local_only(const std::string & path);

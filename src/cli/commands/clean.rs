@@ -20,6 +20,9 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let kinds = if args.all { Kind::value_variants() } else { &args.kinds };
+    if kinds != [Kind::Models] {
+        kept::check_cache_is_ours_alone()?;
+    }
     let mut freed = 0;
     for &kind in kinds {
         for item in kept::list(kind)? {

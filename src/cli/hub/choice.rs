@@ -1,5 +1,9 @@
 //! Which of a repository's files a name means, by the rules of llama.cpp's `-hf`.
 
+use anyhow::{Result, bail};
+
+use super::name::Name;
+
 /// Tried in this order when a name has no quantisation. Failing them, the first model is taken.
 const USUAL: [&str; 2] = ["Q4_K_M", "Q8_0"];
 /// GGUF files with one of these in their name go with a model, and are not one.
@@ -51,6 +55,18 @@ pub(crate) fn choose<'a>(models: &'a [Model], quantisation: Option<&str>) -> Opt
         Some(tag) => with_tag(tag),
         None => USUAL.into_iter().find_map(with_tag).or(models.first()),
     }
+}
+
+/// As `choose`, with an error that lists what there is.
+pub(super) fn require<'a>(models: &'a [Model], name: &Name) -> Result<&'a Model> {
+    if let Some(model) = choose(models, name.quantisation.as_deref()) {
+        return Ok(model);
+    }
+    if models.is_empty() {
+        bail!("{} has no GGUF model. Look for a repository whose name ends in -GGUF", name.repository);
+    }
+    let tags: Vec<String> = models.iter().map(|model| model.tag_among(models)).collect();
+    bail!("there is no {name}. After the colon, give one of these: {}", tags.join(", "))
 }
 
 impl Model {

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::client::Repository;
 use super::download::download;
+use super::ledger;
 use super::name::Name;
 use crate::llama_build::pin::Pin;
 use crate::lock::lock;
@@ -54,6 +55,7 @@ pub(super) fn convert(repository: &Repository, name: &Name) -> Result<PathBuf> {
     let checkpoint = download(repository, &CHECKPOINT.map(String::from))?;
     let converted = path_of(name)?;
     std::fs::create_dir_all(converted.with_file_name(""))?;
+    ledger::add(std::slice::from_ref(&converted))?;
 
     let mut command = python.command();
     command.args(["-c", include_str!("../convert/granite.py"), &name.repository]).arg(checkpoint).arg(&converted);

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use expert_arena::gguf::{Gguf, ends_within_header};
 
-use super::choice::{Model, models_in};
+use super::choice::{Model, models_in, require};
 use super::client::{RemoteFile, Repository};
 use super::name::Name;
-use super::{chosen, store};
+use super::store;
 use crate::progress::Progress;
 
 /// Enough for a shard that has no vocabulary. Each further request doubles what is here.
@@ -55,7 +55,7 @@ fn fetch_headers(repository: &Repository, model: &Model, folder: &Path) -> Resul
 pub(crate) fn preview(name: &Name) -> Result<Previews> {
     let repository = Repository::open(&name.repository)?;
     let models = models_in(&repository.paths());
-    let usual = chosen(&models, name)?;
+    let usual = require(&models, name)?;
     let wanted = if name.quantisation.is_some() { std::slice::from_ref(usual) } else { &models };
     let root = store::root()?;
     fs::create_dir_all(&root).with_context(|| format!("cannot create {}", root.display()))?;

@@ -1,4 +1,4 @@
-//! The files that we put in the shared cache of downloads, so that `clean` removes no other program's. See docs/formats.md.
+//! The model files that we downloaded or converted, so that `clean` removes nobody else's. See docs/formats.md.
 
 use std::collections::BTreeSet;
 use std::fs;

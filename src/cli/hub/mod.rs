@@ -11,25 +11,13 @@ mod store;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use choice::Model;
 use client::Repository;
 pub(crate) use conversion::check_python;
 pub(crate) use headers::{Preview, preview};
 pub(crate) use name::Name;
 use store::Store;
-
-fn chosen<'a>(models: &'a [Model], name: &Name) -> Result<&'a Model> {
-    if let Some(model) = choice::choose(models, name.quantisation.as_deref()) {
-        return Ok(model);
-    }
-    if models.is_empty() {
-        bail!("{} has no GGUF model. Look for a repository whose name ends in -GGUF", name.repository);
-    }
-    let tags: Vec<String> = models.iter().map(|model| model.tag_among(models)).collect();
-    bail!("there is no {name}. After the colon, give one of these: {}", tags.join(", "))
-}
 
 /// The model's first file, if all of it is here. No network is used.
 pub(crate) fn find(name: &Name) -> Result<Option<PathBuf>> {
@@ -47,7 +35,7 @@ pub(crate) fn fetch(name: &Name) -> Result<PathBuf> {
     if models.is_empty() && conversion::is_possible(&repository, name)? {
         return conversion::convert(&repository, name);
     }
-    let files = &chosen(&models, name)?.files;
+    let files = &choice::require(&models, name)?.files;
     Ok(download::download(&repository, files)?.join(&files[0]))
 }
 

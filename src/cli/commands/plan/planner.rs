@@ -8,7 +8,7 @@ use expert_arena::gguf::Gguf;
 use expert_arena::sizing::Budget;
 use expert_arena::typed::Size;
 
-use super::Args;
+use super::args::Args;
 use super::report::{Measured, Plan, Predicted, Source};
 use crate::hub::Name;
 use crate::machine::{Disk, Machine, rates};

@@ -1,0 +1,91 @@
+"""Models by their Hugging Face names, from a hub on loopback."""
+
+from pathlib import Path
+
+import pytest
+from command import command, complaint, report, serving
+from hub import NAME, hub_of
+from models import Shape, write_model
+
+
+@pytest.fixture
+def hub(tiny, shards, tmp_path):
+    files = {f"Q8_0/{shard.name.replace('part', 'm-Q8_0')}": shard.read_bytes() for shard in shards}
+    small = write_model(tmp_path / "small.gguf", Shape(expert_types=("Q4_K",)))
+    files |= {"Mödel 1-Q4_K_M-imat.gguf": small.read_bytes(), "m-F16.gguf": tiny.read_bytes()}
+    files |= {"model-mtp-Q8_0.gguf": b"a draft head", "mmproj-Q8_0.gguf": b"a projector", "../up-Q5_0.gguf": b"no"}
+    with hub_of(files, tmp_path) as running:
+        yield running
+
+
+def downloaded(tmp_path):
+    return {path.name: path.read_bytes() for path in tmp_path.glob("hub/*/snapshots/**/*.gguf") if path.exists()}
+
+
+def fetch(hub, tag, **variables):
+    return command("profile", f"{NAME}:{tag}", "--tokens", 2, "--prompt-tokens", 8, **hub.variables | variables)
+
+
+def test_every_shard_is_fetched_and_then_served_with_no_network(hub, tmp_path):
+    for is_first in (True, False):
+        hub.requests = 0
+        with serving(f"{NAME}:q8_0", "--no-expert-cache-warm", **hub.variables) as client:
+            assert client.completions.create(model="any", prompt=[5, 6], max_tokens=3).usage.completion_tokens > 0
+        assert (hub.requests > 0) == is_first
+    wanted = {Path(path).name: data for path, data in hub.files.items() if path.startswith("Q8_0/")}
+    assert downloaded(tmp_path) == wanted
+
+
+def test_a_name_that_is_not_there_says_what_is(hub):
+    message = complaint("serve", f"{NAME}:Q5_0", **hub.variables)
+    assert "one of these: Q4_K_M-imat, Q8_0, F16" in message
+    assert "check the name" in complaint("serve", "someone/else", **hub.variables)
+
+
+def test_plan_fetches_only_headers_and_compares_them_all(hub, tiny, tmp_path):
+    smallest, *others = report("plan", NAME, "--free-mib", "1G", **hub.variables)["quantisations"]
+    assert smallest["name"] == f"{NAME}:Q4_K_M-imat"
+    assert [found["plan"]["model"] for found in others] == [report("plan", tiny)["model"]] * 2
+    assert hub.bytes_sent < sum(map(len, hub.files.values())) / 10 and not downloaded(tmp_path)
+    plan = report("plan", f"{NAME}:Q4_K_M", **hub.variables)
+    assert plan["model"] == smallest["plan"]["model"] and plan["command"][1:3] == ["serve", f"{NAME}:Q4_K_M"]
+
+
+def test_a_download_resumes_within_a_run_and_after_one(hub, tiny, tmp_path):
+    hub.most_in_one_reply = 1 << 20
+    hub.most_in_all = 3 << 20
+    assert "again to resume" in fetch(hub, "F16").stderr and not downloaded(tmp_path)
+    hub.most_in_all = float("inf")
+    done = fetch(hub, "F16")
+    assert done.returncode == 0 and "Resuming m-F16.gguf" in done.stderr
+    assert downloaded(tmp_path) == {"m-F16.gguf": tiny.read_bytes()} and hub.bytes_sent == tiny.stat().st_size
+
+
+def test_a_damaged_download_is_not_kept(hub, tmp_path):
+    hub.damages = True
+    assert "arrived damaged" in fetch(hub, "F16").stderr and not list(tmp_path.glob("hub/*/blobs/*"))
+
+
+def test_a_gated_repository(hub):
+    hub.token = "hf_secret"
+    assert f"{NAME} is gated: accept its terms" in fetch(hub, "Q4_K_M").stderr
+    assert fetch(hub, "Q4_K_M", HF_TOKEN="hf_secret\r\n").returncode == 0
+
+
+def test_a_full_disk_is_found_before_the_download(tiny, small_disk):
+    with hub_of({"m-Q8_0.gguf": tiny.read_bytes()}, small_disk) as hub:
+        assert "make room" in complaint("doctor", NAME, **hub.variables) and hub.bytes_sent == 0
+
+
+def test_clean_removes_our_downloads_and_no_other_programs(hub, tiny, tmp_path):
+    assert fetch(hub, "F16").returncode == 0
+    (ours,) = tmp_path.glob("hub/*/snapshots/*/*.gguf")
+    others = [ours.with_name("theirs.gguf"), tmp_path / "ours/models/own.gguf"]
+    for other in others:
+        other.parent.mkdir(exist_ok=True)
+        other.write_text("keep")
+    items = report("disk", **hub.variables)["items"]
+    assert sum(item["bytes"] for item in items if item["kind"] == "models") == tiny.stat().st_size
+    assert command("clean", "models", **hub.variables).returncode == 0
+    assert downloaded(tmp_path) == {"theirs.gguf": b"keep"} and others[1].exists()
+    assert not list(tmp_path.glob("hub/*/blobs/*"))
