@@ -177,7 +177,7 @@ def race(bench: Bench, percent: int) -> Result:
         "upstream": ["-cmoe", "--moe-cache-mib", budget],
         # Without a mapping, upstream keeps its experts in pinned memory.
         "upstream-pinned": ["-cmoe", "--moe-cache-mib", budget, "-lm", "none"],
-        "upstream-cpu-share": ["-cmoe", "--moe-cache-mib", budget, "--moe-cache-cpu-share", 0.5, "-lm", "none"],
+        "upstream-cpu-share": ["-cmoe", "--moe-cache-mib", budget, "--moe-cache-cpu-share", "0.5", "-lm", "none"],
         "ncmoe": ["-ncmoe", layers - layers * percent // 100],
     }
     laps: dict[str, list[Lap]] = {name: [] for name in arms}

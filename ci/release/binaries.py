@@ -32,6 +32,12 @@ def imports(binary: Path) -> list[str]:
     return re.findall(r"^\s*(?:NEEDED|DLL Name:)\s+(\S+)", output("objdump", "-p", binary), re.MULTILINE)
 
 
+def library_folders(binary: Path) -> list[str]:
+    """Where it tells the loader to look. An empty entry means the current directory."""
+    paths = re.findall(r"^ *(?:RPATH|RUNPATH) +(.*)$", output("objdump", "-p", binary), re.MULTILINE)
+    return [folder for path in paths for folder in path.split(":")]
+
+
 def is_of_the_os(name: str) -> bool:
     return re.fullmatch(f"{LINUX}|{WINDOWS}", name.lower()) is not None
 

@@ -50,6 +50,8 @@ def imports(release: Release) -> str:
             require(
                 binaries.is_of_the_os(name) or name.lower() in present, f"{binary.name} needs {name}, which is missing"
             )
+        for folder in binaries.library_folders(binary):
+            require(folder.startswith("$ORIGIN"), f"{binary.name} looks for libraries in {folder!r}")
         # Being there is not enough: the loader must also prefer it to this machine's own copy.
         if not release.target.is_windows and binaries.is_ours(binary.name):
             _, loaded = attempt("ldd", binary, env=release.environment())

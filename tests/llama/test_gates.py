@@ -68,6 +68,11 @@ def test_imports_refuses_a_missing_library_and_one_taken_from_the_machine(releas
     refuses("imports", release, r"needs libgcc_s.so.1, which is missing")
 
 
+def test_imports_refuses_a_search_of_the_current_directory(release):
+    subprocess.run(["patchelf", "--set-rpath", "$ORIGIN:", release.bin / "llama-server"], check=True)
+    refuses("imports", release, "llama-server looks for libraries in ''")
+
+
 def test_plugin_refuses_a_host_that_does_not_load_it(release):
     wrap(release, 'unset GGML_BACKEND_PATH; exec "$REAL" "$@"')
     refuses("plugin", release, "does not load the back end")

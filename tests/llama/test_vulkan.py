@@ -103,7 +103,7 @@ def test_banks_stay_within_the_largest_buffer(tmp_path, vulkan):
 
 def test_front_rolling(generator, tmp_path, vulkan):
     (model,) = generate(generator, tmp_path, "deepseek4")
-    with stock(model, *PLACEMENT, "--moe-cache-mib", 16, env=vulkan) as server:
+    with stock(model, *PLACEMENT, "--moe-cache-mib", 256, env=vulkan) as server:
         truth = server.complete([9], 8)
     with cached(
         model, None, *PLACEMENT, "--expert-cache-l1-k", 8, "--expert-cache-roll", "deepseek4", env=vulkan
