@@ -13,7 +13,10 @@ from places import COMMAND, ROOT
 
 def test_help_lists_only_what_users_run():
     listed = re.findall(r"^  ([a-z][\w-]+) ", command("--help").stdout, re.MULTILINE)
-    assert " ".join(sorted(listed)) == "bench cache demo doctor help plan profile repack replay serve setup verify"
+    assert (
+        " ".join(sorted(listed))
+        == "bench cache clean completions demo disk doctor help plan profile repack replay run serve setup verify"
+    )
     for hidden in ("refresh-patches", "seal", "write-source"):
         assert f"Usage: expert-arena {hidden}" in command(hidden, "--help").stdout
 

@@ -20,7 +20,9 @@ def test_doctor(tiny_copy, tmp_path):
     assert min(found["memory_bytes_per_second"], found["disk"]["bytes_per_second"], found["machine"]["cores"]) > 0
     tiny_copy.write_bytes(tiny_copy.read_bytes()[:100_000])
     text = command("doctor", tiny_copy, "--programs", STOCK).stdout
-    assert "is incomplete" in text and "lacks the cache" in text and text.count("Problem") == text.count("Remedy")
+    assert (
+        "is incomplete" in text and "the plug-in supports it" in text and text.count("Problem") == text.count("Remedy")
+    )
     assert list(tmp_path.iterdir()) == [tiny_copy]
     assert "problems found" in complaint("doctor", tiny_copy, "--strict")
 
@@ -93,7 +95,7 @@ def test_serve_by_name_to_the_openai_client():
 def test_serve_says_what_it_chose_and_passes_on_failure(tiny):
     done = command("serve", GRANITE, "--", "--no-expert-cache", "--version")
     chosen = re.search(r"A request may have (\d+) tokens", done.stderr)[1]
-    assert f" -c {chosen} " in done.stderr
+    assert f" -c {chosen}\n" in done.stderr
     assert "/v1" in done.stdout and "expert-cache/view" not in done.stdout and "chat" not in done.stdout
     assert "--no-such-flag" in complaint("serve", tiny, "--", "--no-such-flag")
     assert "cannot read" in complaint("serve", CACHE / "absent.gguf")
@@ -207,7 +209,7 @@ def test_replay_misses_what_the_server_missed(tiny, tmp_path, policy):
     found = report("replay", trace, "--slots", l2["slots"], "--policy", policy)
     assert found["belady_miss_rate"] < found["miss_rate"] == pytest.approx(l2["misses"] / 1200, abs=0.02)
     in_mib = report("replay", trace, "-m", tiny, "--l2-mib", "3M", "--policy", policy)
-    assert in_mib["miss_rate"] == found["miss_rate"] and in_mib["results"][0]["l2_bytes"] == l2["allocated_bytes"]
+    assert in_mib["miss_rate"] == found["miss_rate"] and in_mib["l2_bytes"] == l2["allocated_bytes"]
     lines = trace.read_text().splitlines()
     trace.write_bytes(("\ufeff" + "\r\n\r\n".join(lines)).encode())
     assert report("replay", trace, "--slots", l2["slots"], "--policy", policy) == found

@@ -38,7 +38,7 @@ def test_clean_leaves_a_folder_that_is_not_ours_alone(tmp_path):
 def test_bash_completes_commands_and_flags():
     def completions(*words):
         line = " ".join(words)
-        ask = f"COMP_WORDS=({line}); COMP_CWORD={len(words) - 1}; _expert-arena expert-arena {words[-1]} {words[-2]}"
+        ask = f"COMP_WORDS=({line}); COMP_CWORD={len(words) - 1}; _expert__arena expert-arena {words[-1]} {words[-2]}"
         script = f'{command("completions", "bash").stdout}\n{ask}\necho "${{COMPREPLY[@]}}"'
         return subprocess.run(["bash"], input=script, check=True, capture_output=True, text=True).stdout.split()
 

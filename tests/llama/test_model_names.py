@@ -45,6 +45,7 @@ def test_a_name_that_is_not_there_says_what_is(hub):
 def test_plan_fetches_only_headers_and_compares_them_all(hub, tiny, tmp_path):
     smallest, *others = report("plan", NAME, "--free-mib", "1G", **hub.variables)["quantisations"]
     assert smallest["name"] == f"{NAME}:Q4_K_M-imat"
+    assert [found["error"] for found in others] == [None, None]
     assert [found["plan"]["model"] for found in others] == [report("plan", tiny)["model"]] * 2
     assert hub.bytes_sent < sum(map(len, hub.files.values())) / 10 and not downloaded(tmp_path)
     plan = report("plan", f"{NAME}:Q4_K_M", **hub.variables)

@@ -8,7 +8,7 @@ import urllib.error
 import pytest
 from granite import granite
 from models import Shape, write_lora, write_model
-from places import CACHE, COMMAND, STOCK
+from places import CACHE, COMMAND, HOST, STOCK
 from plugin import PluginServer, same_as_without
 from serving import Server, budgets, completion_request, conversation, wait_until
 
@@ -96,7 +96,9 @@ def test_the_wheel_with_llama_cpp_python(model, tmp_path):
     )
     subprocess.run([python, "-m", "venv", "--system-site-packages", tmp_path / "venv"], check=True)
     programs = tmp_path / "venv/bin"
-    built = wheel.write(Target("linux-cpu"), COMMAND.parent, tmp_path)
+    for binary in (COMMAND, HOST / "libexpert_arena.so"):
+        (tmp_path / binary.name).symlink_to(binary)
+    built = wheel.write(Target("linux-cpu"), tmp_path, tmp_path)
     subprocess.run([programs / "pip", "install", "--quiet", "--no-index", built], check=True)
 
     def run(*words):

@@ -20,7 +20,7 @@ import harness.server
 from harness.server import LOOPBACK
 
 SERVER = STOCK / "llama-server"
-LIBRARY = COMMAND.with_name("libexpert_arena.so")
+LIBRARY = HOST / "libexpert_arena.so"
 
 
 def script(path, text):

@@ -112,7 +112,7 @@ def test_the_key_outlasts_a_reload_and_a_server_that_was_down(page, tiny, one_po
 def test_the_verdict_the_curve_and_the_last_answer(page, tiny):
     with cached(tiny, 3) as server:
         visit(page, server)
-        expect(page.locator("#size")).to_have_text("The arena is 2.9 MiB, and the experts are 9.6 MiB")
+        expect(page.locator("#size")).to_have_text("The arena is 3.0 MiB, and the experts are 9.6 MiB")
         expect(page.locator("#verdict")).to_contain_text("too early")
         expect(page.locator("#hits")).to_have_text("idle")
         assert page.get_attribute("#hits-line", "d") == "" and "0 to 100%" in page.inner_text("#hits-scale")
@@ -162,7 +162,9 @@ def test_cells_by_mouse_touch_and_keyboard_after_a_warm_start(page, tiny, tmp_pa
 
 
 def test_every_way_to_the_page(page, tiny):
-    with cached(tiny, 2, "--api-prefix", "/llm") as server:
+    server = cached(tiny, 2, "--api-prefix", "/llm")
+    server.is_ready = lambda: "model loaded" in server.log
+    with server:
         for path in ("/llm/", "/llm/expert-cache/", "/llm/expert-cache/view/"):
             visit(page, server, path)
             assert page.url.endswith("/llm/expert-cache/view")

@@ -1,16 +1,23 @@
 #include "base/typed.h"
 
-#include "base/library.h"
+#include "expert_arena.h"
 
 #include <algorithm>
+#include <stdexcept>
 #include <utility>
 
 namespace expert_cache {
 namespace {
 
+void refuse_on_error(expert_arena_status status) {
+    if (status != EXPERT_ARENA_OK) {
+        throw std::invalid_argument(expert_arena_last_error());
+    }
+}
+
 uint64_t capacity(const char * directory) {
     uint64_t bytes = 0;
-    check(expert_arena_capacity(directory, &bytes));
+    refuse_on_error(expert_arena_capacity(directory, &bytes));
     return bytes;
 }
 
@@ -18,15 +25,13 @@ uint64_t capacity(const char * directory) {
 
 typed_size::typed_size(std::string typed) : text(std::move(typed)) {
     uint64_t bytes = 0;
-    if (expert_arena_parse_size(text.c_str(), 0, &bytes, &reason_to_doubt) != EXPERT_ARENA_OK) {
-        throw std::invalid_argument(expert_arena_last_error());
-    }
+    refuse_on_error(expert_arena_parse_size(text.c_str(), 0, &bytes, &reason_to_doubt));
 }
 
 uint64_t typed_size::of(uint64_t whole) const {
     uint64_t     bytes  = 0;
     const char * unused = nullptr;
-    check(expert_arena_parse_size(text.c_str(), whole, &bytes, &unused));
+    refuse_on_error(expert_arena_parse_size(text.c_str(), whole, &bytes, &unused));
     return bytes;
 }
 
@@ -44,7 +49,7 @@ uint64_t typed_size::of_disks(const std::vector<std::string> & directories) cons
 
 std::string typed_path(const std::string & typed) {
     const char * path = nullptr;
-    check(expert_arena_parse_path(typed.c_str(), &path));
+    refuse_on_error(expert_arena_parse_path(typed.c_str(), &path));
     return path;
 }
 

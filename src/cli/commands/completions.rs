@@ -18,5 +18,7 @@ pub(crate) fn run(args: &Args, whole: clap::Command) -> Result<()> {
     let mut command = clap::Command::new("expert-arena").version(crate::version::text()).subcommands(shown);
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "expert-arena", &mut script);
-    Ok(std::io::stdout().write_all(&script)?)
+    // For bash, the generator spells a name that has a hyphen in two ways, and then completes no flag.
+    let script = String::from_utf8(script)?.replace("expert__subcmd__arena", "expert__arena");
+    Ok(std::io::stdout().write_all(script.as_bytes())?)
 }

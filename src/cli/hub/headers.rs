@@ -32,7 +32,7 @@ pub(crate) struct Previews {
 fn fetch_header(repository: &Repository, file: &RemoteFile, path: &Path) -> Result<()> {
     let mut copy = File::create(path)?;
     let mut start = 0;
-    while start < file.size && ends_within_header(path) {
+    while start < file.size && (start == 0 || ends_within_header(path)) {
         let end = (2 * start).max(FIRST_BYTES).min(file.size);
         let copied = io::copy(&mut repository.read(file, start, end)?, &mut copy)?;
         ensure!(copied == end - start, "the transfer broke off");
