@@ -38,8 +38,10 @@ def cuda(is_windows: bool) -> Path:
 
 
 def vulkan() -> Path:
-    """What builds ggml's Vulkan back end. The latest shaderc emits capabilities that its own optimiser rejects."""
-    return environment("vulkan-sdk", "shaderc=2025.5", "libvulkan-headers", "libvulkan-loader", "spirv-headers")
+    """What builds ggml's Vulkan back end."""
+    # A newer glslang emits capabilities that the optimiser rejects, as the headers hold spirv-tools back.
+    compiler = ["shaderc=2025.5", "glslang=16.2"]
+    return environment("vulkan-sdk", *compiler, "libvulkan-headers", "libvulkan-loader", "spirv-headers")
 
 
 def windows_vulkan_loader() -> Path:
