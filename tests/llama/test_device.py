@@ -6,8 +6,9 @@ import shlex
 import pytest
 from architectures import generate
 from models import Shape, write_lora, write_model
+from places import HOST
 from remote import Device, endpoints, placement
-from serving import budgets, cached, completion_request, conversation, prompt, refusal, steps_of, stock
+from serving import Server, budgets, cached, completion_request, conversation, prompt, refusal, steps_of, stock
 
 SILIANG = shlex.split(
     "-ngl 99 -ncmoe 43 -nkvo --no-op-offload -c 4096 -b 512 -ub 512 -t 2 -tb 2 --parallel 1 --expert-cache"
@@ -193,6 +194,14 @@ def test_rolling_under_pressure(deepseek4, device, devices):
 )
 def test_an_impossible_combination_is_refused_with_its_rule(tiny, device, flags, rule):
     assert rule in refusal(cached(tiny, None, *placement(device), *flags))
+
+
+def test_upstreams_own_cache_works_without_our_flag(tiny, device):
+    flags = [*placement(device), "--moe-cache-mib", 4]
+    with stock(tiny, *flags) as server:
+        expected = conversation(server)
+    with Server(HOST, tiny, *flags) as server:
+        assert conversation(server) == expected
 
 
 def test_l1_or_rolling_with_no_device_is_refused(tiny, deepseek4):

@@ -136,8 +136,11 @@ bool device_tier_owner::takes(const llm_graph_context & graph) const {
 }
 
 void device_tier_owner::fetch_input(int32_t block, ggml_backend_t backend, ggml_cgraph * split) {
-    session * experts = active_session();
-    if (is_on() && experts != nullptr) {
+    // Upstream's own cache comes here too, with no session to ask for.
+    if (!is_on()) {
+        return;
+    }
+    if (session * experts = active_session()) {
         tier->fetch_input(*experts, block, backend, split);
     }
 }
