@@ -45,7 +45,7 @@ if (TARGET server-context)
     target_link_libraries(server-context PRIVATE ${CMAKE_DL_LIBS})
 endif()
 expert_cache_add(llama-common hooks/device-reserve.cpp hooks/flags.cpp)
-expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp)
+expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp server/signal-relay.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")
 
 if (GGML_CUDA)

@@ -10,12 +10,21 @@ from architectures import with_mtp_block
 from c_programs import preloadable
 from models import Shape, expert_tensors, write_model
 from places import STOCK
-from serving import cached, conversation, prompt, refusal, stock
+from serving import cached, conversation, prompt, refusal, stock, wait_until
 
 
 def limited(option):
     """A command prefix that sets a `ulimit`."""
     return ["sh", "-c", f'ulimit {option} && exec "$@"', "sh"]
+
+
+def test_a_stop_that_interrupts_the_task_queue(tiny, tmp_path):
+    cue = tmp_path / "cue"
+    env = {"LD_PRELOAD": preloadable("untimely_signal.c", tmp_path), "SIGNAL_WHEN": str(cue)}
+    with cached(tiny, None, env=env) as server:
+        cue.touch()
+        wait_until(lambda: server.process.poll() is not None)
+    assert server.process.returncode == 0
 
 
 @pytest.mark.parametrize("seconds", [None, 120])

@@ -41,7 +41,8 @@ class Server(harness.server.Server):
             print(self.log[-4000:])
         else:
             # The server sets its signal handler a moment after it is ready.
-            assert self.process.returncode in (0, -signal.SIGTERM), self.log[-4000:]
+            status = self.process.returncode
+            assert status in (0, -signal.SIGTERM), f"exit {status}\n{self.log[-4000:]}"
 
 
 def stock(model, *flags, **options):

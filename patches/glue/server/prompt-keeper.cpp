@@ -5,7 +5,6 @@
 #include "log.h"
 #include "server/slot-state.h"
 #include "server/state-identity.h"
-#include "server/stop-signals.h"
 #include "store/prompt-store.h"
 #include "tools/server/server-queue.h"
 #include "tools/server/server-slot-sched.h"
@@ -238,8 +237,6 @@ void prompt_keeper::before_step(server_queue & queue) {
         return has_waiting_task || is_stopping;
     };
     has_waiting_task = false;
-    // A stop often comes just after a reply, which is when this thread holds the queue's mutex to yield.
-    [[maybe_unused]] const stop_signals_elsewhere signals;
     // Meanwhile the queue answers /slots and /metrics, and tells of any other task.
     queue.yield_to_queue([&] { kept->save_all(occasion); });
 }

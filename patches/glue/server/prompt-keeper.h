@@ -68,7 +68,7 @@ class prompt_keeper {
     // Before a sleep, and as soon as the loop stops: the exit then waits for clients, and may be killed meanwhile.
     void close();
 
-    // These two end a save that is waiting for the disk. They are for any thread, and for a signal handler.
+    // These two end a save that is waiting for the disk. They are for any thread.
     void note_waiting_task() { has_waiting_task = true; }
 
     void note_stop() { is_stopping = true; }
