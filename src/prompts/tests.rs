@@ -415,6 +415,8 @@ fn a_failed_write_is_logged_once_and_the_next_is_tried() {
     fs::remove_dir_all(place.folder().root).unwrap();
     save(&store, prompt(3, 100), b"a");
     assert!(has(&store, 3));
+    // This closes the entry, which would keep its folder in place under Wine.
+    store.end();
 
     fs::remove_dir_all(place.directory()).unwrap();
     assert!(!has(&store, 3));
