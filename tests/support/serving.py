@@ -7,6 +7,7 @@ import re
 import signal
 import tempfile
 import time
+from pathlib import Path
 
 from places import HOST, STOCK
 
@@ -33,7 +34,22 @@ class Server(harness.server.Server):
         # Warm profiles and downloads go to a folder of this server's own.
         self.scratch = tempfile.TemporaryDirectory()
         own = {"EXPERT_ARENA_CACHE": self.scratch.name, "LLAMA_CACHE": self.scratch.name}
+        self.has_safe_stop = programs == HOST
         super().__init__([*command, *flags], os.environ | own | (env or {}))
+
+    def stop(self):
+        if not self.has_safe_stop:
+            self.await_rest()
+        super().stop()
+
+    def await_rest(self):
+        """Upstream's signal handler can hang if it interrupts the main thread at work, as just after a reply."""
+        status = Path(f"/proc/{self.process.pid}/status")
+        deadline = time.monotonic() + 1
+        while self.process.poll() is None and time.monotonic() < deadline:
+            if "(sleeping)" in status.read_text():
+                return
+            time.sleep(0.002)
 
     def __exit__(self, failure, *_):
         self.stop()
