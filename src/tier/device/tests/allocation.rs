@@ -3,9 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
+use super::one_layer::plan_first_layer;
 use super::tiering::OPTIONS;
 use crate::arena::tests::fixture::{EXPERTS, Fixture, TOP_K};
-use crate::sizing::device::{DevicePlan, DeviceRequest, Schema};
 use crate::tier::device::{BankOffset, Batch, Device, DeviceTier, Event, Options, Span, Stream};
 use crate::{Config, Result, Session};
 
@@ -68,18 +68,7 @@ impl Device for Inert {
 #[test]
 fn tokens_allocate_nothing_through_the_ring_or_from_l2() {
     let fixture = Fixture::paired(1);
-    let expert_bytes = fixture.layers[0].parts.iter().map(|part| part.bytes).sum();
-    let schemas = [Schema {
-        most_bank_slots: None,
-        device: 0,
-        first_bank: 0,
-        top_k: TOP_K,
-        experts: EXPERTS,
-        expert_bytes,
-        layers: vec![0],
-    }];
-    let plan =
-        DevicePlan::new(DeviceRequest { resident_slots: Some(4), ..DeviceRequest::default() }, &schemas).unwrap();
+    let (plan, schemas) = plan_first_layer(&fixture, 4);
     for pin_l2 in [false, true] {
         let arena = fixture.arena(fixture.model.full_budget() / 2, Config::default());
         let options = Options { pin_l2, demote: true, ..OPTIONS };

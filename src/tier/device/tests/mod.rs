@@ -1,5 +1,6 @@
 mod allocation;
 mod fencing;
+mod one_layer;
 #[cfg(target_os = "linux")]
 mod pinning;
 mod rolling;

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::one_layer::plan_first_layer;
 use super::tiering::OPTIONS;
-use crate::arena::tests::fixture::{EXPERTS, Fixture, TOP_K};
-use crate::sizing::device::{DevicePlan, DeviceRequest, Schema};
+use crate::arena::tests::fixture::{Fixture, TOP_K};
 use crate::tier::device::{BankOffset, Device, DeviceTier, Event, Options, Span, Stream};
 use crate::{Code, Config, Error, Result};
 
@@ -62,18 +62,7 @@ impl Drop for Pinning {
 fn a_refusal_is_not_fatal_and_the_ring_outlives_its_pins() {
     let fixture = Fixture::paired(1);
     let arena = fixture.arena(fixture.model.full_budget(), Config::default());
-    let expert_bytes = fixture.layers[0].parts.iter().map(|part| part.bytes).sum();
-    let schemas = [Schema {
-        most_bank_slots: None,
-        device: 0,
-        first_bank: 0,
-        top_k: TOP_K,
-        experts: EXPERTS,
-        expert_bytes,
-        layers: vec![0],
-    }];
-    let plan =
-        DevicePlan::new(DeviceRequest { resident_slots: Some(TOP_K), ..DeviceRequest::default() }, &schemas).unwrap();
+    let (plan, schemas) = plan_first_layer(&fixture, TOP_K);
     let was_unmapped = Arc::new(AtomicBool::new(false));
     let device = |is_willing| Box::new(Pinning { is_willing, pinned: None, was_unmapped: was_unmapped.clone() });
     let options = Options { pin_l2: false, ..OPTIONS };
