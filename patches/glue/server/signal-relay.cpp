@@ -12,9 +12,8 @@ namespace expert_cache {
 
 #ifdef _WIN32
 
-// Windows already starts a thread for each console event.
-stop_handler relay_to_own_thread(const stop_handler & stop) {
-    return stop;
+stop_handler relay_to_own_thread(const stop_handler &) {
+    return {};
 }
 
 #else
@@ -43,7 +42,7 @@ void send_signal(int pipe_end, int signal) {
 stop_handler relay_to_own_thread(const stop_handler & stop) {
     int ends[2];
     if (pipe(ends) != 0) {
-        return stop;
+        return {};
     }
     for (const int end : ends) {
         fcntl(end, F_SETFD, FD_CLOEXEC);

@@ -8,7 +8,8 @@ namespace expert_cache {
 
 using stop_handler = std::function<void(int)>;
 
-// The result is safe to call in a signal handler. Its first call has `stop` run on a thread of its own.
+// The result is safe to call in a signal handler. Its first call has `stop` run on a thread of its own. It is empty
+// on Windows, which starts a thread for each console event, and if no pipe can be had.
 stop_handler relay_to_own_thread(const stop_handler & stop);
 
 }  // namespace expert_cache
