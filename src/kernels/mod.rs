@@ -25,7 +25,7 @@ mod transpose;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub(crate) use choice::find;
+pub(crate) use choice::{find, find_for_any_host};
 pub(crate) use expert_sum::sum_experts;
 pub(crate) use product::{Kernel, Mode, Product};
 pub(crate) use router::dot_i8_i16;

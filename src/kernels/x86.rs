@@ -4,7 +4,9 @@ use super::blocks32::{self, Iq4Nl, Mxfp4, Q4_0, Q5_0, Q8_0};
 use super::format::Format;
 use super::isa::{Avx2, Avx512, Avx512Vl, Avx512Vnni, AvxVnni};
 use super::product::{Kernel, Mode, Product};
-use super::superblocks::{self, Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs, Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
+use super::superblocks::{
+    self, Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs, Iq4Xs, OlderQ6K, Q2K, Q3K, Q4K, Q5K, Q6K,
+};
 use crate::ggml_type::GgmlType;
 
 /// Compiles one of a format's products for one instruction set.
@@ -97,6 +99,13 @@ pub(crate) fn find(mode: Mode, format: u32, width: usize) -> Result<Kernel, &'st
     }
 }
 
+pub(crate) fn find_older(mode: Mode, format: u32, width: usize) -> Option<Kernel> {
+    match GgmlType::from_number(format) {
+        Some(GgmlType::Q6_K) => kernel::<superblocks::Of<OlderQ6K>>(mode, width).ok(),
+        _ => None,
+    }
+}
+
 /// tests/llama/test_kernels.py holds this CPU's kernels to the host's bits. Here the other sets are held to those.
 #[cfg(test)]
 mod tests {
@@ -184,6 +193,7 @@ mod tests {
         agree::<superblocks::Of<Q3K>>(GgmlType::Q3_K);
         agree::<superblocks::Of<Q4K>>(GgmlType::Q4_K);
         agree::<superblocks::Of<Q6K>>(GgmlType::Q6_K);
+        agree::<superblocks::Of<OlderQ6K>>(GgmlType::Q6_K);
         agree::<superblocks::Of<Iq4Xs>>(GgmlType::IQ4_XS);
     }
 }

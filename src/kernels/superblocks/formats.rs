@@ -206,6 +206,19 @@ superblock!(
     [_mm256_cvtepi8_epi16(_mm_loadu_si128(block.add(192).cast())), _mm256_setzero_si256()]
 );
 
+// Older hosts take the bias off each code, which leaves other sums in the lanes, and so rounds otherwise.
+superblock!(
+    OlderQ6K {
+        BYTES: usize = Q6K::BYTES,
+        D_AT: usize = Q6K::D_AT,
+        OFFSETS: Offsets = Offsets::BiasByCode(32),
+        GROUP: usize = Q6K::GROUP,
+        RUN: usize = Q6K::RUN
+    } | block,
+    index | Q6K::codes(block, index, std::ptr::null()),
+    Q6K::scales_and_mins(block)
+);
+
 superblock!(
     Iq4Xs { BYTES: usize = 136, D_AT: usize = 0, OFFSETS: Offsets = Offsets::None, GROUP: usize = 32, RUN: usize = 1 }
         | block,

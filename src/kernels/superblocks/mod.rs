@@ -11,7 +11,7 @@ mod whole_by_row;
 use std::marker::PhantomData;
 
 pub(crate) use coded::{Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs};
-pub(crate) use formats::{Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
+pub(crate) use formats::{Iq4Xs, OlderQ6K, Q2K, Q3K, Q4K, Q5K, Q6K};
 
 use super::format::Format;
 use super::isa::{Isa, Narrow};

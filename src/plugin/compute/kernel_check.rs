@@ -60,11 +60,9 @@ impl Trial {
     }
 }
 
-fn check(host: &'static Host, kernel: Kernel, kind: GgmlType, width: usize) -> Result<CheckedKernel> {
+fn check(host: &'static Host, mut candidates: Vec<Kernel>, kind: GgmlType, width: usize) -> Result<CheckedKernel> {
     let input_type = if kind.block_values() == 32 { GgmlType::Q8_0 } else { GgmlType::Q8_K };
     let quantise = host.quantiser(input_type).context("the host does not export its quantisers")?;
-    // Hosts that have no tiled routines round any number of tokens as they round a few.
-    let mut candidates = vec![kernel, kernel.untiled()];
     let mut weights = host.quantise_weights(kind, &trial_values(TRIAL_ROWS[1] * width), width);
     let row_bytes = weights.len() / TRIAL_ROWS[1];
     let mut cpu = Cpu::new(host)?;
@@ -92,8 +90,8 @@ pub(crate) fn checked_kernel(
     let subject = format!("{kind:?} experts, {width} wide,");
     let mut objection = "that was asked for".to_owned();
     for &mode in modes {
-        let found = kernels::find(mode, kind.number(), width).map_err(anyhow::Error::from);
-        match found.and_then(|kernel| check(host, kernel, kind, width)) {
+        let found = kernels::find_for_any_host(mode, kind.number(), width).map_err(anyhow::Error::from);
+        match found.and_then(|candidates| check(host, candidates, kind, width)) {
             Ok(checked) => {
                 log::info(&format!("{subject} use the {} kernel", format!("{mode:?}").to_lowercase()));
                 return Some(checked);
