@@ -31,10 +31,10 @@ void await_signal(int pipe_end, const stop_handler & stop) {
 }
 
 void send_signal(int pipe_end, int signal) {
-    const int interrupted_errno = errno;
+    const int                      interrupted_errno = errno;
     // The pipe is empty and its other end is never closed, so this cannot fail.
-    [[maybe_unused]] const ssize_t written = write(pipe_end, &signal, sizeof(signal));
-    errno                                  = interrupted_errno;
+    [[maybe_unused]] const ssize_t written           = write(pipe_end, &signal, sizeof(signal));
+    errno                                            = interrupted_errno;
 }
 
 }  // namespace
