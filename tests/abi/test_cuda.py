@@ -19,7 +19,8 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cuda")
     shared_library("stand_in_cuda.c", folder / "libcuda.so")
     source = ROOT / "tests/support/cuda_host.c"
-    libraries = [f"-L{folder}", f"-L{HOST}", "-lcuda", "-lexpert_arena"]
+    # Under a sanitizer, the library's run time comes by LD_PRELOAD.
+    libraries = [f"-L{folder}", f"-L{HOST}", "-lcuda", "-lexpert_arena", "-Wl,--allow-shlib-undefined"]
     compiler = ["cc", "-O2", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
     subprocess.run([*compiler, source, "-o", folder / "host", *libraries], check=True)
 
