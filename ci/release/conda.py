@@ -11,11 +11,17 @@ from .target import cache
 
 
 def environment(name: str, *arguments: str) -> Path:
+    """Made again when its pins change, or when making it was cut short."""
     prefix = cache() / "tools" / name
-    if not any(prefix.glob("conda-meta/*.json")):
-        if shutil.which("micromamba") is None:
-            raise Failure(f"micromamba is needed, to fetch {name} from conda-forge: see docs/releases.md")
-        run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--channel", "conda-forge", *arguments)
+    made_from = prefix / "made-from.txt"
+    wanted = " ".join(arguments)
+    if made_from.exists() and made_from.read_text(encoding="utf-8") == wanted:
+        return prefix
+    if shutil.which("micromamba") is None:
+        raise Failure(f"micromamba is needed, to fetch {name} from conda-forge: see docs/releases.md")
+    shutil.rmtree(prefix, ignore_errors=True)
+    run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--channel", "conda-forge", *arguments)
+    made_from.write_text(wanted, encoding="utf-8")
     return prefix
 
 
