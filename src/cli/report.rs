@@ -39,6 +39,11 @@ pub(crate) fn rate(bytes_per_second: f64) -> String {
     }
 }
 
+pub(crate) fn counted(count: u64, one: &str, many: &str) -> String {
+    let words = if count == 1 { one } else { many };
+    format!("{count} {words}")
+}
+
 pub(crate) fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }

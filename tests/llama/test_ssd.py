@@ -71,6 +71,7 @@ def test_a_warmed_cache_spares_the_source_and_bad_entries_are_replaced(tiny, tru
     flip_a_bit(entries(folder)[0])
     done = command("cache", "verify", folder)
     assert done.returncode == 1 and "47 entries are sound" in done.stdout and len(entries(folder)) == EXPERTS - 1
+    assert "1 entry was bad" in done.stderr
     for path in entries(folder):
         flip_a_bit(path)
     assert served(with_ssd(tiny, folder), truth)["ssd"]["corrupt"] > EXPERTS / 2

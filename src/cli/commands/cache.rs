@@ -8,7 +8,7 @@ use expert_arena::{Level, Log, Model, PromptFolder, PromptModel, SsdConfig, SsdF
 use serde_json::json;
 
 use crate::progress::Progress;
-use crate::report::{Output, or_unknown, size, table};
+use crate::report::{Output, counted, or_unknown, size, table};
 use expert_arena::gguf::Gguf;
 
 /// Manage the directory given to --expert-cache-ssd or --expert-cache-prompts, even while servers use it
@@ -108,8 +108,13 @@ fn verify(dir: &Path, output: Output) -> Result<()> {
     prompts.verify(&mut note)?;
     drop(progress);
     let removed: String = bad.iter().map(|path| format!("bad, and removed: {path}\n")).collect();
-    output.print(&json!({"sound": sound, "corrupt": bad}), || format!("{removed}{sound} entries are sound."))?;
-    ensure!(bad.is_empty(), "{} entries were bad; what they held will be read or computed again", bad.len());
+    let summary = format!("{removed}{} sound.", counted(sound, "entry is", "entries are"));
+    output.print(&json!({"sound": sound, "corrupt": bad}), || summary)?;
+    ensure!(
+        bad.is_empty(),
+        "{} bad; what was lost will be read or computed again",
+        counted(bad.len() as u64, "entry was", "entries were")
+    );
     Ok(())
 }
 
@@ -164,7 +169,7 @@ fn clear(dir: &Path, only: Option<&str>, output: Output) -> Result<()> {
     prompts.clear(is_chosen, &mut note)?;
     drop(progress);
     let report = json!({"removed": entries, "bytes": bytes});
-    output.print(&report, || format!("Removed {entries} entries ({}).", size(bytes)))
+    output.print(&report, || format!("Removed {} ({}).", counted(entries, "entry", "entries"), size(bytes)))
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {

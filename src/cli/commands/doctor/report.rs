@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::gpu_check::GpuCheck;
 use crate::machine::{Disk, Machine};
 use crate::planning::sizes::Sizes;
-use crate::report::{or_unknown, rate, size};
+use crate::report::{counted, or_unknown, rate, size};
 
 #[derive(Serialize)]
 pub(crate) struct Problem {
@@ -65,8 +65,9 @@ impl Report {
         };
         let lockable = or_unknown(self.lockable_memory.as_deref(), str::to_owned);
         let gpus = self.nvidia_gpus.as_deref().map_or("no driver answers".to_owned(), listed);
+        let cores = counted(machine.cores as u64, "core", "cores");
         vec![
-            format!("CPU      {cpu}, {} cores: {}", machine.cores, machine.cpu_features.join(" ")),
+            format!("CPU      {cpu}, {cores}: {}", machine.cpu_features.join(" ")),
             format!("Memory   {available} available of {total}, {} measured", rate(self.memory_bytes_per_second)),
             format!("Limits   on memory: {limit}; on locking it: {lockable}"),
             format!("Disk     {}", or_unknown(self.disk, disk_text)),
