@@ -45,6 +45,9 @@ pub use telemetry::{
 pub use tier::ram::ExpertLease;
 pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};
 // Public for the `expert-arena` command, which shares this package.
+#[cfg(windows)]
+#[doc(hidden)]
+pub use os::kill_with_this_process;
 #[doc(hidden)]
 pub use {
     cache_directory::cache_directory,

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from . import binaries, conda
 from .unpacked import CACHE_FLAGS, Release
 
 PROGRAMS = ("llama-server", "llama-cli", "expert-arena")
+EXIT_PATIENCE_S = 10
 
 
 class NotRun(Exception):
@@ -256,11 +258,21 @@ def tokens(release: Release) -> str:
     return f"{where}: {short.pop()}, and {long.pop()} at 2,048 tokens"
 
 
+def stops_answering(server: Server) -> bool:
+    deadline = time.monotonic() + EXIT_PATIENCE_S
+    while time.monotonic() < deadline:
+        if not server.is_ready():
+            return True
+        time.sleep(0.1)
+    return False
+
+
 def plugin(release: Release) -> str:
     """With its own flag off, the archive's llama-server is as stock's."""
     with release.serve(*CACHE_FLAGS, as_plugin=True) as server:
         digest = token_hash([server.complete(list(range(3, 73)), 16), server.complete([9], 8)])
         require("as a plug-in, has 9 tensors" in server.log, f"the plug-in took no experts:\n{server.log[-600:]}")
+    require(stops_answering(server), "the server outlived `expert-arena run`")
     require(digest == hash_of_run(release, (), 8), "the output differs with the plug-in")
     return "it loads, and is exact"
 

@@ -65,9 +65,20 @@ pub(crate) fn hand_over(mut command: Command) -> Result<()> {
     Err(std::os::unix::process::CommandExt::exec(&mut command).into())
 }
 
-/// The console sends Ctrl-C to both processes, and this one only has to outlive it.
-#[cfg(not(unix))]
+/// The console sends Ctrl-C to both processes, and this one only has to outlive it. A service manager kills only this one.
+#[cfg(windows)]
 pub(crate) fn hand_over(mut command: Command) -> Result<()> {
     ctrlc::set_handler(|| ())?;
-    std::process::exit(command.status()?.code().unwrap_or(1))
+    let mut child = command.spawn()?;
+    if let Err(error) = expert_arena::kill_with_this_process(&child) {
+        // A program that has already ended cannot be tied, and needs no warning.
+        let ended = child.try_wait()?;
+        if ended.is_none() {
+            eprintln!(
+                "warning: {} will outlive this command if it is killed: {error}",
+                command.get_program().display()
+            );
+        }
+    }
+    std::process::exit(child.wait()?.code().unwrap_or(1))
 }

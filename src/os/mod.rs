@@ -23,6 +23,9 @@ mod stored_files;
 #[cfg_attr(windows, path = "windows.rs")]
 #[allow(unsafe_code)]
 mod system;
+#[cfg(windows)]
+#[allow(unsafe_code)]
+mod windows_job;
 #[allow(unsafe_code)]
 mod write_watch;
 
@@ -41,4 +44,6 @@ pub use system::drop_from_page_cache;
 pub(crate) use system::{
     ModelFile, allow_more_open_files, can_open_a_file, create_file, holes, is_out_of_descriptors, prefer_quick_wakeups,
 };
+#[cfg(windows)]
+pub use windows_job::kill_with_this_process;
 pub(crate) use write_watch::WriteWatch;
