@@ -134,16 +134,31 @@ def test_a_dense_model_is_not_passed_off_as_cached(tmp_path):
 
 
 def test_the_other_programs(tiny, tmp_path):
-    def run(program, *arguments):
+    def run_cached(program, *arguments):
         words = [STOCK / program, "-m", tiny, "-t", 2, *arguments]
         done = command("run", *words, "--expert-cache-l2-mib", 1, EXPERT_ARENA_CACHE=str(tmp_path))
         assert done.returncode == 0 and "has 9 tensors of experts" in done.stderr, done.stderr
-        plain = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True)
-        return done.stdout + done.stderr, plain.stdout + plain.stderr
+        return done.stdout + done.stderr
+
+    def run_plain(program, *arguments):
+        words = [STOCK / program, "-m", tiny, "-t", 2, *arguments]
+        done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True)
+        return done.stdout + done.stderr
+
+    def run(*words):
+        return run_cached(*words), run_plain(*words)
 
     (tmp_path / "text").write_text("Some words, over and over. " * 300)
-    outputs = run("llama-perplexity", "--no-repack", "-f", tmp_path / "text", "-c", 64, "--chunks", 2)
-    cached, plain = (re.search(r"PPL = \S+", output)[0] for output in outputs)
+    # The logits are compared, as the program can exit before its logging thread has printed the perplexity.
+    logits = tmp_path / "logits"
+    text = ["-f", tmp_path / "text", "-c", 64, "--chunks", 2]
+    perplexity = ["llama-perplexity", "--no-repack", *text, "--save-all-logits", logits]
+    run_cached(*perplexity)
+    cached = logits.read_bytes()
+    logits.unlink()
+    run_plain(*perplexity)
+    plain = logits.read_bytes()
+    assert len(plain) > 10_000
     assert cached == plain
     assert "tg4" in run("llama-bench", "-p", 16, "-n", 4, "-r", 1)[0]
     outputs = run("llama-cli", "--no-repack", "-c", 512, "-p", "Hi", "-n", 6, "--temp", 0, "-st", "--simple-io")
