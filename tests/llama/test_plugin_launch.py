@@ -134,15 +134,16 @@ def test_a_dense_model_is_not_passed_off_as_cached(tmp_path):
 
 
 def test_the_other_programs(tiny, tmp_path):
-    def run_cached(program, *arguments):
-        words = [STOCK / program, "-m", tiny, "-t", 2, *arguments]
-        done = command("run", *words, "--expert-cache-l2-mib", 1, EXPERT_ARENA_CACHE=str(tmp_path))
+    def command_line(program, *arguments):
+        return [STOCK / program, "-m", tiny, "-t", 2, *arguments]
+
+    def run_cached(*words):
+        done = command("run", *command_line(*words), "--expert-cache-l2-mib", 1, EXPERT_ARENA_CACHE=str(tmp_path))
         assert done.returncode == 0 and "has 9 tensors of experts" in done.stderr, done.stderr
         return done.stdout + done.stderr
 
-    def run_plain(program, *arguments):
-        words = [STOCK / program, "-m", tiny, "-t", 2, *arguments]
-        done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True)
+    def run_plain(*words):
+        done = subprocess.run(list(map(str, command_line(*words))), capture_output=True, text=True, check=True)
         return done.stdout + done.stderr
 
     def run(*words):
