@@ -50,10 +50,6 @@ def vulkan() -> Path:
     return environment("vulkan-sdk", *compiler, "libvulkan-headers", "libvulkan-loader", "spirv-headers")
 
 
-def windows_vulkan_loader() -> Path:
-    return environment("vulkan-win", "--platform", "win-64", "--no-deps", "libvulkan-loader") / "Library"
-
-
 def lavapipe() -> dict[str, str]:
     """The variables that give a program Mesa's Vulkan driver for CPUs, and the validation layer if it asks for that."""
     prefix = environment("lavapipe", "mesa-lavapipe", "vulkan-validation-layers")

@@ -59,6 +59,16 @@ def mingw_definitions() -> dict[str, str]:
     }
 
 
+def vulkan_import_library(target: Target, linux_loader: Path) -> Path:
+    """MinGW has none for `vulkan-1.dll`. The loader exports Vulkan's core functions by the same names on both systems."""
+    functions = output("nm", "--dynamic", "--defined-only", "--format=just-symbols", linux_loader)
+    exports = target.work / "vulkan-1.def"
+    exports.write_text(f"LIBRARY vulkan-1.dll\nEXPORTS\n{functions}\n", encoding="utf-8")
+    library = target.work / "libvulkan-1.dll.a"
+    run(f"{MINGW}-dlltool", "--input-def", exports, "--output-lib", library)
+    return library
+
+
 def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | Path]:
     linked = "libexpert_arena.so"
     if target.is_windows:
@@ -90,11 +100,11 @@ def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | P
     if target.has_vulkan:
         # Its headers and its shader compiler serve both systems.
         tools = conda.vulkan()
-        loader = conda.windows_vulkan_loader() / "lib/vulkan-1.lib" if target.is_windows else tools / "lib/libvulkan.so"
+        loader = tools / "lib/libvulkan.so"
         chosen |= {
             "GGML_VULKAN": "ON",
             "Vulkan_INCLUDE_DIR": tools / "include",
-            "Vulkan_LIBRARY": loader,
+            "Vulkan_LIBRARY": vulkan_import_library(target, loader) if target.is_windows else loader,
             "Vulkan_GLSLC_EXECUTABLE": tools / "bin/glslc",
             "SPIRV-Headers_DIR": tools / "share/cmake/SPIRV-Headers",
         }
