@@ -1,5 +1,6 @@
 """What an archive must pass. A gate returns what it found, or raises Failure or NotRun."""
 
+import contextlib
 import dataclasses
 import gzip
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 from harness.server import Server, token_hash
 from harness.shell import ROOT, Failure, attempt, say
 
-from . import binaries, conda
+from . import binaries, conda, wine
 from .unpacked import CACHE_FLAGS, Release
 
 PROGRAMS = ("llama-server", "llama-cli", "expert-arena")
@@ -281,14 +282,16 @@ def vulkan(release: Release) -> str:
     if not release.target.has_vulkan:
         raise NotRun("this archive has no Vulkan")
     require(any("vulkan" in path.name for path in plugins(release)), "there is no Vulkan back end")
-    if release.target.is_windows:
-        raise NotRun("there is no Vulkan driver to run it on")
-    on_lavapipe = dataclasses.replace(release, variables=conda.lavapipe())
     placement = ("-dev", "Vulkan0", "-ngl", "99", "-cmoe", "-fa", "off", "--fit", "off")
     hashes = set()
-    for flags in (("--moe-cache-mib", "4"), (*CACHE_FLAGS, "--expert-cache-l1-k", "12")):
-        with on_lavapipe.serve(*placement, *flags) as server:
-            hashes.add(token_hash([server.complete([9], 16)]))
+    variables = conda.lavapipe()
+    with contextlib.ExitStack() as stack:
+        if release.target.needs_wine:
+            variables |= stack.enter_context(wine.display())
+        on_lavapipe = dataclasses.replace(release, variables=variables)
+        for flags in (("--moe-cache-mib", "4"), (*CACHE_FLAGS, "--expert-cache-l1-k", "12")):
+            with on_lavapipe.serve(*placement, *flags) as server:
+                hashes.add(token_hash([server.complete([9], 16)]))
     require(len(hashes) == 1, "on Vulkan, L1 gives other output than upstream's own cache")
     return "L1 is exact on lavapipe"
 

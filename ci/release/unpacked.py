@@ -38,7 +38,7 @@ class Release:
 
     def environment(self) -> dict[str, str]:
         if self.target.needs_wine:
-            return wine.environment()
+            return self.variables | wine.environment()
         kept = {name: os.environ[name] for name in ("SYSTEMROOT", "TEMP", "GOMP_SPINCOUNT") if name in os.environ}
         return (
             self.variables

@@ -1,8 +1,11 @@
 """Running Windows programs on Linux."""
 
+import contextlib
+import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
-from harness.shell import ROOT, output
+from harness.shell import ROOT, Failure, output
 
 from .target import cache
 
@@ -33,6 +36,21 @@ def environment() -> dict[str, str]:
             shim,
         )
     return env
+
+
+@contextlib.contextmanager
+def display() -> Iterator[dict[str, str]]:
+    """Wine reaches Vulkan only through X11. Yields the variable that names a virtual display."""
+    # A Wine server that started with no display stays without one, so let it end.
+    output("wineserver", "--wait", env=environment())
+    with subprocess.Popen(["Xvfb", "-displayfd", "1", "-nolisten", "tcp"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            number = server.stdout.readline().strip() if server.stdout else ""
+            if not number:
+                raise Failure("Xvfb did not start")
+            yield {"DISPLAY": f":{number}"}
+        finally:
+            server.terminate()
 
 
 def path(file: Path) -> str:
