@@ -39,8 +39,8 @@ pub use ffi::ABI_VERSION;
 pub use prefetch::{RouterWeights, Selection};
 pub use sizing::{HostLimits, HostMemory};
 pub use telemetry::{
-    DeviceStats, DirectoryStats, DiskStats, FrontStats, LayerMap, LayerStats, Level, Log, PrefetchStats, SourceStats,
-    SsdStats, Stats, TierStats,
+    ConversationStats, DeviceStats, DirectoryStats, DiskStats, FrontStats, LayerMap, LayerStats, Level, Log,
+    PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
 };
 pub use tier::ram::ExpertLease;
 pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};
@@ -53,7 +53,9 @@ pub use {
     cache_directory::cache_directory,
     ggml_type::GgmlType,
     kernels::SampleWeights,
-    os::{available_memory, drop_from_page_cache, keep_resident, memory_headroom, settled_available_memory},
+    os::{
+        available_memory, drop_from_page_cache, keep_resident, memory_headroom, settled_available_memory, total_memory,
+    },
     prompts::{PromptFolder, PromptModel},
     sizing::comfortable_budget,
     source::{find_hole, measure_reads},

@@ -40,7 +40,7 @@ expert_cache_add(llama
     hooks/loader.cpp hooks/long-prompt.cpp hooks/moe-cache.cpp hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp
     store/arithmetic.cpp store/prompt-store.cpp store/sequence-state.cpp)
 expert_cache_add(server-context
-    server/host-files.cpp server/prompt-keeper.cpp server/slot-state.cpp server/state-identity.cpp)
+    server/host-files.cpp server/prompt-keeper.cpp server/saved-states.cpp server/slot-state.cpp server/state-identity.cpp)
 if (TARGET server-context)
     target_link_libraries(server-context PRIVATE ${CMAKE_DL_LIBS})
 endif()

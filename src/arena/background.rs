@@ -6,12 +6,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::config::Config;
+use super::elastic::Resizer;
 use super::threads::{StopSignal, Threads, Woken};
 use super::tiers::{NumberedWriter, Tiers};
 use super::watched_read::stage_buffers;
 use super::{elastic, readers, write_back};
 use crate::error::Result;
-use crate::os::MemoryGauge;
 use crate::prefetch::WarmProfile;
 use crate::source::{READERS, Recheck};
 use crate::telemetry::Usage;
@@ -51,7 +51,7 @@ pub(super) fn start(
     tiers: &Arc<Tiers>,
     config: &Config,
     writers: Vec<NumberedWriter>,
-    gauge: &Arc<Mutex<MemoryGauge>>,
+    resizer: &Arc<Mutex<Resizer>>,
 ) -> Result<Threads> {
     let threads = Threads::new(tiers.clone(), config.park_timeout);
     if !writers.is_empty() {
@@ -64,8 +64,8 @@ pub(super) fn start(
         threads.spawn("expert-profile", move |tiers, stop| keep_profile(profile, &tiers.usage, stop))?;
     }
     if config.is_elastic() {
-        let gauge = gauge.clone();
-        threads.spawn("expert-governor", move |tiers, stop| elastic::govern(tiers, &gauge, stop))?;
+        let resizer = resizer.clone();
+        threads.spawn("expert-governor", move |tiers, stop| elastic::govern(tiers, &resizer, stop))?;
     }
     threads.spawn("expert-recheck", recheck_while_idle)?;
     let has_ssd_tier = !tiers.ssd.directories().is_empty();

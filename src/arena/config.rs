@@ -15,6 +15,8 @@ pub struct Config {
     pub budget_bytes: Option<u64>,
     /// Whether the budget is only a ceiling: the arena then gives memory back when it is short, and regrows.
     pub elastic: bool,
+    /// Whether an arena that is not elastic gives memory to its own host's saved conversations all the same.
+    pub(crate) yields_to_host: bool,
     /// What to take as the memory available now, where the OS reports too little.
     pub available_bytes: Option<u64>,
     /// Memory that the host will need later and has not touched yet, besides `host_memory`.
@@ -48,6 +50,7 @@ impl Default for Config {
         Self {
             budget_bytes: None,
             elastic: false,
+            yields_to_host: false,
             available_bytes: None,
             reserved_bytes: 0,
             host_memory: HostMemory::default(),
@@ -71,6 +74,10 @@ impl Config {
         self.elastic && !self.staging_only
     }
 
+    pub(crate) fn can_shrink(&self) -> bool {
+        (self.elastic || self.yields_to_host) && !self.staging_only
+    }
+
     pub(super) fn ram_request(&self, limits: ArenaLimits) -> RamRequest {
         let budget = match self.budget_bytes {
             _ if self.staging_only => Budget::Fixed(limits.smallest),
@@ -78,6 +85,7 @@ impl Config {
             Some(bytes) => Budget::Fixed(bytes),
             None => Budget::Automatic,
         };
-        RamRequest { limits, budget, host: self.host_memory, reserved_bytes: self.reserved_bytes }
+        let can_shrink = self.can_shrink();
+        RamRequest { limits, budget, host: self.host_memory, reserved_bytes: self.reserved_bytes, can_shrink }
     }
 }

@@ -14,6 +14,13 @@ use crate::tier::ram::RamTier;
 /// A change of less than one part in this many is not logged.
 const REPORTED_SHARE: u64 = 16;
 
+/// Whoever resizes the arena holds this meanwhile: the governor, or the host as it makes way for a conversation.
+pub(super) struct Resizer {
+    pub gauge: MemoryGauge,
+    /// What the host has taken since the governor last looked.
+    pub given_to_host: u64,
+}
+
 /// Grows a new arena to `bytes`, in steps, and stops short if others take the memory meanwhile.
 pub(super) fn fill_to(ram: &RamTier, bytes: u64, gauge: &mut MemoryGauge) {
     loop {
@@ -32,17 +39,22 @@ enum Change {
     Grew,
 }
 
-pub(super) fn govern(tiers: &Tiers, gauge: &Mutex<MemoryGauge>, stop: &StopSignal) {
+pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, stop: &StopSignal) {
     os::prefer_quick_wakeups();
     let Tiers { ram, usage, log, source, .. } = tiers;
     let mut governor = Governor::new(source.layout().largest_slot_bytes() as u64);
-    // Only this thread changes it, so looking at memory need not take the tier's lock.
+    // It is counted here, so that looking at memory need not take the tier's lock.
     let mut arena_bytes = ram.allocated_bytes();
     let mut reporter = Reporter { direction: None, turning_point: arena_bytes };
     let mut fell_short = false;
     let started = Instant::now();
     loop {
-        let available = gauge.lock().available();
+        let mut turn = resizer.lock();
+        if turn.given_to_host > 0 {
+            arena_bytes -= std::mem::take(&mut turn.given_to_host);
+            governor.pause_growth(started.elapsed());
+        }
+        let available = turn.gauge.available();
         let seen = Observation { time: started.elapsed(), available, arena_bytes, work_done: usage.batches() };
         // If the OS refuses, the arena is merely as large as it was.
         match governor.decide(seen) {
@@ -59,6 +71,7 @@ pub(super) fn govern(tiers: &Tiers, gauge: &Mutex<MemoryGauge>, stop: &StopSigna
             Resize::Grow(bytes) if arena_bytes < ram.most_bytes() => arena_bytes += ram.grow(bytes).unwrap_or(0),
             Resize::Grow(_) | Resize::Keep => {}
         }
+        drop(turn);
         if arena_bytes > seen.arena_bytes {
             governor.note_growth(seen.time);
         }

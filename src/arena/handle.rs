@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::config::Config;
+use super::conversations::{Conversations, Need, Way};
+use super::elastic::Resizer;
 use super::model::Model;
 use super::outlook::{LatestOutlook, Outlook};
 use super::report::Report;
@@ -15,7 +17,7 @@ use super::threads::Threads;
 use super::tiers::Tiers;
 use super::{background, elastic, start_size};
 use crate::error::Result;
-use crate::os::MemoryGauge;
+use crate::sizing::saved_state::SavedState;
 use crate::sizing::{ArenaLimits, HostLimits, RamRequest};
 use crate::telemetry::{DeviceReport, LayerMap, Stats, TraceWriter};
 use crate::tier::ram::RamTier;
@@ -28,7 +30,7 @@ struct Parts {
     config: Config,
     request: RamRequest,
     budget_bytes: u64,
-    gauge: Arc<Mutex<MemoryGauge>>,
+    conversations: Conversations,
     trace: Option<Mutex<TraceWriter>>,
     device: DeviceReport,
     /// Time that hosts have spent in expert products, less stalls.
@@ -65,15 +67,15 @@ impl Arena {
             elastic::fill_to(&tiers.ram, size.start_bytes, &mut gauge);
         }
         let tiers = Arc::new(tiers);
-        let gauge = Arc::new(Mutex::new(gauge));
+        let resizer = Arc::new(Mutex::new(Resizer { gauge, given_to_host: 0 }));
         let arena = Self(Arc::new(Parts {
-            _threads: background::start(&tiers, config, writers, &gauge)?,
+            _threads: background::start(&tiers, config, writers, &resizer)?,
+            conversations: Conversations::new(tiers.clone(), resizer, config),
             tiers,
             model: model.clone(),
             config: config.clone(),
             request,
             budget_bytes: config.budget_bytes.unwrap_or(size.most_bytes),
-            gauge,
             trace: trace.map(Mutex::new),
             device: DeviceReport::new(&model.layout.keys),
             compute_nanos: AtomicU64::new(0),
@@ -84,11 +86,19 @@ impl Arena {
         Ok(arena)
     }
 
-    /// What the host's own caches must be held to, now that they hold `held_bytes`.
+    /// The most that the host's own caches can take, with the arena at its smallest, now that they hold `held_bytes`.
     pub fn host_limits(&self, held_bytes: u64) -> HostLimits {
-        let available = self.0.gauge.lock().available();
-        let shared = available.saturating_add(self.ram().allocated_bytes()).saturating_add(held_bytes);
-        self.0.request.divide(shared.min(self.0.config.available_bytes.unwrap_or(u64::MAX))).host_limits()
+        self.0.conversations.limits(held_bytes)
+    }
+
+    /// Finds memory for the host at the cost of cold experts, and only then of its `held` states, which are oldest first.
+    pub(crate) fn make_way(&self, need: Need, held: &[SavedState]) -> Way {
+        self.0.conversations.make_way(need, held)
+    }
+
+    /// What the host's saved conversations now take.
+    pub(crate) fn note_saved(&self, prompt_cache_bytes: u64, checkpoint_bytes: u64) {
+        self.0.conversations.note_held(prompt_cache_bytes, checkpoint_bytes);
     }
 
     /// Writes the lines of the trace that sessions have held and that are to be kept, and forgets them all.
@@ -107,9 +117,10 @@ impl Arena {
     }
 
     pub(crate) fn stats_as_json(&self) -> String {
-        let Parts { run, outlook, tiers, config, .. } = &*self.0;
+        let Parts { run, outlook, tiers, config, conversations, .. } = &*self.0;
         let has_ram_tier = !config.staging_only;
-        let outlook = has_ram_tier.then(|| outlook.lock().get(tiers, config.policy));
+        let outlook =
+            has_ram_tier.then(|| outlook.lock().get(tiers, config.policy).with_remarks(&conversations.remarks()));
         serde_json::to_string(&JsonReport { run, stats: self.stats(), outlook }).expect("the counters are plain data")
     }
 
@@ -128,6 +139,7 @@ impl Arena {
             tiers: &parts.tiers,
             device: &parts.device,
             config: &parts.config,
+            conversations: parts.conversations.stats(),
             limits: parts.request.limits,
             budget_bytes: parts.budget_bytes,
             computing: Duration::from_nanos(parts.compute_nanos.load(Relaxed)),

@@ -2,6 +2,7 @@
 
 mod background;
 mod config;
+mod conversations;
 mod disks;
 mod elastic;
 mod handle;
@@ -22,6 +23,7 @@ mod watched_read;
 mod write_back;
 
 pub use config::Config;
+pub(crate) use conversations::Need;
 pub use handle::Arena;
 pub(crate) use make_room::make_room;
 pub use model::Model;

@@ -47,6 +47,11 @@ fn gains(curve: &[Point], arena_bytes: u64) -> String {
 }
 
 impl Outlook {
+    pub(super) fn with_remarks(mut self, remarks: &str) -> Self {
+        self.summary += remarks;
+        self
+    }
+
     fn of(tiers: &Tiers, policy: PolicyKind, arena_bytes: u64, progress: Progress) -> Self {
         let layout = tiers.source.layout();
         let has_enough_tokens = progress.layer_tokens >= LEAST_TOKENS * layout.layers.len() as u64;

@@ -8,12 +8,13 @@ use super::tiers::Tiers;
 use crate::MIB;
 use crate::cache::Key;
 use crate::sizing::ArenaLimits;
-use crate::telemetry::{DeviceReport, LayerMap, SsdStats, Stats, TierStats};
+use crate::telemetry::{ConversationStats, DeviceReport, LayerMap, SsdStats, Stats, TierStats};
 
 pub(super) struct Report<'a> {
     pub tiers: &'a Tiers,
     pub device: &'a DeviceReport,
     pub config: &'a Config,
+    pub conversations: ConversationStats,
     pub limits: ArenaLimits,
     pub budget_bytes: u64,
     pub computing: Duration,
@@ -38,6 +39,7 @@ impl Report<'_> {
             disks: disks.stats(),
             source: source_meter.stats(source),
             prefetch: ram.prefetch,
+            conversations: self.conversations,
             stall_seconds: ram.stalled.as_secs_f64(),
             expert_seconds: self.computing.as_secs_f64(),
             layers: ram.layers,

@@ -10,7 +10,7 @@ use crate::error::{Code, Error};
 use crate::{os, view};
 
 /// The newest version of the C ABI that this library offers. It offers every earlier one too.
-pub const ABI_VERSION: u32 = 3;
+pub const ABI_VERSION: u32 = 4;
 
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_abi_version() -> u32 {

@@ -9,6 +9,7 @@ mod types;
 mod arena;
 mod attention;
 mod boundary;
+mod conversations;
 mod device;
 mod handles;
 mod host_device;

@@ -11,7 +11,7 @@ use crate::{Error, plugin};
 extern "C" fn expert_arena_plugin_report(kind: u32, text: Out<*const c_char>) -> i32 {
     guarded(|| {
         let model = plugin::cached_model().ok_or_else(|| Error::invalid("no model is cached"))?;
-        let report = model.started_arena().map(|arena| report_of(&arena, kind)).transpose()?;
+        let report = model.arena_for_report().map(|arena| report_of(&arena, kind)).transpose()?;
         give_report(&report.unwrap_or_default(), text)
     })
 }

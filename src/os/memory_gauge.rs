@@ -57,6 +57,6 @@ pub fn memory_headroom() -> Option<u64> {
 }
 
 /// The machine's RAM, or a control group's limit if that is less.
-pub(crate) fn total_memory() -> u64 {
+pub fn total_memory() -> u64 {
     SystemGauge::new().total()
 }

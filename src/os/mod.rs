@@ -2,6 +2,8 @@
 
 mod disk;
 mod file;
+#[allow(unsafe_code)]
+mod heap;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg_attr(unix, path = "unix_memory.rs")]
@@ -31,10 +33,11 @@ mod write_watch;
 
 pub(crate) use disk::{DiskId, disk_of};
 pub(crate) use file::{Access, SECTOR, Stamp};
+pub(crate) use heap::{anonymous_memory, release_free_heap};
 pub(crate) use memory::Reservation;
 pub use memory::keep_resident;
-pub(crate) use memory_gauge::{MemoryGauge, total_memory};
-pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory};
+pub(crate) use memory_gauge::MemoryGauge;
+pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory, total_memory};
 pub(crate) use pin_limit::pin_limit;
 pub(crate) use private::{make_private_folder, private_file};
 pub(crate) use process_files::{LoadedLibraries, mapped_files, open_files_starting_with};

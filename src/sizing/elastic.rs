@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::MIB;
 
 /// A neighbour that grows at 500 MiB a second takes about twenty looks to use this up.
-const LEAST_MARGIN: u64 = 48 * MIB;
+pub(super) const LEAST_MARGIN: u64 = 48 * MIB;
 /// What must be left over for a process to load something that it cannot do without.
 pub(crate) const START_UP_MARGIN: u64 = LEAST_MARGIN / 2;
 const LEAST_BAND: u64 = 4 * MIB;
@@ -68,6 +68,7 @@ pub(crate) struct Governor {
     calm_needed: Duration,
     /// Whether there has been room for a whole step that was not taken.
     has_passed_up_room: bool,
+    paused_until: Duration,
 }
 
 fn margin_share(arena_bytes: u64) -> u64 {
@@ -75,6 +76,15 @@ fn margin_share(arena_bytes: u64) -> u64 {
         return arena_bytes / MARGIN_SHARE;
     }
     (u128::from(arena_bytes) * u128::from(LARGE_ARENA)).isqrt() as u64 / MARGIN_SHARE
+}
+
+fn dead_band(arena_bytes: u64) -> u64 {
+    LEAST_BAND + margin_share(arena_bytes) / MARGIN_SHARE
+}
+
+/// What a busy arena of this size leaves available once it has settled.
+pub(crate) fn settled_margin(arena_bytes: u64) -> u64 {
+    LEAST_MARGIN + margin_share(arena_bytes) + dead_band(arena_bytes)
 }
 
 pub(crate) fn look_interval(available: u64) -> Duration {
@@ -99,6 +109,7 @@ impl Governor {
             last_growth: None,
             calm_needed: LEAST_CALM,
             has_passed_up_room: false,
+            paused_until: Duration::ZERO,
         }
     }
 
@@ -110,7 +121,7 @@ impl Governor {
         let is_idle = self.last_worked.is_none_or(|worked| seen.time - worked > IDLE_AFTER);
         let share = margin_share(seen.arena_bytes);
         let margin = LEAST_MARGIN + share;
-        let band = LEAST_BAND + share / MARGIN_SHARE;
+        let band = dead_band(seen.arena_bytes);
         let most_idle_margin = if is_idle { (MOST_IDLE_SHARES * share).max(2 * band) } else { 0 };
         self.idle_margin = self.idle_margin.max(2 * band).min(most_idle_margin);
 
@@ -122,6 +133,9 @@ impl Governor {
                 self.note_shortage(seen.time);
             }
             return Resize::Shrink(shortfall);
+        }
+        if seen.time < self.paused_until {
+            return Resize::Keep;
         }
         let spare = seen.available.saturating_sub(margin + most_idle_margin + band);
         let step = (seen.arena_bytes / GROWTH_SHARE).max(LEAST_GROWTH).max(self.largest_slot);
@@ -144,6 +158,12 @@ impl Governor {
     /// The arena has taken some of what `Resize::Grow` allowed.
     pub(crate) fn note_growth(&mut self, time: Duration) {
         self.last_growth = Some(time);
+        self.has_passed_up_room = false;
+    }
+
+    /// The arena has given memory to its own host, which needs a moment to fill it.
+    pub(crate) fn pause_growth(&mut self, time: Duration) {
+        self.paused_until = time + LEAST_CALM;
         self.has_passed_up_room = false;
     }
 

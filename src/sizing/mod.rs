@@ -5,9 +5,11 @@ pub(crate) mod elastic;
 pub(crate) mod one_pass;
 pub(crate) mod pools;
 mod ram;
+pub(crate) mod saved_state;
 #[cfg(test)]
 mod tests;
 
 pub use one_pass::PromptShape;
 pub use pools::ArenaLimits;
-pub use ram::{Budget, HostLimits, HostMemory, RamDivision, RamRequest, comfortable_budget};
+pub use ram::{Budget, HostMemory, RamDivision, RamRequest, comfortable_budget};
+pub use saved_state::HostLimits;

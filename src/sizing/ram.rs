@@ -12,11 +12,6 @@ const LEAST_MARGIN: u64 = 48 * MIB;
 const MOST_MARGIN: u64 = 2048 * MIB;
 /// Left to the page cache, for the rows of lookup tables that are in use.
 const TABLE_ROW_BYTES: u64 = 64 * MIB;
-/// When memory is short, the prompt cache and the checkpoints get one part in so many of what is available.
-const PROMPT_CACHE_SHARE: u64 = 16;
-const CHECKPOINT_SHARE: u64 = 8;
-/// A host takes two near the end of every prompt, and needs both to reuse it.
-const LEAST_CHECKPOINTS: u32 = 2;
 
 /// What a host has been promised and has not touched yet, so that the OS still counts it as available.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,14 +31,12 @@ pub struct HostMemory {
     pub checkpoints: u32,
 }
 
-/// What the host's own caches must be held to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct HostLimits {
-    /// For the prompt cache.
-    pub prompt_cache_bytes: u64,
-    /// For each sequence.
-    pub checkpoints: u32,
+impl HostMemory {
+    /// What its prompt cache and checkpoints take once they are full.
+    fn most_saved_bytes(&self) -> u64 {
+        let checkpoints = self.checkpoint_bytes.saturating_mul(self.checkpoints.into());
+        self.prompt_cache_bytes.saturating_add(checkpoints)
+    }
 }
 
 /// How large an arena is asked to be.
@@ -73,25 +66,19 @@ pub struct RamRequest {
     pub host: HostMemory,
     /// Anything else that the host will need.
     pub reserved_bytes: u64,
+    /// Whether the arena can give memory to the host's saved conversations as they grow.
+    pub can_shrink: bool,
 }
 
 impl RamRequest {
     /// `available` is what is left once the dense weights and the KV cache are in place, and before the arena is.
     pub fn divide(self, available: u64) -> RamDivision {
-        let mut division =
-            RamDivision { request: self, available, host_limits: HostLimits { prompt_cache_bytes: 0, checkpoints: 0 } };
-        let spare = available.saturating_sub(division.host_bytes()).saturating_sub(self.most_arena_bytes());
-        // A fixed arena cannot give way, so beside one the caches get only what is really spare.
-        let is_fixed = matches!(self.budget, Budget::Fixed(_));
-        let guaranteed = |share: u64| if is_fixed { 0 } else { available / share };
-
-        let for_prompts = (spare / 2).max(guaranteed(PROMPT_CACHE_SHARE)).max(MIB);
-        division.host_limits.prompt_cache_bytes = self.host.prompt_cache_bytes.min(for_prompts / MIB * MIB);
-
-        let for_checkpoints = (spare / 4).max(guaranteed(CHECKPOINT_SHARE));
-        let affordable = for_checkpoints.checked_div(self.host.checkpoint_bytes).unwrap_or(u64::MAX);
-        let allowed = affordable.clamp(LEAST_CHECKPOINTS.into(), u32::MAX.into()) as u32;
-        division.host_limits.checkpoints = self.host.checkpoints.min(allowed);
+        let mut division = RamDivision { request: self, available, saved_bytes: 0 };
+        // Saved conversations come before cold experts, so an arena that could not make way later leaves room now.
+        if self.budget == Budget::Automatic && !self.can_shrink {
+            let above_smallest = division.comfortable().saturating_sub(division.smallest_arena());
+            division.saved_bytes = self.host.most_saved_bytes().min(above_smallest);
+        }
         division
     }
 
@@ -110,7 +97,8 @@ impl RamRequest {
 pub struct RamDivision {
     request: RamRequest,
     available: u64,
-    host_limits: HostLimits,
+    /// Set aside for the host's prompt cache and checkpoints.
+    saved_bytes: u64,
 }
 
 fn margin(available: u64) -> u64 {
@@ -123,20 +111,14 @@ pub fn comfortable_budget(available: u64) -> u64 {
 }
 
 impl RamDivision {
-    /// What the host's own caches must be held to.
-    pub fn host_limits(&self) -> HostLimits {
-        self.host_limits
-    }
-
     /// Each of the host's claims by name, in whole MiB so that the figures in a message add up.
-    fn host_claims(&self) -> [(&'static str, u64); 6] {
+    fn host_claims(&self) -> [(&'static str, u64); 5] {
         let host = self.request.host;
         [
             ("for compute", host.compute_bytes),
             ("for the draft model and image encoder", host.companion_bytes),
             ("for rows of lookup tables", host.table_bytes.min(TABLE_ROW_BYTES)),
-            ("for the prompt cache", self.host_limits.prompt_cache_bytes),
-            ("for context checkpoints", host.checkpoint_bytes.saturating_mul(self.host_limits.checkpoints.into())),
+            ("for conversations (--cache-ram and --ctx-checkpoints)", self.saved_bytes),
             ("reserved by the host", self.request.reserved_bytes),
         ]
         .map(|(purpose, bytes)| (purpose, bytes.div_ceil(MIB)))

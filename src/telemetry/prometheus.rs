@@ -52,6 +52,10 @@ impl Stats {
         page.single("prefetch_issued_total", "Experts read on a forecast.", self.prefetch.issued as f64);
         page.single("prefetch_used_total", "Prefetched experts that were then routed.", self.prefetch.used as f64);
         page.single("prefetch_warmed_total", "Experts read from the warm profile.", self.prefetch.warmed as f64);
+        let saved = self.conversations;
+        page.single("prompt_cache_bytes", "The host's prompt cache.", saved.prompt_cache_bytes as f64);
+        page.single("checkpoint_bytes", "The host's context checkpoints.", saved.checkpoint_bytes as f64);
+        page.single("dropped_tokens_total", "Saved tokens dropped for want of memory.", saved.dropped_tokens as f64);
         if let Some(l1) = self.l1 {
             page.single("l1_promotions_total", "Experts that entered K.", l1.promotions as f64);
             page.single("l1_demotions_total", "Experts moved from K to L2.", l1.demotions as f64);

@@ -29,12 +29,26 @@ pub struct Stats {
     pub disks: Vec<DiskStats>,
     /// Reads made before they were asked for.
     pub prefetch: PrefetchStats,
+    /// The host's prompt cache and context checkpoints.
+    pub conversations: ConversationStats,
     /// Wall time in which at least one thread was waiting for a read.
     pub stall_seconds: f64,
     /// Wall time in expert products on the CPU, less stalls.
     pub expert_seconds: f64,
     /// In the order that a token meets them.
     pub layers: Vec<LayerStats>,
+}
+
+/// What the host has saved of its conversations, and what it has had to drop.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct ConversationStats {
+    /// In the host's prompt cache. The plug-in estimates it, and includes the checkpoints.
+    pub prompt_cache_bytes: u64,
+    /// In context checkpoints.
+    pub checkpoint_bytes: u64,
+    /// Tokens whose state was dropped, as the smallest arena left no memory for it.
+    pub dropped_tokens: u64,
 }
 
 /// An expert counts once per batch. It is a hit only if no read was made for it, not even a prefetch.

@@ -20,6 +20,7 @@ OTHER_ENTRY_POINTS = {
     "device/rpc-loss.h",
     "server/http-endpoints.h",
     "server/prompt-keeper.h",
+    "server/saved-states.h",
     "server/signal-relay.h",
 }
 

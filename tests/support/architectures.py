@@ -26,6 +26,7 @@ WIDENING = [
         r'if (getenv("MTP")) { n_layer++; ms.add_kv(LLM_KV_NEXTN_PREDICT_LAYERS, 1u); } \g<0>',
     ),
     (r"n_layer = std::max\(n_layer, n_layer_min\);", r'\g<0> if (getenv("DEEP")) { n_layer = std::max(n_layer, 4u); }'),
+    (r"(LLM_KV_EXPERT_FEED_FORWARD_LENGTH, )n_ff\);", r'\1getenv("WIDE") ? 2048 : n_ff);'),
     (r"dst\[i\] = 2\.0f\*i;", "dst[i] = 0.001f*i;"),
     (
         r"for \(bool moe : \{false, true\}\) \{\n(\s+if \(moe && !moe_implemented\(arch\)\))",
@@ -48,9 +49,10 @@ def build_generator(folder):
     return folder / "generator"
 
 
-def generate(generator, folder, architecture=".*", mtp=False, deep=False):
-    """Most have two layers. With `deep` they have at least four."""
-    env = os.environ | ({"MTP": "1"} if mtp else {}) | ({"DEEP": "1"} if deep else {})
+def generate(generator, folder, architecture=".*", mtp=False, deep=False, wide=False):
+    """Most have two layers. With `deep` they have at least four, and with `wide` their experts are five times as large."""
+    chosen = {"MTP": mtp, "DEEP": deep, "WIDE": wide}
+    env = os.environ | {name: "1" for name, is_on in chosen.items() if is_on}
     folder.mkdir(exist_ok=True)
     subprocess.run([generator, "-s", "1", "-a", architecture, "-o", folder], check=True, capture_output=True, env=env)
     return sorted(folder.glob("*.gguf"))

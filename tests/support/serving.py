@@ -21,21 +21,16 @@ def prompt(length, seed=0, vocabulary=120):
     return random.Random(seed).choices(range(3, vocabulary), k=length)
 
 
-class Server(harness.server.Server):
-    """It must also exit cleanly. `env` is added to this process's own."""
+class TypedServer(harness.server.Server):
+    """A command as a user types it, with only an address added. It must exit cleanly. `env` adds to this process's."""
 
-    def __init__(self, programs, model, *flags, env=None, wrapper=()):
-        command = [*wrapper, programs / "llama-server", "--no-repack", "-t", 2]
-        if model:
-            command += ["-m", model]
-        for flag, default in DEFAULTS.items():
-            if flag not in flags:
-                command += [flag, default]
+    has_safe_stop = False
+
+    def __init__(self, command, env=None):
         # Warm profiles and downloads go to a folder of this server's own.
         self.scratch = tempfile.TemporaryDirectory()
         own = {"EXPERT_ARENA_CACHE": self.scratch.name, "LLAMA_CACHE": self.scratch.name}
-        self.has_safe_stop = programs == HOST
-        super().__init__([*command, *flags], os.environ | own | (env or {}))
+        super().__init__(command, os.environ | own | (env or {}))
 
     def stop(self):
         if not self.has_safe_stop:
@@ -59,6 +54,22 @@ class Server(harness.server.Server):
             # The server sets its signal handler a moment after it is ready.
             status = self.process.returncode
             assert status in (0, -signal.SIGTERM), f"exit {status}\n{self.log[-4000:]}"
+
+
+class Server(TypedServer):
+    """With one slot and a short context, unless the flags say otherwise. Only the cache turns repacking off itself."""
+
+    def __init__(self, programs, model, *flags, env=None, wrapper=()):
+        command = [*wrapper, programs / "llama-server", "-t", 2]
+        if "--expert-cache" not in flags and "run" not in wrapper:
+            command.append("--no-repack")
+        if model:
+            command += ["-m", model]
+        for flag, default in DEFAULTS.items():
+            if flag not in flags:
+                command += [flag, default]
+        self.has_safe_stop = programs == HOST
+        super().__init__([*command, *flags], env)
 
 
 def stock(model, *flags, **options):

@@ -216,6 +216,13 @@ uint64_t device_tier::unified_bytes() const {
     return bytes;
 }
 
+bool device_tier::pins_l2() const {
+    const auto is_cuda = [](const auto & link) {
+        return family_of(ggml_backend_get_device(link->backend)) == "CUDA";
+    };
+    return options().pin_l2 && !options().is_elastic() && std::any_of(links.begin(), links.end(), is_cuda);
+}
+
 int64_t device_tier::longest_batch() const {
     int64_t longest = INT64_MAX;
     for (const auto & link : links) {

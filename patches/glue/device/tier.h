@@ -44,6 +44,9 @@ class device_tier {
     // What its banks take of the machine's own RAM, on devices that have no other.
     uint64_t unified_bytes() const;
 
+    // A pinned L2 can never shrink.
+    bool pins_l2() const;
+
     // A longer batch is assembled at its experts' own places, as a prompt is.
     int64_t longest_batch() const;
 

@@ -8,6 +8,7 @@
 #include "load/lookup-tables.h"
 #include "load/model-load.h"
 
+#include <atomic>
 #include <optional>
 #include <stdexcept>
 
@@ -16,6 +17,9 @@ namespace {
 
 // Thread-local: the tool knows which model is the target, and llama_model_load_from_file() cannot be told.
 thread_local std::optional<model_load> load;
+
+// Global: a draft model is loaded after the target's scope has ended, and must not be repacked either.
+std::atomic<bool> target_has_experts{ false };
 
 }  // namespace
 
@@ -53,10 +57,13 @@ void begin_load(const llama_model & model, llama_model_loader & loader) {
     if (load) {
         load->begin(model, loader);
     }
+    if (load && load->is_target()) {
+        target_has_experts = load->is_caching();
+    }
 }
 
 bool may_repack() {
-    return !load || !load->is_caching() || !options().is_fast();
+    return !options().enabled || !target_has_experts;
 }
 
 bool read_by_row(llama_model_loader & loader, const LLM_TN_IMPL & name, const ggml_tensor * tensor, int flags) {

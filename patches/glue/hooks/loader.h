@@ -30,7 +30,7 @@ void unpack_expert_major(llama_model_loader & loader);
 // Before any tensor is made. Throws if the flags do not suit the model.
 void begin_load(const llama_model & model, llama_model_loader & loader);
 
-// After that. The fast kernels read dense weights as the file has them.
+// After that. Cached experts are never repacked, and no stock command repacks only the other weights.
 bool may_repack();
 
 // Whether a lookup table is left in its file, to be read by row. `flags` are the loader's.

@@ -9,6 +9,7 @@
 #include "src/llama-context.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace expert_cache {
 namespace {
@@ -161,6 +162,8 @@ bool defers_state_reads() {
 }
 
 void defer_state_read(ggml_tensor * tensor, size_t offset, size_t bytes, void * destination) {
+    // Until it is touched, the OS would count this memory as free, and the next checkpoint would be promised it too.
+    std::memset(destination, 0, bytes);
     backlog::of_this_thread().add_read({ tensor, offset, bytes, destination });
 }
 

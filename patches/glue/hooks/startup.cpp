@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <optional>
 
 namespace expert_cache {
 namespace {
@@ -23,30 +22,13 @@ thread_local bool is_start_put_off = false;
 // Global: it must outlive the model, since it is asked for while the server sleeps.
 std::atomic<uint64_t> bytes_needed_to_wake{ 0 };
 
-struct host_limits {
+void log_room_for_conversations(const expert_arena * arena, const expert_arena_host_memory & asked) {
     uint64_t prompt_cache_bytes = 0;
     uint32_t checkpoints        = 0;
-};
-
-std::optional<host_limits> limits_now(uint64_t held_bytes) {
-    const auto           cache = target_cache();
-    const expert_arena * arena = cache ? cache->started_arena() : nullptr;
-    if (arena == nullptr) {
-        return std::nullopt;
-    }
-    host_limits limits;
-    const auto  status = expert_arena_host_limits(arena, held_bytes, &limits.prompt_cache_bytes, &limits.checkpoints);
-    return status == EXPERT_ARENA_OK ? std::optional(limits) : std::nullopt;
-}
-
-void log_lowered_limits(const expert_arena_host_memory & asked) {
-    const host_limits limits = limits_now(0).value_or(host_limits{ asked.prompt_cache_bytes, asked.checkpoints });
-    if (limits.prompt_cache_bytes < asked.prompt_cache_bytes) {
-        log_info(format("the prompt cache is held to %d MiB, until more memory is free",
-                        int(limits.prompt_cache_bytes / mib)));
-    }
-    if (limits.checkpoints < asked.checkpoints) {
-        log_info(format("each slot is held to %u context checkpoints, until more memory is free", limits.checkpoints));
+    check(expert_arena_host_limits(arena, 0, &prompt_cache_bytes, &checkpoints));
+    if (prompt_cache_bytes < asked.prompt_cache_bytes || checkpoints < asked.checkpoints) {
+        log_info(format("saved conversations come before experts, and there is memory for %d MiB in the prompt cache",
+                        int(prompt_cache_bytes / mib)));
     }
 }
 
@@ -94,17 +76,15 @@ void start_tiers(const llama_context * ctx, model_cache & cache, const server_se
     host.checkpoint_bytes         = checkpoint_bytes_of(ctx) + checkpoint_bytes_of(server.draft);
 
     device_tier * tier = tier_of(ctx, cache);
-    cache.reserve(host, tier != nullptr ? tier->ring_bytes() : 0, tier != nullptr ? tier->unified_bytes() : 0);
+    cache.reserve(host, tier);
     bytes_needed_to_wake =
         total_of(target) - cache.table_bytes + total_of(draft) + total_of(encoder) + cache.smallest_budget();
-    if (options().is_elastic()) {
-        cache.buffers.expect(target.compute_bytes, llama_n_ubatch(ctx), encoder.compute_bytes);
-    }
+    cache.buffers.expect(target.compute_bytes, llama_n_ubatch(ctx), encoder.compute_bytes);
     const std::string summary = describe(target, cache.table_bytes);
     log_info(summary);
 
     const expert_arena * arena = cache.start();
-    log_lowered_limits(host);
+    log_room_for_conversations(arena, host);
     const std::string objection = tier != nullptr ? tier->start(arena) : "";
     if (!objection.empty()) {
         throw std::runtime_error(objection);
@@ -148,16 +128,6 @@ late_start::~late_start() {
 
 bool late_start::finish(llama_context * ctx, const server_setup & server) {
     return try_start(ctx, server);
-}
-
-size_t prompt_cache_limit(size_t own_limit, size_t held_bytes) {
-    const std::optional<host_limits> limits = limits_now(held_bytes);
-    return limits ? limits->prompt_cache_bytes : own_limit;
-}
-
-size_t checkpoint_limit(size_t own_limit, size_t held_bytes) {
-    const std::optional<host_limits> limits = limits_now(held_bytes);
-    return limits && limits->checkpoints != 0 ? limits->checkpoints : own_limit;
 }
 
 void make_room_for_encoder() {

@@ -32,10 +32,6 @@ class LLAMA_API late_start {
     bool finish(llama_context * ctx, const server_setup & server);
 };
 
-// The limits that a server's caches have now, given its own. `held_bytes` is what they hold.
-LLAMA_API size_t prompt_cache_limit(size_t own_limit, size_t held_bytes);
-LLAMA_API size_t checkpoint_limit(size_t own_limit, size_t held_bytes);
-
 // Before an image or a sound is encoded.
 LLAMA_API void make_room_for_encoder();
 

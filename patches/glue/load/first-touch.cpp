@@ -1,6 +1,7 @@
 #include "load/first-touch.h"
 
 #include "base/library.h"
+#include "base/settings.h"
 
 #include <algorithm>
 
@@ -11,17 +12,24 @@ void first_touch::expect(uint64_t compute_bytes, uint32_t tokens_in_full_batch, 
     untouched_encoder_bytes = encoder_bytes;
 }
 
-void first_touch::before_batch(uint32_t tokens) {
+uint64_t first_touch::untouched_for(uint32_t tokens) const {
     const uint32_t most_so_far = most_tokens;
-    if (tokens > most_so_far) {
-        most_tokens = tokens;
-        make_room(bytes_per_token * (tokens - most_so_far));
+    return tokens > most_so_far ? bytes_per_token * (tokens - most_so_far) : 0;
+}
+
+void first_touch::before_batch(uint32_t tokens) {
+    const uint64_t bytes = untouched_for(tokens);
+    most_tokens          = std::max<uint32_t>(most_tokens, tokens);
+    if (options().is_elastic()) {
+        make_room(bytes);
     }
 }
 
 void first_touch::before_encoding() {
     const uint64_t bytes = untouched_encoder_bytes.exchange(0);
-    make_room(bytes);
+    if (options().is_elastic()) {
+        make_room(bytes);
+    }
 }
 
 }  // namespace expert_cache

@@ -13,8 +13,9 @@ class first_touch {
     void expect(uint64_t compute_bytes, uint32_t tokens_in_full_batch, uint64_t encoder_bytes);
 
     // A batch touches the compute buffers in proportion to its tokens.
-    void before_batch(uint32_t tokens);
-    void before_encoding();
+    uint64_t untouched_for(uint32_t tokens) const;
+    void     before_batch(uint32_t tokens);
+    void     before_encoding();
 
   private:
     uint64_t              bytes_per_token = 0;

@@ -145,11 +145,14 @@ expert_arena_status model_cache::check_files() const {
     return expert_arena_model_check(files);
 }
 
-void model_cache::reserve(const expert_arena_host_memory & host, uint64_t other_bytes, uint64_t l1_bytes) {
+void model_cache::reserve(const expert_arena_host_memory & host, const device_tier * tier) {
     std::lock_guard<std::mutex> lock(mutex);
-    host_memory     = host;
-    reserved_bytes  = other_bytes;
-    l1_bytes_in_ram = l1_bytes;
+    host_memory = host;
+    if (tier != nullptr) {
+        reserved_bytes  = tier->ring_bytes();
+        l1_bytes_in_ram = tier->unified_bytes();
+        will_be_pinned  = tier->pins_l2();
+    }
 }
 
 const expert_arena * model_cache::start() {
@@ -176,6 +179,9 @@ void model_cache::make_arena() {
     expert_arena_config config = config_from(chosen, ssd_directories);
     config.host_memory         = &host_memory;
     config.reserved_bytes      = reserved_bytes;
+    if (!will_be_pinned) {
+        config.flags |= EXPERT_ARENA_YIELD_TO_HOST;
+    }
     // With unified memory, L1 and L2 are one pool, and share the budget for RAM.
     if (config.budget_bytes != 0 && l1_bytes_in_ram != 0) {
         log_info("L1 is in the machine's own RAM, so it counts against --expert-cache-l2-mib");

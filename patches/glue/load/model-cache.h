@@ -34,8 +34,8 @@ class model_cache final : public tensor_source {
     // Fails if a file has been truncated or rewritten.
     expert_arena_status check_files() const;
 
-    // What the host will need besides the arena. Call it before start().
-    void reserve(const expert_arena_host_memory & host, uint64_t other_bytes, uint64_t l1_bytes_in_ram);
+    // What the host and its L1, which may be null, will need besides the arena. Call it before start().
+    void reserve(const expert_arena_host_memory & host, const device_tier * tier);
 
     // Makes the arena, unless it has been made. Throws on failure, and can then be called again.
     const expert_arena * start();
@@ -78,6 +78,7 @@ class model_cache final : public tensor_source {
     expert_arena_host_memory              host_memory     = {};
     uint64_t                              reserved_bytes  = 0;
     uint64_t                              l1_bytes_in_ram = 0;
+    bool                                  will_be_pinned  = false;
     std::vector<std::unique_ptr<session>> idle_sessions;
     std::vector<device_tier *>            tiers;
 };

@@ -11,6 +11,32 @@ std::string target_report(uint32_t kind) {
     return cache ? cache->report(kind) : "";
 }
 
+way_for_state make_way(uint64_t bytes, uint64_t tokens, const std::vector<expert_arena_saved_state> & held) {
+    way_for_state way;
+    way.is_dropped.resize(held.size());
+    const auto           cache = target_cache();
+    const expert_arena * arena = cache ? cache->started_arena() : nullptr;
+    if (arena != nullptr) {
+        uint32_t is_clear = 1;
+        expert_arena_make_way(arena, bytes, tokens, held.data(), held.size(), way.is_dropped.data(), &is_clear);
+        way.is_clear = is_clear != 0;
+    }
+    return way;
+}
+
+void note_saved(uint64_t prompt_cache_bytes, uint64_t checkpoint_bytes) {
+    const auto           cache = target_cache();
+    const expert_arena * arena = cache ? cache->started_arena() : nullptr;
+    if (arena != nullptr) {
+        expert_arena_note_saved(arena, prompt_cache_bytes, checkpoint_bytes);
+    }
+}
+
+uint64_t untouched_compute_bytes(uint32_t tokens) {
+    const auto cache = target_cache();
+    return cache ? cache->buffers.untouched_for(tokens) : 0;
+}
+
 std::string kernel_objection(uint32_t mode) {
     if (options().is_fast() != (mode == fast_kernel)) {
         return "fast has other bits than the rest, which cached prompts would mix, so it is chosen only at start";

@@ -1,7 +1,6 @@
 #include "server/prompt-keeper.h"
 
 #include "base/settings.h"
-#include "hooks/startup.h"
 #include "log.h"
 #include "server/slot-state.h"
 #include "server/state-identity.h"
@@ -133,16 +132,6 @@ struct prompt_keeper::open_store {
         }
     }
 
-    size_t checkpoints_allowed() const {
-        size_t held_bytes = 0;
-        for (size_t index = 0; index < progress.size(); ++index) {
-            for (const auto & checkpoint : view_of(index).prompt.checkpoints) {
-                held_bytes += checkpoint->size();
-            }
-        }
-        return most_checkpoints > 0 ? checkpoint_limit(most_checkpoints, held_bytes) : 0;
-    }
-
     void restore(const slot_view & slot) {
         const prompt_outline held    = outline_of_held(slot);
         const prompt_outline request = { held.setting, ids_of(slot.task->tokens), {} };
@@ -156,7 +145,7 @@ struct prompt_keeper::open_store {
 
             restore_limits limits;
             limits.shared_tokens      = parting.first - tokens.begin();
-            limits.checkpoints        = checkpoints_allowed();
+            limits.checkpoints        = std::max(most_checkpoints, 0);
             limits.needs_masked_cells = has_full_window;
             read_slot(parts_of(slot), tokens, limits, source);
         };

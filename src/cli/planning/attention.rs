@@ -34,6 +34,11 @@ impl Attention {
         })
     }
 
+    pub(crate) fn is_overstated(header: &Header) -> bool {
+        let signs = ["attention.sliding_window", "attention.kv_lora_rank", "ssm.state_size"];
+        signs.iter().any(|key| header.model_value(key).is_some())
+    }
+
     pub(crate) fn kv_cache_bytes(&self, context: u64, usage: &Usage) -> u64 {
         let key_bytes = self.key_width * bytes_per_value(usage.key_type);
         let value_bytes = self.value_width * bytes_per_value(usage.value_type);

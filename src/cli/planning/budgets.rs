@@ -33,12 +33,11 @@ pub(crate) struct Budgets {
     pub share_cached: f64,
 }
 
-fn request(sizes: &Sizes, usage: &Usage, budget: Budget) -> RamRequest {
+fn request(sizes: &Sizes, budget: Budget) -> RamRequest {
     let mut host = HostMemory::default();
     host.compute_bytes = COMPUTE_BYTES;
     host.table_bytes = sizes.table_bytes;
-    host.prompt_cache_bytes = usage.prompt_cache_bytes;
-    RamRequest { limits: sizes.arena, budget, host, reserved_bytes: 0 }
+    RamRequest { limits: sizes.arena, budget, host, reserved_bytes: 0, can_shrink: true }
 }
 
 /// The arena that the server would take. `None` if it would refuse, or would have no room left for its own needs.
@@ -63,6 +62,16 @@ fn least_available(request: RamRequest) -> u64 {
     enough * MIB
 }
 
+/// What `memory` leaves beside the smallest arena. It errs high, since a limit that is too low changes answers.
+pub(crate) fn most_for_prompt_cache(model: &Gguf, sizes: &Sizes, usage: &Usage, memory: u64) -> u64 {
+    let context = context::choose(model, sizes, usage, Room { ram: memory, vram: None });
+    let attention = Attention::of(&model.header).filter(|_| !Attention::is_overstated(&model.header));
+    let kv_cache_bytes = attention.map_or(0, |attention| attention.kv_cache_bytes(context, usage));
+    let left = memory.saturating_sub(PROCESS_BYTES + sizes.dense_bytes).saturating_sub(kv_cache_bytes);
+    let beside_arena = RamRequest { host: HostMemory::default(), ..request(sizes, Budget::Automatic) };
+    beside_arena.divide(left).comfortable().saturating_sub(sizes.arena.smallest_elastic)
+}
+
 fn share_of_layers_on_gpu(model: &Gguf, usage: &Usage) -> f64 {
     let blocks = model.header.model_number("block_count").unwrap_or(0).max(1);
     usage.gpu_layers.unwrap_or(0).min(blocks) as f64 / blocks as f64
@@ -78,7 +87,7 @@ impl Budgets {
         let loaded = (PROCESS_BYTES + sizes.dense_bytes).saturating_add(kv_cache_bytes.unwrap_or(0));
         let loaded = loaded.saturating_sub(gpu_bytes);
         let left = room.ram.saturating_sub(loaded);
-        let asked = request(sizes, usage, budget);
+        let asked = request(sizes, budget);
         let arena = arena_within(asked, left);
         let l2_bytes = match (arena, budget) {
             (Some(bytes), _) => bytes,
@@ -89,7 +98,7 @@ impl Budgets {
             context,
             kv_cache_bytes,
             gpu_bytes,
-            least_memory_bytes: loaded.saturating_add(least_available(request(sizes, usage, Budget::Automatic))),
+            least_memory_bytes: loaded.saturating_add(least_available(request(sizes, Budget::Automatic))),
             needed_bytes: loaded.saturating_add(least_available(asked)),
             fits: arena.is_some(),
             l2_bytes,

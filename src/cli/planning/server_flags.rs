@@ -11,7 +11,8 @@ const KEY_TYPE: &[&str] = &["-ctk", "--cache-type-k", "LLAMA_ARG_CACHE_TYPE_K"];
 const VALUE_TYPE: &[&str] = &["-ctv", "--cache-type-v", "LLAMA_ARG_CACHE_TYPE_V"];
 const SLOTS: &[&str] = &["-np", "--parallel", "LLAMA_ARG_N_PARALLEL"];
 const SHARED_CONTEXT: &[&str] = &["-kvu", "--kv-unified"];
-const PROMPT_CACHE: &[&str] = &["--cache-ram", "-cram", "LLAMA_ARG_CACHE_RAM"];
+pub(crate) const MODEL: &[&str] = &["-m", "--model", "LLAMA_ARG_MODEL"];
+pub(crate) const PROMPT_CACHE: &[&str] = &["--cache-ram", "-cram", "LLAMA_ARG_CACHE_RAM"];
 pub(crate) const RAM_ARENA: &[&str] = &["--expert-cache-l2-mib", "LLAMA_ARG_EXPERT_CACHE_L2_MIB"];
 
 /// The default of `--cache-ram`.

@@ -8,8 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use expert_arena::plugin::{Settings, flags_in_environment, take_flags};
 
-use super::additions;
 use super::proof::{is_ollama, output_of, prove};
+use super::{additions, prompt_cache};
 use crate::process::ask;
 use crate::report::command_line;
 
@@ -78,6 +78,12 @@ impl Launch {
         command.args(&added);
         if !added.is_empty() {
             notes.push(format!("Added {}", command_line(&added.into_iter().map(String::from).collect::<Vec<_>>())));
+        }
+        notes.push("Weights are not repacked, so the output is that of this program with --no-repack".to_owned());
+        let has_prompt_cache = help.contains("--cache-ram") && help.contains("--port");
+        if has_prompt_cache && let Some(mib) = prompt_cache::limit_for(program, arguments) {
+            command.args(["--cache-ram", &mib.to_string()]);
+            notes.push(format!("Added --cache-ram {mib}, as memory has no room for more saved conversations"));
         }
         let has_batch_size =
             ["-ub", "--ubatch-size", "LLAMA_ARG_UBATCH"].map(|name| additions::is_given(arguments, name));

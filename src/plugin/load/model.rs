@@ -9,6 +9,7 @@ use once_cell::sync::OnceCell;
 use super::routers;
 use crate::arena::{Arena, Model};
 use crate::gguf::{Gguf, experts, tensor};
+use crate::os;
 use crate::plugin::compute::{CachedWeights, Experts, checked_kernel};
 use crate::plugin::ggml::{Host, Tensor};
 use crate::plugin::log;
@@ -25,6 +26,12 @@ pub(crate) struct CachedModel {
     weights: BTreeMap<usize, CachedWeights>,
     /// It starts with the first graph, as only then has the host taken its own memory.
     arena: OnceCell<Arena>,
+    /// What the host needs without any saved conversation.
+    host_bytes_at_start: OnceCell<u64>,
+}
+
+fn host_bytes(arena: &Arena) -> Option<u64> {
+    Some(os::anonymous_memory()?.saturating_sub(arena.ram().allocated_bytes()))
 }
 
 impl CachedModel {
@@ -50,17 +57,25 @@ impl CachedModel {
             }
         }
         let name = gguf.paths[0].file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { name, model, settings, weights, arena: OnceCell::new() })
+        Ok(Self { name, model, settings, weights, arena: OnceCell::new(), host_bytes_at_start: OnceCell::new() })
     }
 
-    pub(crate) fn started_arena(&self) -> Option<Arena> {
-        self.arena.get().cloned()
+    /// The host does not say what its saved conversations take, so its growth since the start stands for that.
+    pub(crate) fn arena_for_report(&self) -> Option<Arena> {
+        let arena = self.arena.get()?;
+        if let (Some(now), Some(&at_start)) = (host_bytes(arena), self.host_bytes_at_start.get()) {
+            arena.note_saved(now.saturating_sub(at_start), 0);
+        }
+        Some(arena.clone())
     }
 
     fn start_arena(&self, compute_bytes: u64) -> Result<Arena> {
         let mut config = self.settings.config();
         config.host_memory.compute_bytes = compute_bytes;
         let arena = Arena::new(&self.model, &config)?;
+        if let Some(bytes) = host_bytes(&arena) {
+            self.host_bytes_at_start.get_or_init(|| bytes + compute_bytes);
+        }
         if self.settings.has_memory_report {
             log::info(arena.memory_report().trim_end());
         }

@@ -77,7 +77,7 @@ pub(crate) fn finish_loading(host: &'static Host, settings: impl FnOnce() -> Res
     log::info(&format!("{}, as a plug-in, has {count} tensors of experts from {path}", crate::BUILD_ID));
     target.cached = Some(Arc::new(CachedModel::open(host, &target.gguf, &target.claims, settings)?));
     if let Some(address) = listen {
-        monitor::start(address, || cached_model().map(|model| (model.name.clone(), model.started_arena())));
+        monitor::start(address, || cached_model().map(|model| (model.name.clone(), model.arena_for_report())));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Once};
 use anyhow::Result;
 
 use super::boundary::{Table, logged, name, pointer_in, status, word};
-use super::{buffer, host_threads};
+use super::{buffer, cpu_registry};
 use crate::plugin::compute::{Experts, Stream};
 use crate::plugin::ggml::{Host, Object};
 use crate::plugin::handshake::Instructions;
@@ -42,7 +42,7 @@ pub(super) extern "C" fn set_threads(backend: Object, count: c_int) {
             WARNING.call_once(|| log::warn("nothing is cached: this model has no experts that the CPU computes"));
         }
         stream.end_step();
-        let Some(cpu) = host_threads::take_backend() else { return stream.cpu.use_own_threads(count) };
+        let Some(cpu) = cpu_registry::take_backend() else { return stream.cpu.use_own_threads(count) };
         // SAFETY: it is this context's, which computes one split of a graph at a time.
         unsafe { stream.cpu.use_threads_of(cpu) };
         Ok(())

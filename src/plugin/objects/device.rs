@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 
 use super::boundary::{Table, logged, name, word};
-use super::{backend, buffer, host_threads, ops};
+use super::{backend, buffer, cpu_registry, ops};
 use crate::plugin::ggml::{Host, Object, Tensor, Word};
 
 struct Objects {
@@ -109,7 +109,7 @@ fn make_objects(host: &Host) -> Objects {
     let device = device_table(host, &registry, our_buffer_type);
     let compute_device = device_table(host, &registry, cpu_buffer_type);
     buffer::make_type(host, object(&device));
-    host_threads::watch(host);
+    cpu_registry::wrap(host);
     Objects { registry, device, compute_device }
 }
 

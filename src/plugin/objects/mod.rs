@@ -3,8 +3,8 @@
 mod backend;
 mod boundary;
 mod buffer;
+mod cpu_registry;
 mod device;
-mod host_threads;
 mod ops;
 
 pub(super) use backend::start_with;

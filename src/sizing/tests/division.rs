@@ -15,6 +15,7 @@ fn request(budget: Budget, host: HostMemory) -> RamRequest {
         budget,
         host,
         reserved_bytes: 0,
+        can_shrink: true,
     }
 }
 
@@ -58,27 +59,21 @@ fn everything_that_grows_is_in_the_sum() {
     assert_eq!(
         division.sum(),
         "1024 MiB available - 30 MiB for compute - 20 MiB for the draft model and image encoder \
-         - 64 MiB for rows of lookup tables - 64 MiB for the prompt cache - 120 MiB for context checkpoints \
-         - 5 MiB reserved by the host - 64 MiB margin = 657 MiB"
+         - 64 MiB for rows of lookup tables - 5 MiB reserved by the host - 64 MiB margin = 841 MiB"
     );
-    assert_eq!(division.arena_bytes().unwrap(), 657 * MIB);
-    assert_eq!(division.host_limits().checkpoints, 4);
+    assert_eq!(division.arena_bytes().unwrap(), 841 * MIB);
 }
 
 #[test]
-fn with_plenty_of_memory_the_host_keeps_its_own_limits() {
-    let division = request(Budget::Automatic, HostMemory { checkpoint_bytes: 60 * MIB, ..SERVER }).divide(32 << 30);
-    assert_eq!(division.arena_bytes().unwrap(), 1200 * MIB);
-    assert_eq!(division.host_limits().prompt_cache_bytes, SERVER.prompt_cache_bytes);
-    assert_eq!(division.host_limits().checkpoints, SERVER.checkpoints);
-}
-
-#[test]
-fn a_stated_budget_holds_the_prompt_cache_too() {
-    let ceiling = request(Budget::Ceiling(600 * MIB), SERVER).divide(640 * MIB);
-    assert_eq!((ceiling.arena_bytes().unwrap(), ceiling.host_limits().prompt_cache_bytes), (522 * MIB, 40 * MIB));
-    let fixed = request(Budget::Fixed(600 * MIB), SERVER).divide(640 * MIB);
-    assert_eq!((fixed.arena_bytes().unwrap(), fixed.host_limits().prompt_cache_bytes), (600 * MIB, 5 * MIB));
+fn an_arena_that_cannot_shrink_leaves_room_for_conversations_at_start() {
+    let host = HostMemory { prompt_cache_bytes: 100 * MIB, checkpoint_bytes: 5 * MIB, ..SERVER };
+    let arena_mib = |budget, host| {
+        let division = RamRequest { can_shrink: false, ..request(budget, host) }.divide(1024 * MIB);
+        division.arena_bytes().unwrap() / MIB
+    };
+    assert_eq!(arena_mib(Budget::Automatic, host), 1024 - 30 - 64 - 100 - 32 * 5);
+    assert_eq!(arena_mib(Budget::Automatic, SERVER), 10);
+    assert_eq!(arena_mib(Budget::Fixed(600 * MIB), SERVER), 600);
 }
 
 #[test]

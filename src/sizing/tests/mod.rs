@@ -1,3 +1,4 @@
 mod division;
 mod elastic;
 mod one_pass;
+mod saved_state;

@@ -188,7 +188,7 @@ impl DeviceTier {
         let mut l2_bounds = Vec::new();
         if self.options.pin_l2 && self.devices.iter().any(|device| device.inner.wants_pinned()) {
             // Pinned memory cannot be given back while a copy may be reading it.
-            if self.arena.config().is_elastic() {
+            if self.arena.config().can_shrink() {
                 log.info("L2 is elastic, and so is not pinned: uploads pass through P");
             } else {
                 l2_bounds = self.arena.ram().slot_bounds();

@@ -32,7 +32,7 @@ pub(crate) struct Args {
     pub programs: Programs,
     #[command(flatten)]
     pub output: Output,
-    /// Flags for llama-server. The plan allows for -c, -np, -ctk, -ctv, -ngl, --cache-ram and --expert-cache-l2-mib
+    /// Flags for llama-server. The plan allows for -c, -np, -ctk, -ctv, -ngl and --expert-cache-l2-mib
     #[arg(last = true, value_name = "FLAGS")]
     pub flags: Vec<String>,
 }

@@ -1,0 +1,34 @@
+//! A limit for an unpatched server's prompt cache, which would otherwise grow until the server is killed.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use expert_arena::gguf::Gguf;
+
+use crate::planning::budgets::most_for_prompt_cache;
+use crate::planning::server_flags::{MODEL, PROMPT_CACHE, ServerFlags};
+use crate::planning::sizes::Sizes;
+use crate::programs;
+use crate::report::MIB;
+
+/// In MiB. `None` if the user has chosen one, if the server's own would fit, or if there is no telling what would.
+pub(super) fn limit_for(program: &Path, arguments: &[OsString]) -> Option<u64> {
+    let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let given = ServerFlags(&words);
+    if given.given(PROMPT_CACHE).is_some() {
+        return None;
+    }
+    let usage = given.usage().ok()?;
+    let model = Gguf::read_headers(Path::new(&given.given(MODEL)?)).ok()?;
+    if model.layers.is_empty() {
+        return None;
+    }
+    // What others have taken may be free again by the time that it is needed.
+    let most = most_for_prompt_cache(&model, &Sizes::of(&model).ok()?, &usage, expert_arena::total_memory());
+    if most >= usage.prompt_cache_bytes {
+        return None;
+    }
+    // A GPU would take the dense weights and the KV cache out of that sum.
+    let has_gpu = !programs::devices(program).ok()?.is_empty();
+    if has_gpu { None } else { Some((most / MIB).max(1)) }
+}
