@@ -96,6 +96,9 @@ const char *expert_arena_view_security_policy(void);
  * `doubt` is set to NULL, or to a lasting text that says why the user may have meant something else. */
 expert_arena_status expert_arena_parse_size(const char *typed, uint64_t whole, uint64_t *bytes, const char **doubt);
 
+/* Since ABI 4. Reads 90m, 12h or 30d. */
+expert_arena_status expert_arena_parse_age(const char *typed, uint64_t *seconds);
+
 /* The whole for a percentage: the size of the disk that holds `directory`, which need not exist yet. For NULL, the
  * machine's RAM within any control-group limit. */
 expert_arena_status expert_arena_capacity(const char *directory, uint64_t *bytes);
@@ -130,6 +133,9 @@ typedef struct expert_arena_layer {
 /* Called from any thread, until the model and all made from it are freed. It must not call the library. */
 typedef void (*expert_arena_log_fn)(void *user, uint32_t level, const char *message);
 
+#define EXPERT_ARENA_ALLOW_HOLES 1 /* the files' holes are known to be real zeros */
+#define EXPERT_ARENA_GGUF_FILES 2  /* look for holes in every tensor, and not only in the experts */
+
 typedef struct expert_arena_model_spec {
     uint32_t size;
     const char *const *paths;
@@ -138,14 +144,22 @@ typedef struct expert_arena_model_spec {
     size_t layer_count;
     expert_arena_log_fn log;
     void *log_user;
+    uint64_t flags; /* since ABI 4 */
 } expert_arena_model_spec;
 
-/* Opens the files for reading only, and checks the layers against them. */
+/* Opens the files for reading only, and checks the layers against them. It fails if the experts have holes, as an
+ * unfinished download leaves. */
 expert_arena_status expert_arena_model_open(const expert_arena_model_spec *spec, expert_arena_model **model);
 expert_arena_status expert_arena_model_free(expert_arena_model *model);
 
-/* Fails if a file has been truncated or rewritten. For a host that maps the files too: reads of experts check it. */
+/* Fails once a file has been written to. It is for a host that maps the files too, as reads of experts check themselves. */
 expert_arena_status expert_arena_model_check(const expert_arena_model *model);
+
+typedef uint32_t (*expert_arena_validate_fn)(void *user, uint32_t layer, uint32_t part, const uint8_t *bytes, size_t count);
+
+/* Since ABI 4. Reads each part of every expert, and fails, naming the expert, if `is_valid` returns 0 for one. */
+expert_arena_status expert_arena_model_validate(const expert_arena_model *model, expert_arena_validate_fn is_valid,
+                                                void *user);
 
 /* The least budget that works, and the one that holds every expert. */
 expert_arena_status expert_arena_model_budgets(const expert_arena_model *model, uint64_t *smallest, uint64_t *full);
@@ -381,7 +395,7 @@ typedef struct expert_arena_tier_config {
     uint32_t policy;
     uint32_t flags;
     uint32_t k;
-    uint32_t r; /* 0: 2 x top-k */
+    uint32_t r; /* 0: 2 x top-k, or more if `k` is too small for `batch_experts` */
     uint32_t p; /* 0: 2 x top-k */
     uint64_t budget_bytes;
 } expert_arena_tier_config;
@@ -397,6 +411,7 @@ typedef struct expert_arena_schema {
     const uint32_t *layers; /* a plan does not need them */
     size_t layer_count;
     uint64_t most_bank_slots; /* since ABI 3: how many the device can allocate and index in one bank. 0: no limit */
+    uint64_t batch_experts;   /* since ABI 4: the most that _place is given for one layer. A plan holds them, or fails */
 } expert_arena_schema;
 
 /* Since ABI 3. The budget that leaves each device room. free_bytes[d] is what device d has now, and reserved_bytes[d]
@@ -467,7 +482,8 @@ expert_arena_status expert_arena_roller_enter(expert_arena_roller *roller, uint3
 /* ---- Stored prompts, since ABI 3 ---- */
 
 /* A store keeps the host's state after a prompt, as bytes that it does not look into. It has one transfer at a time:
- * _save and then _write, or _find and then _read; _end ends either. */
+ * _save and then _write, or _find and then _read; _end ends either. Its own threads do all that touches the directory, so
+ * a disk that hangs keeps no call for more than a few seconds. */
 typedef struct expert_arena_prompts_spec {
     uint32_t size;
     const char *directory;
@@ -476,6 +492,7 @@ typedef struct expert_arena_prompts_spec {
     size_t path_count;
     expert_arena_log_fn log;
     void *log_user;
+    uint64_t max_age_seconds; /* since ABI 4: how long an entry is kept after its last use. 0: until it is evicted */
 } expert_arena_prompts_spec;
 
 typedef struct expert_arena_prompt {
@@ -487,6 +504,9 @@ typedef struct expert_arena_prompt {
      * its own last, and the most that it is then spared. NULL for a request. */
     const uint32_t *spans;
     size_t span_count;
+    /* Since ABI 4. How many tokens its conversation opened with, as up to the end of the first message. 0: all of them.
+     * Prompts that start with another's opening are turns or edits of that conversation. */
+    size_t opening_tokens;
 } expert_arena_prompt;
 
 expert_arena_status expert_arena_prompts_open(const expert_arena_prompts_spec *spec, expert_arena_prompts **prompts);
@@ -510,6 +530,18 @@ expert_arena_status expert_arena_prompts_save(expert_arena_prompts *prompts, con
 expert_arena_status expert_arena_prompts_write(expert_arena_prompts *prompts, const uint8_t *bytes, size_t count,
                                                size_t *taken);
 
+/* Since ABI 4. Optional: starts what _find would do for this request, and returns at once, so that the host can compute
+ * other requests meanwhile. It takes the place of any earlier look-up, and a NULL `request` only ends that. */
+expert_arena_status expert_arena_prompts_look_ahead(expert_arena_prompts *prompts, const expert_arena_prompt *request,
+                                                    const expert_arena_prompt *held, uint32_t are_others_running);
+
+/* Since ABI 4. Waits for that look-up, for at most `wait_ms`. Once `is_ready` is not 0, _find returns at once. */
+expert_arena_status expert_arena_prompts_await(expert_arena_prompts *prompts, uint32_t wait_ms, uint32_t *is_ready);
+
+/* Since ABI 4. Removes every turn and edit of the prompt's conversation, in any setting. If it fails with
+ * EXPERT_ARENA_STALLED, they are removed once the disk has caught up. */
+expert_arena_status expert_arena_prompts_erase(expert_arena_prompts *prompts, const expert_arena_prompt *prompt);
+
 /* Finds the entry that spares `request` the most, if it gains enough over `held`, which may be NULL. `token_count`
  * becomes 0 if there is none. Its `tokens` are valid until this thread's next _find. */
 expert_arena_status expert_arena_prompts_find(expert_arena_prompts *prompts, const expert_arena_prompt *request,
@@ -532,6 +564,9 @@ expert_arena_status expert_arena_prompts_report(const expert_arena_prompts *prom
 #define EXPERT_ARENA_KERNEL_VNNI 2
 /* Since ABI 3. This one has bits of its own, and a token's do not depend on how many tokens or rows there are. */
 #define EXPERT_ARENA_KERNEL_FAST 3
+
+/* Since ABI 4. It changes whenever the bits of the fast kernels or the fast order of attention do. */
+uint32_t expert_arena_fast_revision(void);
 
 /* outputs[token][row] becomes the dot product of weight row `row` and inputs[token]. With Q8_K inputs, the first two
  * kernels round in one order for fewer than eight tokens and in another for more, as llama.cpp does. */

@@ -50,15 +50,15 @@ pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};
 pub use os::kill_with_this_process;
 #[doc(hidden)]
 pub use {
-    cache_directory::cache_directory,
+    cache_directory::{OWN_FOLDER_MARK, cache_directory, make_own_folder},
     ggml_type::GgmlType,
     kernels::SampleWeights,
     os::{
         available_memory, drop_from_page_cache, keep_resident, memory_headroom, settled_available_memory, total_memory,
     },
-    prompts::{PromptFolder, PromptModel},
+    prompts::{PromptFolder, PromptModel, PromptSelection, StoredConversation},
     sizing::comfortable_budget,
-    source::{find_hole, measure_reads},
+    source::measure_reads,
     telemetry::Trace,
     tier::ssd::{SsdFolder, SsdModel},
 };

@@ -1,7 +1,8 @@
-//! Sizes and paths as people type them, in flags and variables. Both hosts and the command read them here.
+//! Sizes, ages and paths as people type them, in flags and variables. Both hosts and the command read them here.
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use crate::MIB;
 use crate::error::{Error, Result};
@@ -100,6 +101,28 @@ pub(crate) fn disk_bytes(directory: &Path) -> u64 {
     directory.ancestors().find_map(|folder| fs4::total_space(folder).ok()).unwrap_or(0)
 }
 
+fn seconds_in(unit: &str) -> Option<u64> {
+    match unit {
+        "s" | "sec" | "second" | "seconds" => Some(1),
+        "m" | "min" | "minute" | "minutes" => Some(60),
+        "h" | "hour" | "hours" => Some(3600),
+        "d" | "day" | "days" => Some(86_400),
+        "w" | "week" | "weeks" => Some(7 * 86_400),
+        _ => None,
+    }
+}
+
+/// A bare number is refused, as people mean days by it as often as seconds.
+pub fn age(typed: &str) -> Result<Duration> {
+    let text = typed.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(0));
+    let number = number.parse::<u32>().ok().filter(|&number| number > 0);
+    match (number, seconds_in(unit.trim_start())) {
+        (Some(number), Some(seconds)) => Ok(Duration::from_secs(u64::from(number) * seconds)),
+        _ => Err(Error::invalid(format!("expected a whole number and a unit, such as 90m, 12h or 30d, got {typed:?}"))),
+    }
+}
+
 /// Reads a leading `~` as the home directory. A shell leaves it alone in quotes, after `=`, and in a unit file.
 pub fn path(typed: &Path) -> PathBuf {
     match (typed.strip_prefix("~"), dirs::home_dir()) {
@@ -146,6 +169,16 @@ mod tests {
     fn a_directory_that_is_not_there_yet_is_on_its_parents_disk() {
         let folder = tempfile::tempdir().unwrap();
         assert_eq!(disk_bytes(&folder.path().join("a/b")), fs4::total_space(folder.path()).unwrap());
+    }
+
+    #[test]
+    fn an_age_has_a_unit() {
+        for typed in ["2d", "48H", " 2 days\r", "2880m", "172800s"] {
+            assert_eq!(age(typed).unwrap(), Duration::from_hours(48), "{typed}");
+        }
+        for typed in ["", "30", "d", "0d", "-1d", "1.5d", "2y", "99999999999d"] {
+            assert!(age(typed).unwrap_err().to_string().contains("such as 90m"), "{typed}");
+        }
     }
 
     #[test]

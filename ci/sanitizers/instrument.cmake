@@ -14,7 +14,7 @@ function(instrument)
 
     file(GLOB_RECURSE glue "${CMAKE_SOURCE_DIR}/expert-cache/*.cpp")
     list(JOIN options " " flags)
-    set_source_files_properties(${glue} TARGET_DIRECTORY llama llama-common llama-server-impl
+    set_source_files_properties(${glue} TARGET_DIRECTORY llama llama-common llama-server-impl server-context
         PROPERTIES COMPILE_FLAGS "${flags}")
 endfunction()
 

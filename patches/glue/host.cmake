@@ -27,8 +27,8 @@ endfunction()
 
 expert_cache_add(llama
     base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp base/settings.cpp base/typed.cpp
-    compute/active-session.cpp compute/attention-check.cpp compute/held-trace.cpp compute/kernel-check.cpp
-    compute/kernels.cpp compute/session.cpp compute/stand-ins.cpp compute/trial.cpp
+    compute/active-session.cpp compute/attention-check.cpp compute/fast-promise.cpp compute/held-trace.cpp
+    compute/kernel-check.cpp compute/kernels.cpp compute/session.cpp compute/stand-ins.cpp compute/trial.cpp
     device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp
     device/start-check.cpp device/tier.cpp device/traits.cpp
     load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/expert-tensors.cpp load/first-touch.cpp
@@ -40,13 +40,19 @@ expert_cache_add(llama
     hooks/loader.cpp hooks/long-prompt.cpp hooks/moe-cache.cpp hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp
     store/arithmetic.cpp store/prompt-store.cpp store/sequence-state.cpp)
 expert_cache_add(server-context
-    server/host-files.cpp server/prompt-keeper.cpp server/saved-states.cpp server/slot-state.cpp server/state-identity.cpp)
-if (TARGET server-context)
-    target_link_libraries(server-context PRIVATE ${CMAKE_DL_LIBS})
-endif()
+    server/prompt-keeper.cpp server/saved-states.cpp server/slot-state.cpp server/state-identity.cpp
+    server/stop-notice.cpp)
 expert_cache_add(llama-common hooks/device-reserve.cpp hooks/flags.cpp)
 expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp server/signal-relay.cpp)
 target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")
+
+# What decides this build's bits, for stored prompts: upstream's sources, and how they are compiled.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${EXPERT_CACHE_DIR}/upstream-digest.txt")
+file(READ "${EXPERT_CACHE_DIR}/upstream-digest.txt" arithmetic)
+foreach (name CMAKE_C_COMPILER_ID CMAKE_C_COMPILER_VERSION CMAKE_CXX_COMPILER_VERSION CMAKE_BUILD_TYPE CMAKE_C_FLAGS
+              CMAKE_CXX_FLAGS GGML_NATIVE)
+    string(APPEND arithmetic " ${${name}}")
+endforeach()
 
 if (GGML_CUDA)
     get_directory_property(nvcc_version DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src/ggml-cuda"
@@ -54,7 +60,12 @@ if (GGML_CUDA)
     include("${EXPERT_CACHE_DIR}/nvcc-check.cmake")
     set_source_files_properties("${EXPERT_CACHE_DIR}/load/cuda-notice.cpp" TARGET_DIRECTORY llama
         PROPERTIES COMPILE_DEFINITIONS EXPERT_CACHE_BUILT_WITH_CUDA)
+    string(APPEND arithmetic " ${nvcc_version}")
 endif()
+
+string(SHA256 arithmetic "${arithmetic}")
+set_source_files_properties("${EXPERT_CACHE_DIR}/store/arithmetic.cpp" TARGET_DIRECTORY llama
+    PROPERTIES COMPILE_DEFINITIONS EXPERT_CACHE_ARITHMETIC="${arithmetic}")
 
 # Every CPU variant gets its own copy of the ops, since they call that variant's kernels.
 get_directory_property(ggml_targets DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src" BUILDSYSTEM_TARGETS)

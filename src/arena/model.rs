@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use crate::cache::Key;
 use crate::cache::layout::{Layer, Layout};
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
+use crate::os::FileRoute;
 use crate::prefetch::{RouterWeights, Routers, WarmProfile};
 use crate::sizing::ArenaLimits;
-use crate::source::{self, Source, Storage};
+use crate::source::{self, Scratch, Source, Storage, USUAL_ZERO_BYTES, Weights};
 use crate::telemetry::{Log, LogScope, SsdStats};
 use crate::tier::ssd::{self, SsdConfig};
 
 /// Where a model's experts lie, and its open files.
 pub struct Model {
     pub(crate) layout: Arc<Layout>,
+    layers: Vec<Layer>,
     pub(crate) source: Arc<Source>,
     pub(crate) routers: Arc<Routers>,
     pub(crate) log: Log,
@@ -22,25 +24,53 @@ pub struct Model {
     _log_scope: LogScope,
 }
 
+fn experts_in(file: u32, layers: &[Layer]) -> Vec<Weights> {
+    let mut found = Vec::new();
+    for layer in layers {
+        for &part in layer.parts.iter().filter(|part| part.file == file) {
+            let name = format!("the experts of layer {}", layer.block);
+            found.push(Weights {
+                name,
+                part,
+                matrices: layer.experts.into(),
+                row_bytes: 1,
+                most_zero_bytes: USUAL_ZERO_BYTES,
+            });
+        }
+    }
+    found
+}
+
 impl Model {
     /// Opens the files for reading and checks the layers against them. `layers` are in the order that a token meets them.
+    /// It fails if the experts have holes, as an unfinished download leaves.
     pub fn open(paths: &[PathBuf], layers: &[Layer], log: Log) -> Result<Arc<Self>> {
-        let layout = Layout::new(layers, paths.len())?;
-        let files = source::open_files(paths, &log)?;
-        let model = Self::on(layout, files, log)?;
-        if let Some(warning) = source::find_hole(paths, layers) {
-            model.log.warn(&warning);
+        let model = Self::open_allowing_holes(paths, layers, log)?;
+        for (file, path) in (0..).zip(paths) {
+            if let Some(complaint) = source::find_hole(path, path, &experts_in(file, layers)) {
+                return Err(Error::new(Code::Io, complaint));
+            }
         }
         Ok(model)
     }
 
-    pub(crate) fn on(layout: Layout, files: Vec<Box<dyn Storage>>, log: Log) -> Result<Arc<Self>> {
-        let layout = Arc::new(layout);
+    /// As `open`, for files whose holes are known to be real zeros.
+    pub fn open_allowing_holes(paths: &[PathBuf], layers: &[Layer], log: Log) -> Result<Arc<Self>> {
+        // Bad layers are refused before any file is opened.
+        Layout::new(layers, paths.len())?;
+        let routes: Vec<FileRoute> = paths.iter().map(|path| FileRoute::by_name(path)).collect();
+        let files = source::open_files(&routes, &log)?;
+        Self::on(layers, files, log)
+    }
+
+    pub(crate) fn on(layers: &[Layer], files: Vec<Box<dyn Storage>>, log: Log) -> Result<Arc<Self>> {
+        let layout = Arc::new(Layout::new(layers, files.len())?);
         let log_scope = LogScope::new(log);
         Ok(Arc::new(Self {
             source: Arc::new(Source::new(layout.clone(), files)?),
             routers: Arc::new(Routers::new(&layout)),
             layout,
+            layers: layers.to_vec(),
             log: log_scope.lend(),
             _log_scope: log_scope,
         }))
@@ -51,9 +81,29 @@ impl Model {
         self.routers.set(&self.layout, layer, weights)
     }
 
-    /// Fails if a file has been truncated or rewritten. Reads of experts check this themselves.
+    /// Fails once a file has been written to. It is for a host that maps the files, as reads of experts check themselves.
     pub fn check(&self) -> Result<()> {
         self.source.check()
+    }
+
+    /// Reads every expert, and fails at the first part that is not valid. `is_valid` is given the layer's and the part's
+    /// numbers, and the bytes.
+    pub(crate) fn validate(&self, mut is_valid: impl FnMut(u32, u32, &[u8]) -> bool) -> Result<()> {
+        let mut scratch = Scratch::default();
+        for (layer_number, layer) in (0..).zip(&self.layers) {
+            for (part_number, part) in (0..).zip(&layer.parts) {
+                for expert in 0..layer.experts {
+                    let offset = part.offset + u64::from(expert) * part.stride;
+                    let bytes =
+                        self.source.read_range(part.file as usize, offset, part.bytes as usize, &mut scratch)?;
+                    if !is_valid(layer_number, part_number, bytes) {
+                        let place = format!("expert {expert} of layer {}, at byte {offset}", layer.block);
+                        return Err(Error::new(Code::Io, format!("{place}, has invalid data")));
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The least budget that works.

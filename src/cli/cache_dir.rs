@@ -10,3 +10,14 @@ pub(crate) fn create() -> Result<PathBuf> {
     std::fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
     Ok(std::path::absolute(directory)?)
 }
+
+/// One of its folders, which `clean` may remove if this call, or an earlier one, has made it.
+pub(crate) fn own_folder(name: &str) -> Result<PathBuf> {
+    let folder = create()?.join(name);
+    expert_arena::make_own_folder(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    Ok(folder)
+}
+
+pub(crate) fn converted_models() -> Result<PathBuf> {
+    Ok(create()?.join("models"))
+}

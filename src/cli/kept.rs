@@ -3,13 +3,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
+use expert_arena::OWN_FOLDER_MARK;
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use crate::hub::ledger;
+use crate::hub::ledger::{self, Owner};
 use crate::lock::lock;
+
+const IN_A_VIRTUAL_ENVIRONMENT: [&str; 8] =
+    ["pyvenv.cfg", ".gitignore", "bin", "scripts", "include", "lib", "lib64", "share"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -44,6 +48,8 @@ pub(crate) struct Item {
     pub kind: Kind,
     pub path: PathBuf,
     pub bytes: u64,
+    /// `clean` leaves it unless it is known to be.
+    pub is_ours: bool,
 }
 
 /// Links are not followed.
@@ -52,34 +58,42 @@ fn bytes_below(path: &Path) -> u64 {
     entries.filter_map(|entry| entry.metadata().ok()).filter(fs::Metadata::is_file).map(|file| file.len()).sum()
 }
 
-pub(crate) fn list(kind: Kind) -> Result<Vec<Item>> {
-    let cache = crate::cache_dir::create()?;
-    let mut paths: Vec<PathBuf> = kind.folders().iter().map(|folder| cache.join(folder)).collect();
-    if kind == Kind::Models {
-        paths.extend(ledger::files()?);
-    }
-    paths.retain(|path| path.symlink_metadata().is_ok());
-    Ok(paths.into_iter().map(|path| Item { kind, bytes: bytes_below(&path), path }).collect())
+fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.file_name().display().to_string()).collect()
 }
 
-/// The user may have pointed `EXPERT_ARENA_CACHE` at a folder whose `sources` or `python` is their own.
-pub(crate) fn check_cache_is_ours_alone() -> Result<()> {
+/// Whether a folder from before marks holds just what we put in a folder of that name.
+fn looks_like_ours(folder: &Path, name: &str) -> bool {
+    let is_hash = |text: &str| text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_expected = |item: &str| match name {
+        "builds" | "sources" => is_hash(item),
+        "library" => ["sources", "target"].contains(&item),
+        "python" => folder.join(".lock").exists() && IN_A_VIRTUAL_ENVIRONMENT.contains(&item.to_lowercase().as_str()),
+        "host" | "stock" => item == "bin",
+        _ => item.strip_suffix(".json").is_some_and(is_hash),
+    };
+    names_in(folder).iter().all(|item| item == ".lock" || is_expected(item))
+}
+
+fn is_own_folder(cache: &Path, name: &str) -> bool {
+    let folder = cache.join(name);
+    let mut own_names = vec!["models", "downloads"];
+    own_names.extend(Kind::value_variants().iter().flat_map(|kind| kind.folders()));
+    let is_default_place = dirs::cache_dir().is_some_and(|caches| cache == caches.join("expert-arena"));
+    let holds_nothing_else = names_in(cache).iter().all(|item| own_names.contains(&item.as_str()));
+    folder.join(OWN_FOLDER_MARK).exists()
+        || ((is_default_place || holds_nothing_else) && looks_like_ours(&folder, name))
+}
+
+pub(crate) fn list(kind: Kind) -> Result<Vec<Item>> {
     let cache = crate::cache_dir::create()?;
-    if cache.ends_with("expert-arena") {
-        return Ok(());
+    let mut found: Vec<_> = kind.folders().iter().map(|name| (cache.join(name), is_own_folder(&cache, name))).collect();
+    if kind == Kind::Models {
+        found.extend(ledger::files()?.into_iter().map(|(path, owner)| (path, owner == Owner::Us)));
     }
-    let mut ours = vec!["models", "downloads"];
-    ours.extend(Kind::value_variants().iter().flat_map(|kind| kind.folders()));
-    for entry in fs::read_dir(&cache)? {
-        let name = entry?.file_name().display().to_string();
-        ensure!(
-            name.starts_with('.') || ours.contains(&name.as_str()),
-            "{} also holds {name}, so its folders may not all be ours: check those that `disk` shows, and remove them \
-             yourself",
-            cache.display()
-        );
-    }
-    Ok(())
+    found.retain(|(path, _)| path.symlink_metadata().is_ok());
+    Ok(found.into_iter().map(|(path, is_ours)| Item { kind, bytes: bytes_below(&path), path, is_ours }).collect())
 }
 
 /// A build that is under way holds a lock, at most one folder down.

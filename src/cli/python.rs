@@ -30,7 +30,7 @@ pub(crate) fn require_minor_version(least: u32, purpose: &str) -> Result<()> {
 
 impl Python {
     pub(crate) fn prepare() -> Result<Self> {
-        let python = Self { root: crate::cache_dir::create()?.join("python") };
+        let python = Self { root: crate::cache_dir::own_folder("python")? };
         let _lock = lock(&python.root)?;
         if which::which_in("pip", Some(python.programs()), ".").is_err() {
             let mut command = Command::new(system_python()?);

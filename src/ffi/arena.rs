@@ -10,7 +10,7 @@ use super::handles::{Handle, Table};
 use super::model::MODELS;
 use super::pointers::{In, Out};
 use super::types::{CConfig, CHostMemory, given};
-use crate::cache_directory::cache_directory;
+use crate::cache_directory;
 use crate::{Arena, Config, Error, HostMemory, MAX_SSD_DIRECTORIES, Model, PolicyKind, Result, SsdConfig};
 
 const NO_DEFERRED_WAIT: u32 = 1;
@@ -73,10 +73,8 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
     }
     let mut profile_directory = None;
     if config.flags & WARM_PROFILE != 0 {
-        profile_directory = config
-            .profile_directory
-            .optional_path("profile_directory")?
-            .or_else(|| Some(cache_directory()?.join("profiles")));
+        profile_directory =
+            config.profile_directory.optional_path("profile_directory")?.or_else(cache_directory::profile_directory);
         if profile_directory.is_none() {
             model.log.warn("no warm profile is kept: there is no cache directory; set EXPERT_ARENA_CACHE");
         }

@@ -30,7 +30,9 @@ fn schemas_from(schemas: In<CSchema>, count: usize) -> Result<Vec<Schema>> {
         let layers = layers.iter().map(|&layer| layer as usize).collect();
         let &CSchema { first_bank, top_k, experts, expert_bytes, .. } = schema;
         let most_bank_slots = given(schema.most_bank_slots.min(u32::MAX.into()) as u32);
-        Ok(Schema { device: schema.device as usize, first_bank, top_k, experts, expert_bytes, layers, most_bank_slots })
+        let batch_experts = schema.batch_experts.min(u32::MAX.into()) as u32;
+        let device = schema.device as usize;
+        Ok(Schema { device, first_bank, top_k, experts, expert_bytes, layers, most_bank_slots, batch_experts })
     };
     schemas.read_all(count, MAX_LAYERS, "schemas")?.iter().map(schema_from).collect()
 }

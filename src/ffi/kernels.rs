@@ -22,6 +22,11 @@ fn find(mode: u32, format: u32, width: usize) -> Result<Kernel> {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn expert_arena_fast_revision() -> u32 {
+    kernels::FAST_REVISION
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn expert_arena_set_codebook(format: u32, table: In<u8>, bytes: usize) -> i32 {
     guarded(|| kernels::codebook::set(format, table.slice(bytes, MIB as usize, "table")?))
 }

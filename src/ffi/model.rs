@@ -1,13 +1,18 @@
 //! `expert_arena_model_*`
 
 use std::ffi::c_void;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::boundary::{c_string, guarded};
 use super::handles::{Handle, Table};
 use super::pointers::{In, Out};
-use super::types::{CLayer, CModelSpec, CRouter, LogFn};
-use crate::{Error, Layer, Log, MAX_FILES, MAX_LAYERS, MAX_PARTS, Model, Part, Result, RouterWeights, Selection};
+use super::types::{CLayer, CModelSpec, CRouter, LogFn, ValidateFn};
+use crate::gguf::{Gguf, IF_REALLY_ZERO};
+use crate::{Code, Error, Layer, Log, MAX_FILES, MAX_LAYERS, MAX_PARTS, Model, Part, Result, RouterWeights, Selection};
 
+const ALLOW_HOLES: u64 = 1;
+const GGUF_FILES: u64 = 2;
 const MAX_ROUTER_FLOATS: usize = 1 << 30;
 
 pub(super) static MODELS: Table<Model> = Table::new("model");
@@ -28,6 +33,21 @@ pub(super) fn log_from(callback: LogFn, user: *mut c_void) -> Log {
     })
 }
 
+fn open(paths: &[PathBuf], layers: &[Layer], flags: u64, log: Log) -> Result<Arc<Model>> {
+    if flags & !(ALLOW_HOLES | GGUF_FILES) != 0 {
+        return Err(Error::invalid(format!("unknown flags in {flags:#x}")));
+    }
+    if flags & ALLOW_HOLES != 0 {
+        return Model::open_allowing_holes(paths, layers, log);
+    }
+    // A header that only a newer llama.cpp can read still has its experts checked, below.
+    let gguf = if flags & GGUF_FILES != 0 { Gguf::read_files(paths).ok() } else { None };
+    match gguf.as_ref().and_then(Gguf::find_hole) {
+        Some(complaint) => Err(Error::new(Code::Io, format!("{complaint}{IF_REALLY_ZERO} --expert-cache-allow-holes"))),
+        None => Model::open(paths, layers, log),
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_model_open(spec: In<CModelSpec>, model: Out<Handle<Model>>) -> i32 {
     guarded(|| {
@@ -37,7 +57,7 @@ extern "C" fn expert_arena_model_open(spec: In<CModelSpec>, model: Out<Handle<Mo
         let paths = paths.collect::<Result<Vec<_>>>()?;
         let layers = spec.layers.read_all(spec.layer_count, MAX_LAYERS, "layers")?;
         let layers = layers.iter().map(layer_from).collect::<Result<Vec<_>>>()?;
-        model.set(MODELS.insert(Model::open(&paths, &layers, log_from(spec.log, spec.log_user))?));
+        model.set(MODELS.insert(open(&paths, &layers, spec.flags, log_from(spec.log, spec.log_user))?));
         Ok(())
     })
 }
@@ -50,6 +70,17 @@ extern "C" fn expert_arena_model_free(model: Handle<Model>) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_model_check(model: Handle<Model>) -> i32 {
     guarded(|| MODELS.get(model)?.check())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_model_validate(model: Handle<Model>, is_valid: ValidateFn, user: *mut c_void) -> i32 {
+    guarded(|| {
+        let is_valid = is_valid.ok_or_else(|| Error::invalid("`is_valid` is null"))?;
+        // SAFETY: the callback is the caller's own, and the bytes last until it returns.
+        MODELS
+            .get(model)?
+            .validate(|layer, part, bytes| unsafe { is_valid(user, layer, part, bytes.as_ptr(), bytes.len()) } != 0)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_void};
+use std::time::Duration;
 
 use super::boundary::{c_string, guarded};
 use super::handles::{Handle, Table};
 use super::model::log_from;
 use super::pointers::{In, Out, SizeTagged};
 use super::types::{LogFn, given};
-use crate::prompts::{MAX_SPANS, MAX_TOKENS, Occasion, Prompt, PromptStore, Span};
+use crate::prompts::{Limits, MAX_SPANS, MAX_TOKENS, Occasion, Prompt, PromptStore, Span};
 use crate::{Error, MAX_FILES, Result};
 
 const REPORT_JSON: u32 = 0;
@@ -17,7 +18,7 @@ const WHILE_IDLE: u32 = 0;
 const WHILE_BUSY: u32 = 1;
 const BEFORE_REQUEST: u32 = 2;
 const BEFORE_CLOSING: u32 = 3;
-/// A model's, a draft model's, adapters, and the host's own.
+/// A model's, a draft model's, and adapters'.
 const MAX_PATHS: usize = 4 * MAX_FILES;
 
 static STORES: Table<PromptStore> = Table::new("prompt store");
@@ -34,6 +35,7 @@ size_tagged!(CPromptsSpec first 56 {
     path_count: usize,
     log: LogFn,
     log_user: *mut c_void,
+    max_age_seconds: u64,
 });
 
 size_tagged!(CPrompt first 48 {
@@ -42,13 +44,15 @@ size_tagged!(CPrompt first 48 {
     token_count: usize,
     spans: In<u32>,
     span_count: usize,
+    opening_tokens: usize,
 });
 
 fn prompt_from(prompt: &CPrompt) -> Result<Prompt> {
     let tokens = prompt.tokens.slice(prompt.token_count, MAX_TOKENS, "tokens")?;
     let bounds = prompt.spans.optional_slice(prompt.span_count.saturating_mul(2), 2 * MAX_SPANS, "spans")?;
     let spans = bounds.as_chunks().0.iter().map(|&[needs, spares]| Span { needs, spares });
-    Ok(Prompt::new(prompt.setting.text("setting")?, tokens.to_vec(), spans.collect()))
+    let opening = given(prompt.opening_tokens).unwrap_or(tokens.len());
+    Ok(Prompt::new(prompt.setting.text("setting")?, tokens.to_vec(), spans.collect()).opening_with(opening))
 }
 
 #[unsafe(no_mangle)]
@@ -60,7 +64,9 @@ extern "C" fn expert_arena_prompts_open(spec: In<CPromptsSpec>, prompts: Out<Han
         let paths = spec.paths.slice(spec.path_count, MAX_PATHS, "paths")?.iter().map(|path| path.path("paths"));
         let paths = paths.collect::<Result<Vec<_>>>()?;
         let log = log_from(spec.log, spec.log_user);
-        prompts.set(STORES.insert(PromptStore::open(&directory, given(spec.budget_bytes), &paths, log)?));
+        let limits =
+            Limits { cap: given(spec.budget_bytes), max_age: given(spec.max_age_seconds).map(Duration::from_secs) };
+        prompts.set(STORES.insert(PromptStore::open(&directory, limits, &paths, log)?));
         Ok(())
     })
 }
@@ -109,6 +115,38 @@ extern "C" fn expert_arena_prompts_write(
         taken.set(store.write(bytes)?);
         Ok(())
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_prompts_look_ahead(
+    prompts: Handle<PromptStore>,
+    request: In<CPrompt>,
+    held: In<CPrompt>,
+    are_others_running: u32,
+) -> i32 {
+    guarded(|| {
+        let store = STORES.get(prompts)?;
+        let held = held.read_optional("held")?.as_ref().map(prompt_from).transpose()?;
+        match request.read_optional("request")? {
+            Some(request) => store.look_ahead(prompt_from(&request)?, held.as_ref(), are_others_running != 0),
+            None => store.stop_looking(),
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_prompts_await(prompts: Handle<PromptStore>, wait_ms: u32, is_ready: Out<u32>) -> i32 {
+    guarded(|| {
+        let store = STORES.get(prompts)?;
+        is_ready.check("is_ready")?.set(store.await_lookup(Duration::from_millis(wait_ms.into())).into());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_prompts_erase(prompts: Handle<PromptStore>, prompt: In<CPrompt>) -> i32 {
+    guarded(|| STORES.get(prompts)?.erase(prompt_from(&prompt.read("prompt")?)?))
 }
 
 #[unsafe(no_mangle)]

@@ -38,7 +38,11 @@ size_tagged!(CModelSpec first 56 {
     layer_count: usize,
     log: LogFn,
     log_user: *mut c_void,
+    flags: u64,
 });
+
+pub(super) type ValidateFn =
+    Option<unsafe extern "C" fn(user: *mut c_void, layer: u32, part: u32, bytes: *const u8, count: usize) -> u32>;
 
 size_tagged!(CRouter first 48 {
     selection: u32,
@@ -121,6 +125,7 @@ size_tagged!(CSchema first 48 {
     layers: In<u32>,
     layer_count: usize,
     most_bank_slots: u64,
+    batch_experts: u64,
 });
 
 size_tagged!(CRolledLayer first 24 { block: u32, image: *const u8, bytes: usize });

@@ -6,10 +6,12 @@
 pub mod expert_major;
 pub mod experts;
 pub mod header;
+mod holes;
 mod model;
 mod parser;
 pub mod tensor;
 pub mod value;
 
+pub use holes::IF_REALLY_ZERO;
 pub use model::Gguf;
 pub use parser::ends_within_header;

@@ -57,6 +57,12 @@ impl Gguf {
         Self::of_shards(paths, header)
     }
 
+    /// From all of its files, in order.
+    pub(crate) fn read_files(paths: &[PathBuf]) -> Result<Self> {
+        let first = paths.first().context("a model needs at least one file")?;
+        Self::of_shards(paths.to_vec(), parser::read(first)?)
+    }
+
     /// The models that these files make up. Shards are told by their headers, as a download's real names say nothing.
     pub(crate) fn read_all(paths: &[PathBuf]) -> Vec<Result<Self>> {
         let mut models = Vec::new();
@@ -129,12 +135,6 @@ impl Gguf {
             );
         }
         Ok(())
-    }
-
-    /// A warning, if a file has its full length but some of its experts were never written.
-    pub fn find_hole(&self) -> Option<String> {
-        let with_mtp_blocks = experts::layers(&self.header, &self.tensors).ok()?;
-        crate::source::find_hole(&self.paths, &with_mtp_blocks)
     }
 
     pub fn warn_of_holes(&self) {

@@ -30,3 +30,6 @@ pub(crate) use expert_sum::sum_experts;
 pub(crate) use product::{Kernel, Mode, Product};
 pub(crate) use router::dot_i8_i16;
 pub use timing::SampleWeights;
+
+/// Raise it whenever the bits of any `fast` kernel change, or stored prompts would mix the old bits with the new.
+pub(crate) const FAST_REVISION: u32 = 1;

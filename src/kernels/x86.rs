@@ -107,6 +107,17 @@ pub(crate) fn find_older(mode: Mode, format: u32, width: usize) -> Option<Kernel
 }
 
 /// tests/llama/test_kernels.py holds this CPU's kernels to the host's bits. Here the other sets are held to those.
+/// If not, it says so past the test harness, which has no way to skip and hides what a passing test prints.
+#[cfg(test)]
+pub(super) fn can_test_avx2() -> bool {
+    if !has_avx2() {
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        let _ =
+            std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED, with no AVX2: {test}\n").as_bytes());
+    }
+    has_avx2()
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::isa::ImitatedVnni;
@@ -126,7 +137,7 @@ mod tests {
     }
 
     fn agree<F: Format>(kind: GgmlType) {
-        let Ok(hoisted) = kernel::<F>(Mode::Hoisted, 256) else { return };
+        let hoisted = kernel::<F>(Mode::Hoisted, 256).unwrap();
         let mut exact = kernels_of_each_set::<F>(Mode::Hoisted);
         exact.push(Kernel { few: few_imitated::<F>(Mode::Vnni), many: many_imitated::<F>(Mode::Vnni) });
         exact.extend(kernel::<F>(Mode::Vnni, 256));
@@ -183,6 +194,9 @@ mod tests {
 
     #[test]
     fn every_instruction_set_gives_the_same_bits() {
+        if !can_test_avx2() {
+            return;
+        }
         agree::<blocks32::Of<Q8_0>>(GgmlType::Q8_0);
         agree::<blocks32::Of<Q4_0>>(GgmlType::Q4_0);
         agree::<blocks32::Of<Q5_0>>(GgmlType::Q5_0);

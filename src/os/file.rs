@@ -1,5 +1,7 @@
 //! What every system's files have in common.
 
+use std::path::{Path, PathBuf};
+
 /// Direct reads and writes need their offset, length and address aligned. This covers every common sector size.
 pub(crate) const SECTOR: usize = 4096;
 
@@ -16,6 +18,25 @@ pub(crate) enum Access {
 pub(crate) struct Stamp {
     pub bytes: u64,
     pub times: [i64; 4],
-    /// Moves only with a real write, where the system tells of those.
+    /// Zero until the file may have been written to. `touch` and `chmod` move only the times.
     pub writes: u64,
+}
+
+impl Stamp {
+    pub(super) fn modified(&self) -> [i64; 2] {
+        [self.times[0], self.times[1]]
+    }
+}
+
+/// A file's name, and a path that opens that very file even if another has taken the name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileRoute {
+    pub name: PathBuf,
+    pub path: PathBuf,
+}
+
+impl FileRoute {
+    pub(crate) fn by_name(name: &Path) -> Self {
+        Self { name: name.to_owned(), path: name.to_owned() }
+    }
 }

@@ -3,6 +3,8 @@
 mod disk;
 mod file;
 #[allow(unsafe_code)]
+mod file_events;
+#[allow(unsafe_code)]
 mod heap;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -27,25 +29,29 @@ mod stored_files;
 mod system;
 #[cfg(windows)]
 #[allow(unsafe_code)]
-mod windows_job;
+mod windows_access;
+#[cfg(windows)]
 #[allow(unsafe_code)]
+mod windows_job;
+#[cfg_attr(test, allow(unsafe_code))]
 mod write_watch;
 
 pub(crate) use disk::{DiskId, disk_of};
-pub(crate) use file::{Access, SECTOR, Stamp};
+pub(crate) use file::{Access, FileRoute, SECTOR, Stamp};
 pub(crate) use heap::{anonymous_memory, release_free_heap};
 pub(crate) use memory::Reservation;
 pub use memory::keep_resident;
 pub(crate) use memory_gauge::MemoryGauge;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory, total_memory};
 pub(crate) use pin_limit::pin_limit;
-pub(crate) use private::{make_private_folder, private_file};
+pub(crate) use private::{check_own_folder, make_private_folder, private_file};
 pub(crate) use process_files::{LoadedLibraries, mapped_files, open_files_starting_with};
 pub(crate) use read_buffer::ReadBuffer;
-pub(crate) use stored_files::{Grain, remove_if_there};
+pub(crate) use stored_files::{Grain, remove_if_there, wait_until_thawed};
 pub use system::drop_from_page_cache;
 pub(crate) use system::{
-    ModelFile, allow_more_open_files, can_open_a_file, create_file, holes, is_out_of_descriptors, prefer_quick_wakeups,
+    ModelFile, allow_more_open_files, can_open_a_file, create_file, drop_clean_pages, holes, is_out_of_descriptors,
+    prefer_quick_wakeups,
 };
 #[cfg(windows)]
 pub use windows_job::kill_with_this_process;

@@ -10,12 +10,14 @@ use libloading::os::windows::Library;
 
 pub(crate) use system::mapped_files;
 
-/// By their real paths, each once.
-pub(crate) fn open_files_starting_with(magic: &[u8]) -> Vec<PathBuf> {
-    let mut paths = system::open_files_starting_with(magic);
-    paths.sort();
-    paths.dedup();
-    paths
+use super::file::FileRoute;
+
+/// By their real names, each once. A route holds for as long as the file's opener keeps it open.
+pub(crate) fn open_files_starting_with(magic: &[u8]) -> Vec<FileRoute> {
+    let mut routes = system::open_files_starting_with(magic);
+    routes.sort();
+    routes.dedup_by(|one, other| one.name == other.name);
+    routes
 }
 
 /// It keeps them loaded, and never loads one.
@@ -48,7 +50,7 @@ mod system {
     use std::os::fd::RawFd;
     use std::path::{Path, PathBuf};
 
-    use crate::os::process_files::Library;
+    use crate::os::process_files::{FileRoute, Library};
 
     #[cfg(target_os = "linux")]
     const DESCRIPTORS: &str = "/proc/self/fd";
@@ -76,16 +78,17 @@ mod system {
         count > 0 && start.0.starts_with(magic)
     }
 
-    pub(super) fn open_files_starting_with(magic: &[u8]) -> Vec<PathBuf> {
+    pub(super) fn open_files_starting_with(magic: &[u8]) -> Vec<FileRoute> {
         let links = std::fs::read_dir(DESCRIPTORS).into_iter().flatten().flatten();
         let files = links.filter(|link| link.path().is_file());
         let descriptors = files.filter_map(|link| link.file_name().to_str()?.parse().ok());
-        descriptors.filter(|&descriptor| starts_with(descriptor, magic)).filter_map(path_of).collect()
+        descriptors.filter(|&descriptor| starts_with(descriptor, magic)).filter_map(route_to).collect()
     }
 
     #[cfg(not(target_os = "macos"))]
-    fn path_of(descriptor: RawFd) -> Option<PathBuf> {
-        std::fs::read_link(format!("{DESCRIPTORS}/{descriptor}")).ok()
+    fn route_to(descriptor: RawFd) -> Option<FileRoute> {
+        let path = PathBuf::from(format!("{DESCRIPTORS}/{descriptor}"));
+        Some(FileRoute { name: std::fs::read_link(&path).ok()?, path })
     }
 
     #[cfg(not(target_os = "macos"))]
@@ -105,6 +108,16 @@ mod system {
     #[cfg(target_os = "macos")]
     fn path_in(text: &std::ffi::CStr) -> PathBuf {
         <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(text.to_bytes()).into()
+    }
+
+    /// Opening `/dev/fd` would share the host's position in the file. So this goes by name, while that is still right.
+    #[cfg(target_os = "macos")]
+    fn route_to(descriptor: RawFd) -> Option<FileRoute> {
+        use std::os::unix::fs::MetadataExt;
+
+        let name = path_of(descriptor)?;
+        let opened = std::fs::metadata(format!("{DESCRIPTORS}/{descriptor}")).ok()?;
+        (name.metadata().ok()?.ino() == opened.ino()).then(|| FileRoute::by_name(&name))
     }
 
     #[cfg(target_os = "macos")]
@@ -139,7 +152,7 @@ mod system {
     use windows_sys::Win32::System::ProcessStatus::{EnumProcessModules, GetModuleFileNameExW};
     use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
-    use crate::os::process_files::Library;
+    use crate::os::process_files::{FileRoute, Library};
 
     const MAX_PATH_LETTERS: usize = 1 << 15;
     const MAX_MODULES: usize = 4096;
@@ -166,14 +179,15 @@ mod system {
         std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == magic
     }
 
-    pub(super) fn open_files_starting_with(magic: &[u8]) -> Vec<PathBuf> {
+    pub(super) fn open_files_starting_with(magic: &[u8]) -> Vec<FileRoute> {
         let handles = (1..MAX_HANDLES).map(|number| without_provenance_mut(4 * number));
         // SAFETY: a value that is no file's handle only makes the call fail.
         let files = handles.filter(|&handle| unsafe { GetFileType(handle) } == FILE_TYPE_DISK);
         // SAFETY: as above, and the buffer is as long as is said.
         let paths =
             files.filter_map(|file| path_from(|path, room| unsafe { GetFinalPathNameByHandleW(file, path, room, 0) }));
-        paths.filter(|path| starts_with(path, magic)).collect()
+        // Nothing can be renamed over a file that the host has open.
+        paths.filter(|path| starts_with(path, magic)).map(|path| FileRoute::by_name(&path)).collect()
     }
 
     /// Only programs and libraries.

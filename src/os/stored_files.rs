@@ -1,6 +1,7 @@
 //! What the SSD tier and the store of prompts both need, to keep a shared folder within a cap.
 
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use super::file::SECTOR;
@@ -27,5 +28,15 @@ pub(crate) fn remove_if_there(path: &Path) -> io::Result<bool> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         outcome => outcome.map(|()| true),
+    }
+}
+
+/// On Linux, a thread that writes to a frozen file system cannot be killed, and so keeps its whole process from exiting.
+/// Nothing tells whether one is frozen, so a child process makes the first write, and is the one that sticks.
+pub(crate) fn wait_until_thawed(folder: &Path) {
+    if cfg!(target_os = "linux") {
+        let mut touch = Command::new("touch");
+        touch.args(["-c", "--"]).arg(folder).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let _ = touch.status();
     }
 }

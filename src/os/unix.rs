@@ -2,7 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -35,18 +35,29 @@ pub fn drop_from_page_cache(path: &Path) -> io::Result<()> {
     let file = File::open(path)?;
     // Pages that are still to be written would stay. A read-only file system has none, and may refuse.
     let _ = file.sync_all();
+    drop_clean_pages(&file);
+    Ok(())
+}
+
+/// The same for a file that has only been read. It waits for no write.
+pub(crate) fn drop_clean_pages(#[cfg_attr(not(target_os = "linux"), allow(unused_variables))] file: &File) {
     #[cfg(target_os = "linux")]
     // SAFETY: the descriptor is open, and advice touches no memory.
     unsafe {
         libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED)
     };
-    Ok(())
 }
 
 /// A file opened for reading at any offset from many threads.
 pub(crate) struct ModelFile {
     file: File,
     access: Access,
+}
+
+impl AsRawFd for ModelFile {
+    fn as_raw_fd(&self) -> RawFd {
+        self.file.as_raw_fd()
+    }
 }
 
 impl ModelFile {

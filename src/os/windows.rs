@@ -35,6 +35,9 @@ pub fn drop_from_page_cache(path: &Path) -> io::Result<()> {
     OpenOptions::new().read(true).custom_flags(FILE_FLAG_NO_BUFFERING).open(path).map(drop)
 }
 
+/// Windows trims its own cache of a file that is closed.
+pub(crate) fn drop_clean_pages(_: &File) {}
+
 /// A file opened for reading at any offset from many threads.
 pub(crate) struct ModelFile {
     original: File,

@@ -14,7 +14,9 @@ use crate::typed::{self, Size};
 const MAX_SECONDS: u64 = 86400;
 const SSD: &str = "--expert-cache-ssd";
 
-const NEEDING_THE_PATCHED_HOST: [&str; 15] = [
+const NEEDING_THE_PATCHED_HOST: [&str; 17] = [
+    "--expert-cache-prompts-max-age",
+    "--expert-cache-allow-varying",
     "--expert-cache-l1-mib",
     "--expert-cache-l1-k",
     "--expert-cache-l1-policy",
@@ -38,12 +40,13 @@ enum Effect {
     Value(fn(&mut Settings, &str) -> Result<()>),
 }
 
-const FLAGS: [(&str, Effect); 17] = [
+const FLAGS: [(&str, Effect); 18] = [
     ("--expert-cache", Effect::Switch(|chosen| &mut chosen.is_enabled)),
     ("--expert-cache-elastic", Effect::Switch(|chosen| &mut chosen.arena.elastic)),
     ("--expert-cache-deferred-wait", Effect::Switch(|chosen| &mut chosen.arena.deferred_wait)),
     ("--expert-cache-prefetch", Effect::Switch(|chosen| &mut chosen.arena.prefetch)),
     ("--expert-cache-warm", Effect::Switch(|chosen| &mut chosen.has_warm_profile)),
+    ("--expert-cache-allow-holes", Effect::Switch(|chosen| &mut chosen.allows_holes)),
     ("--expert-cache-memory-report", Effect::Switch(|chosen| &mut chosen.has_memory_report)),
     ("--expert-cache-route-stats", Effect::Switch(|chosen| &mut chosen.has_route_stats)),
     ("--expert-cache-l2-mib", Effect::Value(|chosen, text| set(&mut chosen.arena.budget_bytes, ram(text)))),
@@ -225,4 +228,39 @@ pub fn flags_in_environment() -> Result<Vec<(String, String)>> {
         found.push((variable, flag));
     }
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(line: &str) -> Result<Settings> {
+        Settings::from_flags(&line.split(' ').map(String::from).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn our_flags_are_taken_with_their_values_and_the_hosts_are_left() {
+        let line = "-m a.gguf --expert-cache-l2-mib 8G -c 5 --no-expert_cache-warm --expert-cache-ssd=/x --port 1";
+        let mut words = line.split(' ').map(OsString::from).collect();
+        let ours = take_flags(&mut words).unwrap();
+        assert_eq!(words, ["-m", "a.gguf", "-c", "5", "--port", "1"]);
+        let chosen = Settings::from_flags(&ours).unwrap();
+        assert_eq!((chosen.arena.budget_bytes, chosen.has_warm_profile), (Some(8 << 30), false));
+        assert_eq!(chosen.ssd_directories, [std::path::Path::new("/x")]);
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_flag() {
+        for (line, cause) in [
+            ("--expert-cache-l2-mib", "expected a value"),
+            ("--expert-cache-warm=1", "takes no value"),
+            ("--expert-cache-nothing", "no such flag"),
+            ("--expert-cache-l1-k", "needs the patched"),
+            ("--expert-cache-listen 192.0.2.1:80", "not a loopback"),
+            ("--expert-cache-ssd-mib 1G", "needs a directory"),
+        ] {
+            let message = format!("{:#}", settings(line).err().unwrap());
+            assert!(message.contains(cause) && message.contains(line.split(' ').next().unwrap()), "{message}");
+        }
+    }
 }

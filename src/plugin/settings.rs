@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::arena::Config;
-use crate::cache_directory::cache_directory;
+use crate::cache_directory::profile_directory;
 use crate::kernels::Mode;
 use crate::tier::ssd::SsdConfig;
 use crate::typed::Size;
@@ -27,6 +27,7 @@ pub struct Settings {
     /// All but the directory and its size.
     pub(super) ssd: SsdConfig,
     pub(super) ssd_size: Size,
+    pub(super) allows_holes: bool,
     pub(super) has_memory_report: bool,
     pub(super) has_route_stats: bool,
 }
@@ -43,6 +44,7 @@ impl Default for Settings {
             ssd_directories: Vec::new(),
             ssd: SsdConfig::new(""),
             ssd_size: Size::default(),
+            allows_holes: false,
             has_memory_report: false,
             has_route_stats: false,
         }
@@ -58,7 +60,7 @@ impl Settings {
         config.ssd = ssds.next();
         config.more_ssds = ssds.collect();
         if self.has_warm_profile {
-            config.profile_directory = cache_directory().map(|cache| cache.join("profiles"));
+            config.profile_directory = profile_directory();
         }
         config
     }

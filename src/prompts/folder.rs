@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant, SystemTime};
 
-use super::entry::SUFFIX;
-use crate::os::{self, Grain, remove_if_there};
+use super::entry::{SUFFIX, Version};
+use crate::os::{self, Grain, SECTOR, remove_if_there};
 
 const ROOT: &str = "expert-arena-prompts-v1";
 const LOCK: &str = "lock";
@@ -15,21 +16,39 @@ const INCOMING: &str = "incoming";
 pub(super) const MAX_ENTRIES: usize = 1024;
 /// Enough for the folder's list of that many names.
 const LISTING_BYTES: u64 = 192 << 10;
+const LOCK_POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct StoredFile {
     pub path: PathBuf,
     /// Its model's identity, in hex.
     pub model: String,
+    /// In hex. Version 1 has none.
+    pub conversation: Option<String>,
     /// What it counts for against the cap.
     pub charge: u64,
     pub used: SystemTime,
 }
 
-/// The first half of `MODEL-KEY.prompt`.
-fn model_in(path: &Path) -> Option<&str> {
-    let is_digest = |text: &str| text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let (model, key) = path.file_name()?.to_str()?.strip_suffix(SUFFIX)?.split_once('-')?;
-    (is_digest(model) && is_digest(key)).then_some(model)
+impl StoredFile {
+    pub(super) fn version(&self) -> Version {
+        if self.conversation.is_some() { Version::Two } else { Version::One }
+    }
+
+    pub(super) fn age(&self) -> Duration {
+        self.used.elapsed().unwrap_or_default()
+    }
+}
+
+/// The model and the conversation in `MODEL-CONVERSATION-KEY.prompt`, or in version 1's `MODEL-KEY.prompt`.
+fn names_in(path: &Path) -> Option<(String, Option<String>)> {
+    let is_hex = |text: &str, digits| text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let parts: Vec<&str> = path.file_name()?.to_str()?.strip_suffix(SUFFIX)?.split('-').collect();
+    let (model, conversation, key) = match parts[..] {
+        [model, key] => (model, None, key),
+        [model, conversation, key] if is_hex(conversation, 16) => (model, Some(conversation.to_owned()), key),
+        _ => return None,
+    };
+    (is_hex(model, 32) && is_hex(key, 32)).then(|| (model.to_owned(), conversation))
 }
 
 /// Puts an entry last in line for eviction. Where that fails, only the order suffers.
@@ -40,16 +59,22 @@ pub(super) fn mark_used(path: &Path) {
 #[derive(Clone)]
 pub(super) struct Folder {
     pub root: PathBuf,
-    grain: Grain,
+    grain: OnceLock<Grain>,
 }
 
 impl Folder {
+    /// It does not touch the disk, which may have hung.
     pub(super) fn within(directory: &Path) -> Self {
-        Self { root: directory.join(ROOT), grain: Grain::of(directory) }
+        Self { root: directory.join(ROOT), grain: OnceLock::new() }
     }
 
+    pub(super) fn directory(&self) -> &Path {
+        self.root.parent().unwrap_or(&self.root)
+    }
+
+    /// Until the folder has been listed, this goes by the usual size of a block.
     pub(super) fn charge(&self, bytes: u64) -> u64 {
-        self.grain.charge(bytes)
+        self.grain.get().unwrap_or(&Grain { bytes: SECTOR as u64 }).charge(bytes)
     }
 
     /// What the folder counts for, with these files in it.
@@ -62,20 +87,21 @@ impl Folder {
         self.root.join(INCOMING)
     }
 
-    /// The least recently used first. Links are not followed, and a folder that is not there has none.
+    /// Those of version 1, and then the least recently used first. Links are not followed, and a folder that is not there has none.
     pub(super) fn files(&self) -> io::Result<Vec<StoredFile>> {
         let items = match fs::read_dir(&self.root) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             items => items?,
         };
+        self.grain.get_or_init(|| Grain::of(&self.root));
         let describe = |item: fs::DirEntry| {
             let path = item.path();
-            let model = model_in(&path)?.to_owned();
+            let (model, conversation) = names_in(&path)?;
             let file = item.metadata().ok().filter(fs::Metadata::is_file)?;
-            Some(StoredFile { path, model, charge: self.charge(file.len()), used: file.modified().ok()? })
+            Some(StoredFile { path, model, conversation, charge: self.charge(file.len()), used: file.modified().ok()? })
         };
         let mut files: Vec<_> = items.flatten().filter_map(describe).collect();
-        files.sort_by_key(|file| file.used);
+        files.sort_by_key(|file| (file.version(), file.used));
         Ok(files)
     }
 
@@ -90,6 +116,20 @@ impl Folder {
         Ok(file)
     }
 
+    pub(super) fn lock_within(&self, patience: Duration) -> io::Result<File> {
+        let file = self.lock_file()?;
+        let started = Instant::now();
+        loop {
+            match file.try_lock() {
+                Err(fs::TryLockError::WouldBlock) if started.elapsed() < patience => std::thread::sleep(LOCK_POLL),
+                Err(fs::TryLockError::WouldBlock) => {
+                    return Err(io::Error::new(io::ErrorKind::TimedOut, "a server is still writing a prompt there"));
+                }
+                outcome => return outcome.map(|()| file).map_err(io::Error::from),
+            }
+        }
+    }
+
     /// Removes what a killed writer has left, which holds a prompt too.
     pub(super) fn remove_leftover(&self) -> io::Result<()> {
         if !self.incoming().exists() {
@@ -100,22 +140,5 @@ impl Folder {
             remove_if_there(&self.incoming())?;
         }
         Ok(())
-    }
-
-    /// Removes `files` from the first on, until there is room for one of `charge`, if any. Returns how many went.
-    pub(super) fn evict(&self, files: &[StoredFile], charge: Option<u64>, cap: u64) -> io::Result<usize> {
-        let mut total = self.total(files) + charge.unwrap_or(0);
-        let mut count = files.len() + usize::from(charge.is_some());
-        let mut evicted = 0;
-        for file in files {
-            if total <= cap && count <= MAX_ENTRIES {
-                break;
-            }
-            remove_if_there(&file.path)?;
-            total -= file.charge;
-            count -= 1;
-            evicted += 1;
-        }
-        Ok(evicted)
     }
 }

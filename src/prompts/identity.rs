@@ -31,7 +31,7 @@ fn of_file(path: &Path) -> io::Result<Digest> {
 }
 
 /// Stands for these very files as they are now: their sizes, times and samples. Unlike a source's identity, it covers
-/// files that have no experts, such as adapters and the host's own code.
+/// files that have no experts, such as adapters.
 pub(super) fn of_files(paths: &[PathBuf]) -> Result<Digest> {
     let mut digests = Vec::new();
     for path in paths {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -10,6 +11,42 @@ use super::entry::{self, EntryReader};
 use super::folder::{Folder, StoredFile};
 use crate::error::{Code, Error, Result};
 use crate::os;
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+
+/// One conversation's stored turns.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct StoredConversation {
+    /// It stays the same through the conversation's turns and edits.
+    pub id: String,
+    /// How many of its turns and edits are stored.
+    pub entries: u64,
+    /// In the longest.
+    pub tokens: u64,
+    /// What they count for against the cap.
+    pub bytes: u64,
+    /// Since one of them was last written or restored.
+    pub unused_seconds: u64,
+}
+
+/// Which entries to clear. The default is all of them.
+#[derive(Clone, Copy, Default)]
+pub struct Selection<'a> {
+    /// What their model's identity starts with.
+    pub model: &'a str,
+    /// What their conversation's id starts with.
+    pub conversation: Option<&'a str>,
+    /// The least time since their last use.
+    pub age: Duration,
+}
+
+impl Selection<'_> {
+    fn covers(&self, file: &StoredFile) -> bool {
+        let is_in = |start| file.conversation.as_ref().is_some_and(|id| id.starts_with(start));
+        file.model.starts_with(self.model) && self.conversation.is_none_or(is_in) && file.age() >= self.age
+    }
+}
 
 /// One model's stored prompts. Nothing here tells what they say.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -25,6 +62,30 @@ pub struct PromptModel {
     pub tokens: u64,
     /// What they count for against the cap.
     pub bytes: u64,
+    /// Entries of version 1, which are never restored, belong to none.
+    pub conversations: Vec<StoredConversation>,
+}
+
+impl PromptModel {
+    /// Files come in order of use.
+    fn add_to_conversation(&mut self, file: &StoredFile, tokens: u64) {
+        let Some(id) = &file.conversation else { return };
+        let mut conversation = match self.conversations.iter().position(|known| known.id == *id) {
+            Some(index) => self.conversations.remove(index),
+            None => StoredConversation { id: id.clone(), ..StoredConversation::default() },
+        };
+        conversation.entries += 1;
+        conversation.tokens = conversation.tokens.max(tokens);
+        conversation.bytes += file.charge;
+        conversation.unused_seconds = file.age().as_secs();
+        self.conversations.insert(0, conversation);
+    }
+}
+
+fn check_blocks(path: &Path) -> io::Result<()> {
+    let mut entry = EntryReader::open(path)?;
+    while entry.next_block()?.is_some() {}
+    Ok(())
 }
 
 /// The directory given to `--expert-cache-prompts`.
@@ -49,13 +110,16 @@ impl PromptFolder {
         let mut models = BTreeMap::<_, PromptModel>::new();
         for file in self.files()? {
             let model = models.entry(file.model.clone()).or_default();
-            model.identity = file.model;
+            model.identity = file.model.clone();
             model.entries += 1;
             model.bytes += file.charge;
+            let mut tokens = 0;
             if let Ok(EntryReader { header, .. }) = EntryReader::open(&file.path) {
-                model.tokens += header.prompt.tokens.len() as u64;
+                tokens = header.prompt.tokens.len() as u64;
                 model.source = Some(header.label);
             }
+            model.tokens += tokens;
+            model.add_to_conversation(&file, tokens);
         }
         Ok(models.into_values().collect())
     }
@@ -63,8 +127,8 @@ impl PromptFolder {
     /// Checks every entry's sums, and removes the bad ones. `checked` hears of each, and whether it was sound.
     pub fn verify(&self, mut checked: impl FnMut(&Path, bool)) -> Result<()> {
         for StoredFile { path, .. } in self.files()? {
-            match EntryReader::open(&path).and_then(|mut reader| io::copy(&mut reader, &mut io::sink())) {
-                Ok(_) => checked(&path, true),
+            match check_blocks(&path) {
+                Ok(()) => checked(&path, true),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) if entry::is_damage(&error) => {
                     os::remove_if_there(&path).map_err(self.failed())?;
@@ -76,12 +140,16 @@ impl PromptFolder {
         Ok(())
     }
 
-    /// Removes the prompts of the models whose identities are `chosen`. `removed` hears of each, and its size.
-    pub fn clear(&self, chosen: impl Fn(&str) -> bool, mut removed: impl FnMut(u64)) -> Result<()> {
-        for file in self.files()?.iter().filter(|file| chosen(&file.model)) {
+    /// `removed` hears of each entry, and its size. One that is being written is waited for, so that it cannot land later.
+    pub fn clear(&self, chosen: Selection, mut removed: impl FnMut(u64)) -> Result<()> {
+        if !self.0.root.exists() {
+            return Ok(());
+        }
+        let _lock = self.0.lock_within(LOCK_PATIENCE).map_err(self.failed())?;
+        for file in self.files()?.iter().filter(|file| chosen.covers(file)) {
             os::remove_if_there(&file.path).map_err(self.failed())?;
             removed(file.charge);
         }
-        self.0.remove_leftover().map_err(self.failed())
+        os::remove_if_there(&self.0.incoming()).map(drop).map_err(self.failed())
     }
 }

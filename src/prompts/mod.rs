@@ -7,13 +7,18 @@ mod identity;
 mod inspect;
 mod patience;
 mod prompt;
+mod reader;
+mod restoring;
+mod retention;
+mod saving;
 mod stats;
 mod store;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod writer;
 
-pub use inspect::{PromptFolder, PromptModel};
+pub use inspect::{PromptFolder, PromptModel, Selection as PromptSelection, StoredConversation};
 pub(crate) use patience::Occasion;
 pub(crate) use prompt::{MAX_SPANS, MAX_TOKENS, Prompt, Span};
-pub(crate) use store::PromptStore;
+pub(crate) use store::{Limits, PromptStore};

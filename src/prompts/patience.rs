@@ -1,4 +1,4 @@
-//! How long a host may be kept waiting for the disk. It waits only for a state that does not fit in memory.
+//! How long a host may be kept waiting for the disk.
 
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -7,6 +7,11 @@ use super::prompt::Prompt;
 
 /// For a request that would otherwise lose a state: one that it overwrites, or one that is still being written.
 pub(super) const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
+/// For a disk that brings nothing. After this, a look-up is a miss.
+pub(super) const DISK_PATIENCE: Duration = Duration::from_secs(3);
+/// What each block or header that arrives adds to that. Below 2 MiB a second, computing a state again is as quick.
+pub(super) const TIME_FOR_A_BLOCK: Duration = Duration::from_millis(500);
+pub(super) const TIME_FOR_A_HEADER: Duration = Duration::from_millis(50);
 /// For all of a stop. Supervisors allow five seconds, and the SSD tier parks for two.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 /// It only ends a wait for a disk that has hung, since an idle host gives up as soon as it has work.
@@ -38,6 +43,10 @@ impl Patience {
             Occasion::Request(_) => Some(Instant::now() + REQUEST_PATIENCE),
             Occasion::Closing => Some(self.closing_deadline()),
         }
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing.get().is_some()
     }
 
     /// The first call starts the clock.

@@ -24,11 +24,30 @@ pub(crate) struct Prompt {
     pub(super) setting: Digest,
     pub(super) tokens: Vec<i32>,
     pub(super) spans: Vec<Span>,
+    /// How many tokens its conversation opened with. Every turn and every edit of that conversation starts with them.
+    pub(super) opening: usize,
 }
 
 impl Prompt {
     pub(crate) fn new(setting: &str, tokens: Vec<i32>, spans: Vec<Span>) -> Self {
-        Self { setting: identity::digest_of(setting.as_bytes()), tokens, spans }
+        Self { setting: identity::digest_of(setting.as_bytes()), opening: tokens.len(), tokens, spans }
+    }
+
+    pub(crate) fn opening_with(self, tokens: usize) -> Self {
+        Self { opening: tokens.min(self.tokens.len()), ..self }
+    }
+
+    pub(super) fn opening_tokens(&self) -> &[i32] {
+        &self.tokens[..self.opening]
+    }
+
+    /// Whatever their settings, since it is the text that belongs to a conversation.
+    pub(super) fn carries_on(&self, other: &Self) -> bool {
+        other.opening > 0 && self.tokens.starts_with(other.opening_tokens())
+    }
+
+    pub(super) fn is_same_conversation(&self, other: &Self) -> bool {
+        self.carries_on(other) || other.carries_on(self)
     }
 
     /// How many tokens both start with.
@@ -59,6 +78,11 @@ impl Prompt {
     pub(super) fn repays_reading(&self, request: &Self, spared_already: usize) -> bool {
         let least_gain = MIN_TOKENS.max(self.tokens.len() / LEAST_SHARE);
         self.spares(request) >= spared_already + least_gain
+    }
+
+    /// Whether any state could repay reading, for this request.
+    pub(super) fn may_gain(&self, spared_already: usize) -> bool {
+        self.tokens.len() > spared_already + MIN_TOKENS
     }
 
     pub(super) fn memory_bytes(&self) -> u64 {

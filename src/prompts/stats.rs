@@ -22,6 +22,8 @@ pub(crate) struct PromptStats {
     pub skipped: u64,
     pub corrupt: u64,
     pub evictions: u64,
+    pub expired: u64,
+    pub timeouts: u64,
 }
 
 impl PromptStats {
@@ -44,6 +46,8 @@ impl PromptStats {
             ("skipped_total", "Saves given up, for want of memory, time or room.", self.skipped),
             ("corrupt_total", "Entries that failed their check.", self.corrupt),
             ("evictions_total", "Entries removed to make room.", self.evictions),
+            ("expired_total", "Entries removed for their age.", self.expired),
+            ("timeouts_total", "Look-ups given up, as the disk was too slow.", self.timeouts),
         ] {
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
             let name = format!("llamacpp:expert_cache_prompts_{name}");

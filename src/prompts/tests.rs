@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use super::entry::{BLOCK_BYTES, EntryReader, EntryWriter, Header};
+use super::entry::{BLOCK_BYTES, EntryReader, EntryWriter, Header, Version};
 use super::folder::{Folder, MAX_ENTRIES};
-use super::{Occasion, Prompt, PromptFolder, PromptStore, Span};
+use super::{Limits, Occasion, Prompt, PromptFolder, PromptSelection, PromptStore, Span};
 use crate::MIB;
 use crate::error::{Code, Result};
 use crate::telemetry::Log;
 
-const SAMPLE: &str = "tests/abi/prompts-v1";
+const SAMPLE_OF_VERSION_1: &str = "tests/abi/prompts-v1";
+const SAMPLE_OF_VERSION_2: &str = "tests/abi/prompts-v2";
 
 /// A model's file, and a directory for its prompts.
 struct Place {
@@ -44,7 +45,7 @@ impl Place {
     }
 
     fn try_open(&self, files: &[PathBuf], cap_mib: u64, log: Log) -> Result<PromptStore> {
-        PromptStore::open(&self.directory(), Some(cap_mib * MIB), files, log)
+        PromptStore::open(&self.directory(), Limits { cap: Some(cap_mib * MIB), max_age: None }, files, log)
     }
 
     fn open(&self, cap_mib: u64) -> PromptStore {
@@ -107,11 +108,7 @@ fn hand_over(store: &PromptStore, prompt: Prompt, state: &[u8], occasion: &Occas
 }
 
 fn settle(store: &PromptStore) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while store.stats().pending != 0 {
-        assert!(Instant::now() < deadline, "the writer never finished");
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    assert!(store.writer.wait_for_all(Instant::now() + Duration::from_secs(60)), "the writer never finished");
 }
 
 fn save(store: &PromptStore, prompt: Prompt, state: &[u8]) {
@@ -126,6 +123,7 @@ fn restore(store: &PromptStore, request: &Prompt, bytes: usize) -> Option<Vec<u8
         store.read(piece).ok()?;
     }
     assert!(store.end());
+    settle(store);
     Some(state)
 }
 
@@ -226,21 +224,91 @@ fn a_conversation_keeps_only_its_latest_turn() {
 }
 
 #[test]
-fn room_is_made_from_earlier_turns_and_then_from_the_least_recently_used() {
+fn room_is_made_from_version_1_then_the_same_conversation_then_the_least_recently_used() {
     let place = Place::new();
-    let store = place.open(4);
+    let store = place.open(5);
     let saved = state(1, BLOCK_BYTES);
-    for topic in 1..=3 {
-        save(&store, prompt(topic, 100), &saved);
+    // All of these start with one long system prompt.
+    let conversation = |own| branch(1, 900, own);
+    let edit = |own: i32| prompt_of([conversation(103).tokens, tokens(-own, own)].concat());
+    let is_whole = |prompt: &Prompt| store.begin_restore(prompt, None).as_ref() == Some(&prompt.tokens);
+    for own in [101, 102] {
+        save(&store, conversation(own), &saved);
     }
-    assert!(restore(&store, &prompt(1, 500), saved.len()).is_some());
-    save(&store, prompt(4, 100), &saved);
-    assert_eq!([1, 2, 3, 4].map(|topic| has(&store, topic)), [true, false, true, true]);
-    save(&store, branch(4, 90, 50), &saved);
-    assert_eq!([1, 3, 4].map(|topic| has(&store, topic)), [true; 3]);
-    assert_eq!((store.stats().evictions, store.stats().entries), (2, 3));
+    save(&store, edit(70).opening_with(1003), &saved);
+    let old = place.folder().root.join(format!("{0:032x}-{0:032x}.prompt", 7));
+    fs::write(&old, &saved).unwrap();
+
+    save(&store, edit(71), &saved);
+    assert!(!old.exists() && store.stats().evictions == 1);
+    save(&store, edit(72), &saved);
+    assert_eq!(
+        [conversation(101), conversation(102), edit(70), edit(71)].each_ref().map(is_whole),
+        [true, true, false, true]
+    );
+    assert!(restore(&store, &conversation(101), saved.len()).is_some());
+    save(&store, prompt(2, 100), &saved);
+    assert_eq!([conversation(101), conversation(102)].each_ref().map(is_whole), [true, false]);
 
     assert_eq!(place.open(2).stats().entries, 1, "a smaller cap holds from the start");
+}
+
+#[test]
+fn at_the_cap_a_save_that_is_abandoned_keeps_the_turn_before() {
+    for cap_mib in [3, 5] {
+        let place = Place::new();
+        let (log, heard) = Log::recording();
+        let store = place.try_open(&[place.model()], cap_mib, log).unwrap();
+        let saved = state(1, 2 * BLOCK_BYTES);
+        save(&store, prompt(2, 100), &saved);
+        // The next turn shares little of it, as when a template drops the reply's reasoning.
+        save(&store, branch(1, 100, 400).opening_with(100), &saved);
+        assert!(store.begin_save(prompt(1, 200), 2 * MIB, &Occasion::Idle).unwrap());
+        let _ = write_all(&store, &saved[..BLOCK_BYTES]);
+        assert!(!store.end());
+        settle(&store);
+        assert!(restore(&store, &prompt(1, 500), saved.len()) == Some(saved));
+        assert_eq!(heard.lock().contains("beside its previous turn it needs a cap of 5 MiB"), cap_mib == 3);
+    }
+}
+
+#[test]
+fn erasing_removes_every_turn_and_edit_of_one_conversation() {
+    let place = Place::new();
+    let store = place.open(64);
+    let turn = |own: i32| prompt_of([branch(1, 900, 50).tokens, tokens(-own, own)].concat());
+    save(&store, branch(1, 900, 51), b"another, with the same system prompt");
+    save(&store, turn(8).opening_with(950), b"a");
+    save(&store, Prompt::new("another setting", turn(9).tokens, Vec::new()), b"b");
+    hand_over(&store, turn(10), b"still on its way", &Occasion::Idle).unwrap();
+    store.erase(turn(11)).unwrap();
+    assert_eq!(place.entries().len(), 1);
+    assert_eq!(store.begin_restore(&turn(10), None), Some(branch(1, 900, 51).tokens));
+}
+
+#[test]
+fn entries_expire_while_the_host_is_idle_and_at_the_next_start() {
+    let place = Place::new();
+    let open = |seconds| {
+        let limits = Limits { cap: None, max_age: Some(Duration::from_secs(seconds)) };
+        PromptStore::open(&place.directory(), limits, &[place.model()], Log::default()).unwrap()
+    };
+    let store = open(3600);
+    for topic in 1..=2 {
+        save(&store, prompt(topic, 100), b"a");
+    }
+    let long_ago = std::time::SystemTime::now() - Duration::from_hours(2);
+    fs::File::options().write(true).open(&place.entries()[0]).unwrap().set_modified(long_ago).unwrap();
+    assert_eq!([has(&store, 1), has(&store, 2)], [false, true]);
+    drop(store);
+    assert_eq!((open(3600).stats().expired, place.entries().len()), (1, 1));
+
+    let _store = open(1);
+    let started = Instant::now();
+    while !place.entries().is_empty() {
+        assert!(started.elapsed() < Duration::from_secs(60), "it never expired");
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 #[test]
@@ -307,6 +375,7 @@ fn any_changed_byte_or_length_is_a_miss() {
     for bytes in &damaged {
         fs::write(path, bytes).unwrap();
         assert_eq!(restore(&store, &prompt(1, 500), 40), None);
+        settle(&store);
         assert!(!path.exists());
     }
     assert_eq!((store.stats().corrupt, store.stats().hits), (damaged.len() as u64, 0));
@@ -315,23 +384,44 @@ fn any_changed_byte_or_length_is_a_miss() {
 }
 
 #[test]
-fn no_byte_of_a_misplaced_block_is_given_out() {
+fn no_byte_of_a_misplaced_block_is_given_out_and_what_the_host_holds_is_not_risked() {
     let place = Place::new();
-    let store = place.open(64);
-    let saved = state(1, 3 * BLOCK_BYTES);
-    save(&store, prompt(1, 100), &saved);
-    let path = &place.entries()[0];
-    let mut bytes = fs::read(path).unwrap();
-    let second_block = bytes.len() - 2 * (BLOCK_BYTES + 4);
-    bytes[second_block..].rotate_left(BLOCK_BYTES + 4);
-    fs::write(path, bytes).unwrap();
-
+    let saved = state(1, 9 * BLOCK_BYTES);
+    let damage = || {
+        save(&place.open(64), prompt(1, 400), &saved);
+        let path = &place.entries()[0];
+        let mut bytes = fs::read(path).unwrap();
+        let eighth_block = bytes.len() - 2 * (BLOCK_BYTES + 4);
+        bytes[eighth_block..].rotate_left(BLOCK_BYTES + 4);
+        fs::write(path, bytes).unwrap();
+    };
+    damage();
+    let store = place.open_short_of_memory();
     store.begin_restore(&prompt(1, 500), None).unwrap();
-    let mut block = vec![0; BLOCK_BYTES];
-    store.read(&mut block).unwrap();
-    assert_eq!(store.read(&mut block).unwrap_err().code(), Code::Io);
-    assert!(block == saved[..BLOCK_BYTES]);
-    assert!(!store.end());
+    let mut blocks = vec![0; 7 * BLOCK_BYTES];
+    store.read(&mut blocks).unwrap();
+    assert_eq!(store.read(&mut blocks[..1]).unwrap_err().code(), Code::Io);
+    assert!(blocks == saved[..7 * BLOCK_BYTES] && !store.end());
+
+    for store in [store, place.open(64)] {
+        assert!(!has(&store, 2));
+        settle(&store);
+        damage();
+        assert_eq!(store.begin_restore(&prompt(1, 500), Some(&prompt(1, 100))), None);
+        settle(&store);
+    }
+}
+
+#[test]
+fn a_state_that_is_checked_first_comes_back_whole() {
+    let place = Place::new();
+    let store = place.open_short_of_memory();
+    let saved = state(1, 9 * BLOCK_BYTES + 5);
+    save(&store, prompt(1, 400), &saved);
+    store.look_ahead(prompt(1, 500), None, true);
+    assert!(store.await_lookup(Duration::from_secs(60)));
+    assert!(restore(&store, &prompt(1, 500), saved.len()) == Some(saved));
+    assert_eq!(store.stats().lookups, 1);
 }
 
 #[test]
@@ -364,7 +454,7 @@ fn a_save_that_is_cut_short_leaves_nothing_and_keeps_the_turn_before() {
 }
 
 #[test]
-fn a_disk_that_hangs_holds_up_no_host_that_has_work() {
+fn a_writer_that_is_stuck_holds_up_no_host_that_has_work() {
     let place = Place::new();
     let store = place.open_short_of_memory();
     let hang = place.folder().lock().unwrap();
@@ -489,26 +579,57 @@ fn listing_checking_and_clearing_touch_only_entries() {
     folder.verify(|_, is_sound| verdicts.push(is_sound)).unwrap();
     verdicts.sort();
     assert_eq!(verdicts, [false, true]);
-    folder.clear(|identity| identity != model.identity, drop).unwrap();
-    assert!(has(&store, 2));
-    folder.clear(|identity| identity == model.identity, drop).unwrap();
+    let all = PromptSelection::default();
+    let (second, first) = (&model.conversations[0].id, &model.conversations[1].id);
+    let others = [
+        PromptSelection { model: "not its", ..all },
+        PromptSelection { conversation: Some(first), ..all },
+        PromptSelection { age: Duration::from_hours(1), ..all },
+    ];
+    for chosen in others {
+        folder.clear(chosen, drop).unwrap();
+        assert!(has(&store, 2));
+    }
+    folder.clear(PromptSelection { model: &model.identity, conversation: Some(second), ..all }, drop).unwrap();
     assert!(!has(&store, 2));
     assert!(foreign.exists());
 }
 
 #[test]
-fn the_stored_sample_of_version_1_opens_and_is_written_alike() {
+fn clearing_waits_for_the_entry_that_is_being_written() {
+    let place = Place::new();
+    let store = place.open(64);
+    assert!(store.begin_save(prompt(1, 100), 1, &Occasion::Idle).unwrap());
+    while !place.folder().incoming().exists() {
+        std::thread::yield_now();
+    }
+    std::thread::scope(|scope| {
+        scope.spawn(|| PromptFolder::within(&place.directory()).clear(PromptSelection::default(), drop).unwrap());
+        // Without the lock, this is time enough for it to finish first.
+        std::thread::sleep(Duration::from_millis(100));
+        write_all(&store, b"a").unwrap();
+    });
+    settle(&store);
+    assert_eq!((store.stats().writes, place.entries().len()), (1, 0));
+}
+
+#[test]
+fn the_stored_samples_open_and_the_latest_is_written_alike() {
     let spans = vec![Span { needs: 64, spares: 64 }, Span { needs: 32, spares: 31 }];
-    let prompt = Prompt::new("sample", (-1..63).collect(), spans);
     let saved = b"what the host saved";
-    let header = Header { model: [7; 16], label: "sample.gguf".to_owned(), prompt, state_bytes: saved.len() as u64 };
-    let path = Folder::within(Path::new(SAMPLE)).root.join(header.file_name());
-
-    let mut reader = EntryReader::open(&path).unwrap();
-    assert_eq!(reader.header, header);
-    assert_eq!(std::io::read_to_string(&mut reader).unwrap().as_bytes(), saved);
-
-    let again = tempfile::NamedTempFile::new().unwrap();
-    EntryWriter::new(again.reopen().unwrap(), &header).unwrap().write_block(saved).unwrap();
-    assert_eq!(fs::read(again).unwrap(), fs::read(path).unwrap());
+    for (version, sample, opening) in [(Version::One, SAMPLE_OF_VERSION_1, 64), (Version::Two, SAMPLE_OF_VERSION_2, 40)]
+    {
+        let prompt = Prompt::new("sample", (-1..63).collect(), spans.clone()).opening_with(opening);
+        let label = "sample.gguf".to_owned();
+        let header = Header { version, model: [7; 16], label, prompt, state_bytes: saved.len() as u64 };
+        let path = Folder::within(Path::new(sample)).root.join(header.file_name());
+        let mut reader = EntryReader::open(&path).unwrap();
+        assert_eq!(reader.header, header);
+        assert_eq!(reader.next_block().unwrap().unwrap()[..], *saved);
+        if version == Version::Two {
+            let again = tempfile::NamedTempFile::new().unwrap();
+            EntryWriter::new(again.reopen().unwrap(), &header).unwrap().write_block(saved).unwrap();
+            assert_eq!(fs::read(again).unwrap(), fs::read(path).unwrap());
+        }
+    }
 }

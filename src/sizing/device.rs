@@ -9,6 +9,7 @@ const ALIGNMENT_ALLOWANCE: u64 = 4096;
 /// What an automatic budget leaves on a device whose host has not said what it needs.
 pub(crate) const USUAL_RESERVE: u64 = 1024 * MIB;
 const MAX_TRANSIENT: u32 = 2 * MAX_EXPERTS_PER_LAYER;
+const WHY_SO_LARGE: &str = "to hold the experts of the longest decode batch, which grows with -np and with drafts";
 
 /// Layers on one device whose experts have the same part types and shapes. They share banks, one for each part.
 #[derive(Clone, Debug)]
@@ -22,16 +23,25 @@ pub(crate) struct Schema {
     pub layers: Vec<usize>,
     /// The most slots that its banks may have, with the spare one that ends each.
     pub most_bank_slots: Option<u32>,
+    /// The most experts that one layer can route to in a batch that runs from slots. K and R together must hold them,
+    /// or L1's size would decide which kernels compute that batch.
+    pub batch_experts: u32,
 }
 
 impl Schema {
     fn is_within_limits(&self) -> bool {
         let most_routed = MAX_EXPERTS_PER_LAYER.min(self.experts);
-        (1..=most_routed).contains(&self.top_k) && (1..1 << 34).contains(&self.expert_bytes)
+        (1..=most_routed).contains(&self.top_k)
+            && self.batch_experts <= MAX_EXPERTS_PER_LAYER
+            && (1..1 << 34).contains(&self.expert_bytes)
     }
 
     fn bytes(&self, slots: u32) -> u64 {
         self.expert_bytes * u64::from(slots)
+    }
+
+    fn least_resident(&self, transient_slots: u32) -> u32 {
+        self.batch_experts.min(self.experts).saturating_sub(transient_slots)
     }
 
     /// What its banks have room for besides R.
@@ -101,13 +111,9 @@ impl DevicePlan {
     pub(crate) fn new(request: DeviceRequest, schemas: &[Schema]) -> Result<Self> {
         check_limits(schemas)?;
         let top_k = schemas.iter().map(|schema| schema.top_k).max().unwrap_or(1);
-        let transient_slots = at_least_two_tokens("R", request.transient_slots, top_k)?;
+        let transient_slots = choose_transient(request, schemas, top_k)?;
         let ring_buffers = at_least_two_tokens("P", request.ring_buffers, top_k)?;
-        if let Some(cramped) = schemas.iter().find(|schema| schema.most_resident(transient_slots) == 0) {
-            let most = cramped.most_bank_slots.unwrap_or_default();
-            let message = format!("a buffer on the device holds only {most} experts, and R alone is {transient_slots}");
-            return Err(Error::new(Code::Limit, message));
-        }
+        check_banks(schemas, transient_slots)?;
         let fixed: u64 = schemas.iter().map(|schema| schema.bytes(transient_slots + 1) + ALIGNMENT_ALLOWANCE).sum();
         let bytes_with = |resident: &[u32]| {
             fixed + schemas.iter().zip(resident).map(|(schema, &slots)| schema.bytes(slots)).sum::<u64>()
@@ -116,13 +122,17 @@ impl DevicePlan {
             (Some(slots), None) if slots < top_k => {
                 return Err(Error::invalid(format!("K is {slots}, and must be at least top-k, which is {top_k}")));
             }
+            (Some(slots), None) if slots < least_resident(schemas, transient_slots) => {
+                let least = least_resident(schemas, transient_slots);
+                let problem = format!("K is {slots}, and with an R of {transient_slots} it must be at least {least}");
+                return Err(Error::invalid(format!("{problem}, {WHY_SO_LARGE}")));
+            }
             (Some(slots), None) => share_out(schemas, transient_slots, slots, u64::MAX),
             (None, Some(budget)) => {
                 let least = bytes_with(&share_out(schemas, transient_slots, top_k, u64::MAX));
                 if budget < least {
                     let message = format!(
-                        "an L1 budget of {} MiB is too small for top-k K slots and {transient_slots} R slots: \
-                         the smallest that works is {} MiB",
+                        "an L1 budget of {} MiB is too small {WHY_SO_LARGE}: the smallest that works is {} MiB",
                         budget / MIB,
                         least.div_ceil(MIB)
                     );
@@ -136,6 +146,34 @@ impl DevicePlan {
         let budget_bytes = request.budget_bytes.unwrap_or(bytes);
         Ok(Self { resident_slots, transient_slots, ring_buffers, bytes, budget_bytes })
     }
+}
+
+fn least_resident(schemas: &[Schema], transient_slots: u32) -> u32 {
+    schemas.iter().map(|schema| schema.least_resident(transient_slots)).sum()
+}
+
+/// Unless it is stated, R makes up for a stated K that is too small for a batch.
+fn choose_transient(request: DeviceRequest, schemas: &[Schema], top_k: u32) -> Result<u32> {
+    let mut slots = at_least_two_tokens("R", request.transient_slots, top_k)?;
+    if let (Some(resident_slots), None) = (request.resident_slots, request.transient_slots) {
+        while least_resident(schemas, slots) > resident_slots {
+            slots += 1;
+        }
+    }
+    Ok(slots)
+}
+
+fn check_banks(schemas: &[Schema], transient_slots: u32) -> Result<()> {
+    for schema in schemas {
+        let least = schema.least_resident(transient_slots).max(1);
+        if schema.most_resident(transient_slots) < least {
+            let most = schema.most_bank_slots.unwrap_or_default();
+            let needed = transient_slots + least + 1;
+            let message = format!("a buffer on the device holds only {most} experts, and K and R need {needed}");
+            return Err(Error::new(Code::Limit, message));
+        }
+    }
+    Ok(())
 }
 
 /// Into how many schemas each should be cut, by whole layers, for their banks to hold what was asked for.
@@ -164,10 +202,13 @@ fn at_least_two_tokens(name: &str, asked: Option<u32>, top_k: u32) -> Result<u32
     Ok(slots)
 }
 
-/// Gives each schema the same share of its experts, as far as whole slots allow.
+/// Gives each schema its least, and then the same share of its experts, as far as whole slots allow.
 fn share_out(schemas: &[Schema], transient_slots: u32, most_slots: u32, mut bytes: u64) -> Vec<u32> {
-    let mut slots = vec![0; schemas.len()];
-    for _ in 0..most_slots {
+    let mut slots: Vec<u32> = schemas.iter().map(|schema| schema.least_resident(transient_slots)).collect();
+    for (schema, &least) in schemas.iter().zip(&slots) {
+        bytes -= schema.bytes(least);
+    }
+    for _ in least_resident(schemas, transient_slots)..most_slots {
         let share = |index: usize| f64::from(slots[index] + 1) / f64::from(schemas[index].experts);
         let most = |schema: &Schema| schema.experts.min(schema.most_resident(transient_slots));
         let can_grow = |&index: &usize| slots[index] < most(&schemas[index]) && schemas[index].expert_bytes <= bytes;

@@ -1,8 +1,10 @@
 //! Evidence that a file still holds what it held at start.
 //!
-//! Every read is followed by a look at the file's stamp. If the system tells of a write, no read is used until the samples
-//! taken at start, and every range read since, have been checked. But `touch` and `chmod` move the stamp too, and reading
-//! the model again could take minutes, so a change that may be only that is checked in three ways:
+//! Every read is followed by a look at the file's stamp. Once the file has been written to, a range is served only if it
+//! was read before, and matches the checksum from then. Nothing can vouch for any other, for as long as the file is open.
+//!
+//! `touch` and `chmod` move the stamp too, and leave unread ranges trusted. In case one has covered a write, any new stamp
+//! is checked in three ways:
 //!
 //! 1. At once: the samples taken at start, and then for up to half a second, the first bytes of the ranges that have been
 //!    read, and those ranges whole.
@@ -69,6 +71,14 @@ fn checksum(bytes: &[u8]) -> u64 {
 fn changed(storage: &dyn Storage, how: &str) -> Error {
     let advice = "restore it, or restart to load it as it is";
     Error::new(Code::SourceChanged, format!("{} changed while in use ({how}); {advice}", storage.name()))
+}
+
+pub(super) fn cannot_vouch(storage: &dyn Storage) -> Error {
+    let how = "it was written to, so what had not been read by then cannot be vouched for";
+    Error::new(
+        Code::SourceChanged,
+        format!("{} changed while in use ({how}); restart to load it as it is", storage.name()),
+    )
 }
 
 impl Range {
@@ -157,10 +167,19 @@ impl ChangeDetector {
         self.ranges[range].agrees(bytes)
     }
 
+    pub(super) fn is_written(&self) -> bool {
+        self.last_trusted().writes != 0
+    }
+
     /// Notes what a read under a trusted stamp brought, and fails if the range held something else before.
     pub(super) fn accept(&self, storage: &dyn Storage, range: usize, bytes: &[u8]) -> Result<()> {
-        let may_differ = range >= self.trust.read().unchecked_from;
-        if self.ranges[range].is_known() && !may_differ {
+        let is_known = self.ranges[range].is_known();
+        let is_written = self.is_written();
+        if is_written && !is_known {
+            return Err(cannot_vouch(storage));
+        }
+        let may_differ = is_written || range >= self.trust.read().unchecked_from;
+        if is_known && !may_differ {
             return Ok(());
         }
         if self.agrees(range, bytes) { Ok(()) } else { Err(self.refuse(storage, range)) }
@@ -178,26 +197,18 @@ impl ChangeDetector {
             let verb = if stamp.bytes < trust.stamp.bytes { "truncated" } else { "extended" };
             return Err(changed(storage, &format!("{verb} from {} to {} bytes", trust.stamp.bytes, stamp.bytes)));
         }
-        let was_written = stamp.writes != trust.stamp.writes;
-        let time_allowed = if was_written { Duration::MAX } else { CHECK_TIME };
-        if let Some(range) = self.find_mismatch(storage, trust.mismatch, time_allowed)? {
+        if let Some(range) = self.find_mismatch(storage, trust.mismatch)? {
             // The old stamp stays, since a restoring write may land within one tick of the file system's clock.
             return Err(self.refuse(storage, range));
         }
         if stamp_of(storage)? != stamp {
             return Err(changed(storage, "still being written"));
         }
-        let unchecked_from = if was_written { usize::MAX } else { self.samples };
-        *self.trust.write() = Trust { stamp, mismatch: None, unchecked_from };
+        *self.trust.write() = Trust { stamp, mismatch: None, unchecked_from: self.samples };
         Ok(())
     }
 
-    fn find_mismatch(
-        &self,
-        storage: &dyn Storage,
-        suspect: Option<usize>,
-        time_allowed: Duration,
-    ) -> Result<Option<usize>> {
+    fn find_mismatch(&self, storage: &dyn Storage, suspect: Option<usize>) -> Result<Option<usize>> {
         let mut scratch = Scratch::default();
         for index in suspect.into_iter().chain(0..self.samples) {
             if !self.ranges[index].is_unchanged(storage, &mut scratch)? {
@@ -207,7 +218,7 @@ impl ChangeDetector {
         let started = Instant::now();
         let count = self.ranges.len() as u64;
         let scattered = (0..count).map(|turn| (turn * SCATTER % count) as usize);
-        let while_there_is_time = scattered.take_while(|_| started.elapsed() < time_allowed);
+        let while_there_is_time = scattered.take_while(|_| started.elapsed() < CHECK_TIME);
         for index in while_there_is_time.clone() {
             if !self.ranges[index].starts_unchanged(storage, &mut scratch)? {
                 return Ok(Some(index));
@@ -223,6 +234,8 @@ impl ChangeDetector {
 
     /// Reads one more range again. It fails only as it finds a mismatch: a range that cannot be read is left for later.
     pub(super) fn recheck_one(&self, storage: &dyn Storage) -> Result<Recheck> {
+        // Looking often keeps a write and a later `touch` from being seen as one change.
+        let _ = stamp_of(storage);
         let before = *self.trust.read();
         let next = (before.unchecked_from..self.ranges.len()).find(|&index| self.ranges[index].is_known());
         let Some(index) = next.filter(|_| before.mismatch.is_none()) else { return Ok(Recheck::Done) };

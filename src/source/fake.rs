@@ -63,7 +63,7 @@ impl FakeFile {
         state.writes += 1;
     }
 
-    /// Moves only the times, as `touch` does, and as a write from another machine does.
+    /// Moves only the times, as `touch` does, and as a write that a `touch` has covered does.
     pub(crate) fn rewrite_untold(&self, bytes: &[u8]) {
         let mut state = self.0.lock();
         state.bytes = bytes.to_vec();

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::scratch::Scratch;
 use super::storage::{Storage, stamp_of};
 use crate::error::{Code, Error, Result};
-use crate::os::{self, Access, DiskId, ModelFile, Stamp, WriteWatch};
+use crate::os::{self, Access, DiskId, FileRoute, ModelFile, Stamp, WriteWatch};
 use crate::telemetry::Log;
 
 /// Probes are larger than one FUSE request, since some mounts go wrong only past the first.
@@ -19,7 +19,8 @@ const OTHER_DESCRIPTORS: usize = 48;
 pub(crate) struct NamedFile {
     name: Cow<'static, str>,
     file: ModelFile,
-    watch: Option<Arc<WriteWatch>>,
+    /// With its number there.
+    watch: Option<(Arc<WriteWatch>, usize)>,
 }
 
 impl NamedFile {
@@ -51,19 +52,21 @@ impl Storage for NamedFile {
     }
 
     fn stamp(&self) -> io::Result<Stamp> {
-        let writes = self.watch.as_ref().map_or(0, |watch| watch.writes());
-        Ok(Stamp { writes, ..self.file.stamp()? })
+        match &self.watch {
+            Some((watch, number)) => watch.stamp(*number, &self.file),
+            None => self.file.stamp(),
+        }
     }
 }
 
 /// Opens a model's files, each for direct reads if those can be trusted.
-pub(crate) fn open_files(paths: &[PathBuf], log: &Log) -> Result<Vec<Box<dyn Storage>>> {
-    let needed = paths.len() + OTHER_DESCRIPTORS;
+pub(crate) fn open_files(routes: &[FileRoute], log: &Log) -> Result<Vec<Box<dyn Storage>>> {
+    let needed = routes.len() + OTHER_DESCRIPTORS;
     os::allow_more_open_files(needed);
-    let watch = Arc::new(WriteWatch::new(paths));
+    let watch = Arc::new(WriteWatch::new());
     let mut files = Vec::new();
-    for path in paths {
-        let name = path.display().to_string();
+    for route in routes {
+        let name = route.name.display().to_string();
         let cannot_open = |error: io::Error| {
             let mut message = format!("cannot open {name}: {error}");
             if os::is_out_of_descriptors(&error) {
@@ -73,8 +76,9 @@ pub(crate) fn open_files(paths: &[PathBuf], log: &Log) -> Result<Vec<Box<dyn Sto
             Error::new(Code::Io, message)
         };
         let open = |access| {
-            let file = NamedFile::open(path, name.clone(), access)?;
-            io::Result::Ok(Box::new(NamedFile { watch: Some(watch.clone()), ..file }) as Box<dyn Storage>)
+            let file = NamedFile::open(&route.path, name.clone(), access)?;
+            let number = watch.add(&file.file)?;
+            io::Result::Ok(Box::new(NamedFile { watch: Some((watch.clone(), number)), ..file }) as Box<dyn Storage>)
         };
         let buffered = open(Access::Buffered).map_err(cannot_open)?;
         let direct = match open(Access::Direct) {

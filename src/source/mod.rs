@@ -17,7 +17,7 @@ mod storage;
 pub(crate) use change_detector::Recheck;
 pub(crate) use disk_load::{DiskLoad, Ending, soonest};
 pub(crate) use file::{NamedFile, open_files};
-pub use holes::find_hole;
+pub(crate) use holes::{USUAL_ZERO_BYTES, Weights, find_hole};
 pub(crate) use landing::Landing;
 pub(crate) use meter::SourceMeter;
 pub(crate) use model_files::Source;

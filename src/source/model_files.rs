@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use sha2::{Digest, Sha256};
 
-use super::change_detector::{ChangeDetector, Recheck};
+use super::change_detector::{ChangeDetector, Recheck, cannot_vouch};
 use super::landing::Landing;
+use super::scratch::Scratch;
 use super::storage::{ATTEMPTS, Storage, read_fully, stamp_of};
 use crate::cache::Key;
 use crate::cache::layout::{Extent, Layout};
@@ -24,6 +25,9 @@ struct WatchedFile {
 impl WatchedFile {
     fn new(storage: Box<dyn Storage>) -> Result<Self> {
         let detector = ChangeDetector::new(&*storage)?;
+        if detector.is_written() {
+            return Err(cannot_vouch(&*storage));
+        }
         Ok(Self { storage, first_stamp: detector.last_trusted(), detector, is_touched: AtomicBool::new(false) })
     }
 
@@ -121,14 +125,14 @@ impl Source {
         hex::encode(&digest.finalize()[..16])
     }
 
-    /// Stands for these very files as they are now: their places, sizes, times and samples.
+    /// Stands for these very files as they were at start: their places, sizes, times and samples.
     pub(crate) fn identity(&self) -> [u8; 16] {
         let mut digest = Sha256::new();
-        for WatchedFile { storage, detector, .. } in &self.files {
+        for WatchedFile { storage, detector, first_stamp, .. } in &self.files {
             let place = std::fs::canonicalize(storage.name()).unwrap_or_else(|_| storage.name().into());
             digest.update(Sha256::digest(place.as_os_str().as_encoded_bytes()));
             digest.update(detector.file_bytes().to_le_bytes());
-            digest.update(detector.last_trusted().times.map(i64::to_le_bytes).as_flattened());
+            digest.update(first_stamp.times.map(i64::to_le_bytes).as_flattened());
             for checksum in detector.sample_checksums() {
                 digest.update(checksum.to_le_bytes());
             }
@@ -140,9 +144,28 @@ impl Source {
         self.files[0].storage.name()
     }
 
-    /// Fails if a file no longer holds what it held at start.
+    /// For bytes that have no checksums: fails unless the files can be taken to hold all that they held at start.
     pub(crate) fn check(&self) -> Result<()> {
-        self.files.iter().try_for_each(|file| file.detector.check(&*file.storage))
+        for WatchedFile { storage, detector, .. } in &self.files {
+            detector.check(&**storage)?;
+            if detector.is_written() {
+                return Err(cannot_vouch(&**storage));
+            }
+        }
+        Ok(())
+    }
+
+    /// Any bytes of a file, such as a router's.
+    pub(crate) fn read_range<'a>(
+        &self,
+        file: usize,
+        offset: u64,
+        bytes: usize,
+        scratch: &'a mut Scratch,
+    ) -> Result<&'a [u8]> {
+        let read = scratch.read(&*self.files[file].storage, offset, bytes);
+        self.check()?;
+        read
     }
 
     /// One step of reading again what was read before a file's times moved.

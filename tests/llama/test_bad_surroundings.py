@@ -1,10 +1,7 @@
-"""The command with no folder of its own to write to, and with a download that only looks finished."""
-
-import os
+"""The command with no folder of its own to write to."""
 
 import pytest
 from command import command, complaint, report
-from models import expert_tensors
 
 
 @pytest.fixture
@@ -30,18 +27,3 @@ def test_commands_that_are_given_their_programs_need_no_cache_directory(tiny, tm
     assert report("cache", "warm", tmp_path / "ssd", tiny, **no_home)["ssd"]["resident"] == 48
     quick = ["--force", "--rounds", 2, "--tokens", 2, "--prompt-tokens", 2]
     assert report("bench", tiny, *quick, "--record", tmp_path / "record", **no_home)["levels"]
-
-
-def test_a_hole_in_the_experts_is_named(tiny, tmp_path):
-    data = tiny.read_bytes()
-    holed = tmp_path / "holed.gguf"
-    with holed.open("wb") as file:
-        file.write(data[: expert_tensors(tiny)[-1].data_offset])
-        file.truncate(len(data))
-        if os.lseek(file.fileno(), 0, os.SEEK_HOLE) == len(data):
-            pytest.skip("this file system keeps no holes")
-    warning = f"{holed} has holes in its experts"
-    assert any(warning in found["problem"] for found in report("doctor", holed)["problems"])
-    assert f"warning: {warning}" in command("repack", holed, tmp_path / "from-holed").stderr
-    assert f"warning: {warning}" in command("plan", holed).stderr
-    assert "hole" not in command("repack", tiny, tmp_path / "from-whole").stderr

@@ -16,7 +16,7 @@ from serving import cached, prompt
 
 def test_doctor(tiny_copy, tmp_path):
     found = report("doctor", tiny_copy)
-    assert "library ABI 3, host ABI 3" in found["host"]["build"] and found["host"]["devices"] == []
+    assert "library ABI 4, host ABI 4" in found["host"]["build"] and found["host"]["devices"] == []
     assert min(found["memory_bytes_per_second"], found["disk"]["bytes_per_second"], found["machine"]["cores"]) > 0
     tiny_copy.write_bytes(tiny_copy.read_bytes()[:100_000])
     text = command("doctor", tiny_copy, "--programs", STOCK).stdout
@@ -227,17 +227,29 @@ def test_replay_names_a_bad_line(tmp_path, line):
     assert "trace, line 3: " in complaint("replay", tmp_path / "trace")
 
 
-def test_the_default_policy_on_real_traces():
+def ratios_to_the_optimum(trace):
+    """At an eighth and a quarter of the experts. No other policy may do better there, or at a half."""
+    shape = report("replay", trace, "--slots", 64)["trace"]
+    ratios = []
+    for share in (8, 4, 2):
+        slots = shape["layers"] * shape["experts"] // share
+        reuse, *others = report("replay", trace, "--slots", slots, "--policy", "reuse,lru,slfu")["results"]
+        assert reuse["miss_rate"] <= min(other["miss_rate"] for other in others), (trace.name, share)
+        ratios.append(reuse["miss_rate"] / reuse["belady_miss_rate"])
+    return ratios[:2]
+
+
+def test_the_default_policy_on_routes_that_granite_takes(tmp_path):
+    trace = tmp_path / "granite.jsonl"
+    with cached(GRANITE, None, "--expert-cache-trace", trace) as server:
+        for question in ("Why is the sea salty?", "def quicksort(items):", "Il était une fois"):
+            server.complete(question, 100)
+    assert max(ratios_to_the_optimum(trace)) <= 1.5
+
+
+def test_the_default_policy_on_other_models_traces():
     traces = sorted(SHARED.glob("traces/*.jsonl"))
     if not traces:
         pytest.skip(f"there are no traces in {SHARED}")
-    ratios = []
-    for trace in traces:
-        shape = report("replay", trace, "--slots", 64)["trace"]
-        for share in (8, 4, 2):
-            slots = shape["layers"] * shape["experts"] // share
-            reuse, *others = report("replay", trace, "--slots", slots, "--policy", "reuse,lru,slfu")["results"]
-            assert reuse["miss_rate"] <= min(other["miss_rate"] for other in others), (trace.name, share)
-            if share > 2:
-                ratios.append(reuse["miss_rate"] / reuse["belady_miss_rate"])
+    ratios = [ratio for trace in traces for ratio in ratios_to_the_optimum(trace)]
     assert sum(ratios) / len(ratios) <= 1.40

@@ -93,7 +93,7 @@ def test_reports(tiny, device):
     assert "L1 hit rate" in server.log and "routes from L1" in server.log
 
 
-@pytest.mark.parametrize("size", [LEAST, QUARTER], ids=["least", "quarter"])
+@pytest.mark.parametrize("size", [LEAST[:2], QUARTER], ids=["least", "quarter"])
 def test_parallel_slots(tiny, device, size):
     request = completion_request([prompt(5 + 9 * seed, seed) for seed in range(4)], 12)
 
@@ -207,3 +207,18 @@ def test_upstreams_own_cache_works_without_our_flag(tiny, device):
 def test_l1_or_rolling_with_no_device_is_refused(tiny, deepseek4):
     assert "L1 needs a device" in refusal(cached(tiny, 2, *QUARTER, "-dev", "none"))
     assert "roll needs a device" in refusal(cached(deepseek4, None, "--expert-cache-roll", "deepseek4", "-dev", "none"))
+
+
+@pytest.mark.parametrize("k", [2, 40])
+def test_the_size_of_l1_does_not_decide_a_batchs_path(tiny, device, k):
+    """Only a batch that runs from slots brings experts into K."""
+    request = completion_request([prompt(5, seed) for seed in range(4)], 6)
+    with cached(tiny, 2, *placement(device), "-np", 4, "--kv-unified", "--expert-cache-l1-k", k) as server:
+        server.ok("/completion", request)
+        assert server.stats()["l1"]["resident"] > 0
+
+
+def test_an_l1_too_small_for_the_longest_decode_batch_is_refused(tiny, device):
+    flags = [*placement(device), "-np", 8]
+    assert "it must be at least 12, to hold the experts of the longest" in refusal(cached(tiny, 2, *flags, *LEAST))
+    assert "the smallest that works is 4 MiB" in refusal(cached(tiny, 2, *flags, "--expert-cache-l1-mib", 3))

@@ -7,14 +7,14 @@ from architectures import LEFT_OUT, generate
 from kernels import COVERED
 from models import Shape, write_lora, write_model
 from places import GRANITE
-from serving import cached, completion_request, prompt, steps_of, stock
-
-from harness.shell import Failure
+from remote import Device, placement
+from serving import Refused, cached, completion_request, prompt, refusal, steps_of, stock
 
 FAST = ("--expert-cache-kernel", "fast", "--fit", "off", "--no-warmup", "--repack")
 WARNING = "output may depend on threads and batches"
+GO_ON = "--expert-cache-allow-varying"
 NAMED = ["granitemoe", "qwen3moe", "gpt-oss"]
-# These keep only the promise about cache state.
+# These are refused.
 VARYING = ["grok", "inkling2", "laguna", "metis16", "minimax-01", "minimax-m3", "zaya1"]
 
 SETTINGS = [
@@ -92,15 +92,34 @@ def test_it_is_near_to_stock_and_never_chosen_unasked(tiny):
         assert server.complete(prompt(100), 1) == theirs and "fast" not in server.log
     with start(tiny, None, 100, "--expert-cache-control") as server:
         ours = server.complete(prompt(100), 1)
-        status, refusal = server.call("/expert-cache/kernel", {"mode": "auto"})
-        assert status == 400 and "only at start" in refusal["error"]["message"]
+        status, reply = server.call("/expert-cache/kernel", {"mode": "auto"})
+        assert status == 400 and "only at start" in reply["error"]["message"]
     assert ours != theirs and ours[0][0] == pytest.approx(theirs[0][0], abs=0.05)
 
 
-@pytest.mark.parametrize("flags", [["-fa", "off"], ["-ctk", "q4_0"]], ids=str)
-def test_what_it_does_not_cover_is_named(tiny, flags):
-    with start(tiny, None, 100, *flags) as server:
+@pytest.mark.parametrize(
+    "flags", [["-fa", "off"], ["-ctk", "q4_0"], ["--context-shift"], ["--cache-reuse", 64]], ids=str
+)
+def test_what_it_does_not_cover_is_refused_by_name(tiny, flags):
+    (line,) = (line for line in refusal(start(tiny, None, 100, *flags)).splitlines() if WARNING in line)
+    assert flags[0] in line and GO_ON in line
+    with start(tiny, None, 100, *flags, GO_ON) as server:
+        server.complete(prompt(5), n_cache_reuse=64)
         assert server.log.count(WARNING) == 1
+
+
+def test_a_device_and_a_window_for_each_slot_are_refused(tiny, generator, tmp_path):
+    with Device() as device:
+        assert "what a device computes" in refusal(start(tiny, None, 100, *placement(device)))
+    (model,) = generate(generator, tmp_path, "^gpt-oss$")
+    assert "need --kv-unified" in refusal(start(model, None, 50, "-np", 2))
+
+
+def test_a_request_to_shift_cached_keys_is_refused(tiny):
+    with start(tiny, None, 100) as server:
+        status, reply = server.call("/completion", completion_request(prompt(5), n_cache_reuse=64))
+        assert status == 400 and "n_cache_reuse" in reply["error"]["message"]
+        server.complete(prompt(5))
 
 
 @pytest.mark.full
@@ -110,13 +129,14 @@ def test_granite():
 
 @pytest.mark.full
 def test_all_architectures(generator, tmp_path):
-    varying = {}
+    varying = []
     for model in generate(generator, tmp_path):
         name = model.name.removesuffix("-moe.gguf")
         try:
             if name not in LEFT_OUT:
                 assert_invariant(model, 70, settings=[["-t", 3, "-np", 3, "--kv-unified", "-ub", 24]])
-        except (Failure, AssertionError) as error:
-            varying[name] = str(error)[:200]
+        except Refused as refused:
+            assert WARNING in str(refused), name
+            varying.append(name)
     shutil.rmtree(tmp_path)
-    assert sorted(varying) == VARYING, varying
+    assert sorted(varying) == VARYING

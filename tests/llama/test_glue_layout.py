@@ -22,6 +22,7 @@ OTHER_ENTRY_POINTS = {
     "server/prompt-keeper.h",
     "server/saved-states.h",
     "server/signal-relay.h",
+    "server/stop-notice.h",
 }
 
 

@@ -2,11 +2,15 @@
 
 import subprocess
 
+import pytest
 from command import command, complaint, report
+from serving import cached
 
 
 def fill(cache):
-    for size, path in enumerate(["builds/1/a.o", "host/bin/llama-server", "profiles/1.json", "records/1.json"], 1):
+    """As the release before folders were marked left it."""
+    paths = ["builds/0123abcd/a.o", "host/bin/llama-server", "profiles/0123abcd.json", "records/1767139200000.json"]
+    for size, path in enumerate(paths, 1):
         (cache / path).parent.mkdir(parents=True)
         (cache / path).write_bytes(bytes(size))
     return {"EXPERT_ARENA_CACHE": str(cache)}
@@ -19,7 +23,7 @@ def kept(variables):
 def test_clean_removes_the_kinds_that_it_is_given(tmp_path):
     variables = fill(tmp_path / "cache")
     (tmp_path / "model.gguf").write_text("keep")
-    (tmp_path / "cache/builds/link").symlink_to(tmp_path)
+    (tmp_path / "cache/builds/0123abcd/link").symlink_to(tmp_path)
     assert kept(variables) == {"builds": 1, "programs": 2, "profiles": 3, "records": 4}
     assert "KIND" in complaint("clean", **variables)
     command("clean", "Builds", "records", **variables)
@@ -28,11 +32,19 @@ def test_clean_removes_the_kinds_that_it_is_given(tmp_path):
     assert kept(variables) == {} and (tmp_path / "model.gguf").exists()
 
 
-def test_clean_leaves_a_folder_that_is_not_ours_alone(tmp_path):
-    variables = fill(tmp_path)
-    (tmp_path / "thesis.txt").write_text("mine")
-    assert "thesis.txt" in complaint("clean", "--all", **variables)
-    assert len(kept(variables)) == 4
+@pytest.mark.parametrize("beside", ["README.md", ".git", None])
+def test_clean_removes_only_the_folders_that_we_made(tiny, tmp_path, beside):
+    cache = tmp_path / "expert-arena"
+    mine = [cache / "python/mine.py", cache / "records/notes.json", *([cache / beside] if beside else [])]
+    for path in mine:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    variables = {"EXPERT_ARENA_CACHE": str(cache)}
+    with cached(tiny, 5, env=variables) as server:
+        server.complete([5], 2)
+    assert "profiles" in kept(variables)
+    assert str(cache / "python") in complaint("clean", "--all", **variables)
+    assert all(path.exists() for path in mine) and not (cache / "profiles").exists()
 
 
 def test_bash_completes_commands_and_flags():

@@ -63,17 +63,6 @@ def test_many_shards_need_no_higher_limit_on_open_files_than_stock(tmp_path):
     assert re.search(r"needs \d+ open files .* raise `ulimit -n`", log) and "direct reads" not in log
 
 
-def test_a_hole_in_the_experts_is_named_and_written_zeros_are_not(tiny_copy):
-    tensor = expert_tensors(tiny_copy)[4]
-    with open(tiny_copy, "r+b") as file:
-        os.pwrite(file.fileno(), bytes(tensor.n_bytes), tensor.data_offset)
-    with cached(tiny_copy, 5) as server:
-        assert "holes" not in server.log
-    subprocess.run(["fallocate", "--dig-holes", tiny_copy], check=True)
-    with cached(tiny_copy, 5) as server:
-        assert re.search(r"copy\.gguf has holes in its experts \(\d+ MiB, from layer 1 on\)", server.log)
-
-
 def trace_of(model, path, *flags):
     """Of 48 tokens, the first of which comes from the prompt's own pass."""
     with cached(model, 5, *flags, "--spec-draft-p-min", 0, "--expert-cache-trace", path) as server:

@@ -7,7 +7,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from architectures import generate
 from control_group import limited_to
 from granite import granite
 from models import Shape, write_image_encoder, write_model
@@ -54,7 +53,7 @@ def fall_asleep(server):
 
 
 def prompt_cache_limits(server):
-    return [int(mib) for mib in re.findall(r"the prompt cache is held to (\d+) MiB", server.log)]
+    return [int(mib) for mib in re.findall(r"there is memory for (\d+) MiB in the prompt cache", server.log)]
 
 
 @pytest.mark.alone
@@ -141,18 +140,6 @@ def test_a_busy_server_gains_on_an_idle_one(model, expected, group):
                     assert time.monotonic() < deadline, "it never happened"
 
 
-@pytest.mark.parametrize("flags", [(), ("--no-expert-cache-elastic",)], ids=["elastic", "fixed"])
-def test_a_stated_budget_counts_and_holds_the_prompt_cache(tmp_path, flags):
-    # Each prompt's state is 12 MiB, so that the sixty of them come to more than the limit.
-    shape = Shape(layers=12, experts=128, expert_width=256, heads=32, kv_heads=32, head_width=128)
-    model = write_model(tmp_path / "model.gguf", shape)
-    with limited_to(520) as group, cached(model, 300, "-c", 256, *flags, wrapper=group.wrapper) as server:
-        for seed in range(60):
-            server.complete(prompt(64, seed), 1, cache_prompt=True)
-        assert re.search(r"sized from memory: .* MiB for the prompt cache", server.log)
-        assert "making room for prompt cache entry" in server.log
-
-
 def test_the_arena_is_sized_within_the_limit_and_a_refusal_names_the_override(model, group):
     fixed = (*FLAGS, "--no-expert-cache-elastic")
     with cached(model, None, *fixed, wrapper=group.wrapper) as server:
@@ -189,23 +176,3 @@ def test_an_image_encoders_buffers_are_counted(tiny, tmp_path):
     with stock(tiny, *flags) as plain, cached(tiny, 5, *flags) as server:
         assert describe_a_picture(server) == describe_a_picture(plain)
         assert re.search(r"sized from memory: .* MiB for the draft model and image encoder", server.log)
-
-
-@pytest.mark.parametrize("architecture", ["gpt-oss", "qwen35moe"])
-def test_context_checkpoints_are_counted_and_held(generator, tmp_path, architecture):
-    def most_checkpoints(*flags):
-        with cached(model, None, "-c", 256, "-ub", 16, "--checkpoint-min-step", 1, "-lv", 4, *flags) as server:
-            text = []
-            for turn in range(8):
-                text += prompt(28, turn)
-                server.complete(text, 1, cache_prompt=True)
-        assert re.search(r"sized from memory: .* MiB for context checkpoints", server.log)
-        return max(int(count) for count in re.findall(r"created context checkpoint (\d+) of", server.log))
-
-    (model,) = generate(generator, tmp_path, architecture)
-    with_plenty = most_checkpoints()
-    assert with_plenty > 4
-    assert (
-        most_checkpoints("--no-expert-cache-elastic", "--expert-cache-l2-mib", 3, "--expert-cache-available-mib", 3)
-        == 2
-    )

@@ -1,5 +1,7 @@
 """Models by their Hugging Face names, from a hub on loopback."""
 
+import hashlib
+import json
 from pathlib import Path
 
 import pytest
@@ -90,3 +92,53 @@ def test_clean_removes_our_downloads_and_no_other_programs(hub, tiny, tmp_path):
     assert command("clean", "models", **hub.variables).returncode == 0
     assert downloaded(tmp_path) == {"theirs.gguf": b"keep"} and others[1].exists()
     assert not list(tmp_path.glob("hub/*/blobs/*"))
+
+
+def blob_of(hub, tmp_path, name):
+    return tmp_path / "hub/models--someone--m-GGUF/blobs" / hashlib.sha256(hub.files[name]).hexdigest()
+
+
+@pytest.mark.parametrize("ours", ["failed", "finished"])
+def test_clean_leaves_what_another_program_fetched_after_our_own_attempt(hub, tmp_path, ours):
+    if ours == "failed":
+        hub.most_in_all = 1 << 20
+    assert (fetch(hub, "F16").returncode == 0) == (ours == "finished")
+    blob = blob_of(hub, tmp_path, "m-F16.gguf")
+    blob.unlink(missing_ok=True)
+    blob.write_bytes(hub.files["m-F16.gguf"])
+    assert fetch(hub, "F16").returncode == 0
+    assert command("clean", "models", **hub.variables).returncode == 0
+    assert list(downloaded(tmp_path)) == ["m-F16.gguf"] and list(blob.parent.iterdir()) == [blob]
+
+
+def test_another_programs_unfinished_download_is_left_to_it(hub, tmp_path):
+    theirs = blob_of(hub, tmp_path, "m-F16.gguf").with_suffix(".incomplete")
+    theirs.parent.mkdir(parents=True)
+    theirs.write_bytes(hub.files["m-F16.gguf"][:1000])
+    assert fetch(hub, "F16").returncode == 0
+    assert command("clean", "models", **hub.variables).returncode == 0
+    assert theirs.stat().st_size == 1000
+
+
+def test_a_ledger_of_version_1_is_listed_whole_and_cleaned_where_it_is_sure(hub, tmp_path):
+    files = [blob_of(hub, tmp_path, "m-F16.gguf"), tmp_path / "ours/models/converted.gguf"]
+    ledger = tmp_path / "ours/downloads/files.json"
+    for path in (*files, ledger):
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps({"version": 1, "files": list(map(str, files))}))
+    assert [item["path"] for item in report("disk", **hub.variables)["items"]] == list(map(str, files))
+    for _ in range(2):
+        assert str(files[0]) in complaint("clean", "models", **hub.variables)
+        assert [path.exists() for path in files] == [True, False]
+
+
+def test_a_name_with_no_tag_does_not_mean_whatever_is_here(hub, tmp_path):
+    def fetch_usual(**variables):
+        return command("profile", NAME, "--tokens", 2, "--prompt-tokens", 8, **hub.variables | variables)
+
+    del hub.files["Mödel 1-Q4_K_M-imat.gguf"]
+    assert fetch(hub, "F16").returncode == 0
+    unreachable = {"MODEL_ENDPOINT": f"{hub.url}/nothing"}
+    assert f"as in {NAME}:F16" in fetch_usual(**unreachable).stderr
+    assert fetch_usual().returncode == 0 and any("Q8_0" in name for name in downloaded(tmp_path))
+    assert "m-Q8_0-00001" in fetch_usual(**unreachable).stderr

@@ -3,16 +3,17 @@
 import json
 import re
 import shutil
-import time
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from architectures import LEFT_OUT, generate
 from models import Shape, write_lora, write_model
+from places import HOST, ROOT, SOURCE
 from remote import Device, placement
 from serving import budgets, cached, completion_request, prompt, steps_of, stock, wait_until
 
-from harness.shell import Failure
+from harness.shell import Failure, output
 
 DEEP = Shape(layers=8)
 DEEP_MIB = 12  # of 26
@@ -265,12 +266,17 @@ def test_progress_is_of_work_that_has_been_done(deep, fault):
 
 
 def test_a_waiting_request_gets_its_turn_between_passes(deep, fault):
-    with cached(deep, 5, *SMALL_BATCHES, "-np", 2, "-c", 4096, env=fault[1]) as server, ThreadPoolExecutor() as pool:
+    flags = [*SMALL_BATCHES, "-np", 2, "-c", 4096, "-lv", 5]
+    with cached(deep, 5, *flags, env=fault[1]) as server, ThreadPoolExecutor() as pool:
         fault[0].write_text("stall")
         long = pool.submit(server.complete, prompt(2000), 1)
         wait_until(lambda: passes(server))
+        # Its answer comes after every earlier task has been looked at, and logged.
+        server.ok("/slots")
+        wait_until(lambda: "n_idle_slots" in server.log.rpartition("one pass for")[2])
+        declined = server.log.count("decline task")
         short = pool.submit(server.complete, prompt(3, 1), 1)
-        time.sleep(0.5)
+        wait_until(lambda: server.log.count("decline task") > declined)
         fault[0].unlink()
         long.result()
         short.result()
@@ -306,3 +312,11 @@ def test_a_stop_does_not_wait_for_the_pass(deep, fault):
             wait_until(lambda: "stop processing" in server.log)
         server.process.wait()
     assert "stop processing: n_tokens = 0" in server.log
+
+
+def test_packing_and_liveness_without_a_model(tmp_path):
+    includes = [f"-I{ROOT / 'patches/glue'}", f"-isystem{SOURCE / 'ggml/include'}"]
+    libraries = [f"-L{HOST}", f"-Wl,-rpath,{HOST}", "-lllama", "-lggml-cpu", "-lggml-base"]
+    source = ROOT / "tests/support/pass_units.cpp"
+    output("c++", "-std=c++17", "-Wall", "-Werror", *includes, source, "-o", tmp_path / "units", *libraries)
+    assert subprocess.run([tmp_path / "units"], check=False).returncode == 0

@@ -36,6 +36,15 @@ if sys.argv[2] == "cached":
         except expert_arena.Unsupported as error:
             print(error, file=sys.stderr)
     expert_arena.enable(l2_mib=2, warm=False)
+else:
+    defaults = llama_cpp.llama_cpp.llama_model_default_params
+
+    def without_repacking():
+        parameters = defaults()
+        parameters.use_extra_bufts = False
+        return parameters
+
+    llama_cpp.llama_cpp.llama_model_default_params = without_repacking
 model = llama_cpp.Llama(sys.argv[1], n_threads=2, n_threads_batch=2, logits_all=True, verbose=False)
 model.eval(list(range(3, 40)))
 model.eval([7])
@@ -75,6 +84,18 @@ def test_a_generated_model_with_a_lora_and_a_read_fault(build, model, fault, tmp
         fault[0].unlink()
         assert conversation(server) == truth
         assert "warning: expert cache" not in server.log
+
+
+@pytest.mark.parametrize("build", ["pin", 9222, *OLDER_BUILDS])
+def test_a_retry_after_a_fault_trusts_no_token_that_was_not_computed(build, model, fault):
+    text = list(range(3, 170))
+    with Server(llama_cpp(build), model) as server:
+        truth = server.complete(text)
+    with PluginServer(model, 2, programs=llama_cpp(build), env=fault[1]) as server:
+        fault[0].write_text("eio")
+        assert server.call("/completion", completion_request(text, cache_prompt=True))[0] == 500
+        fault[0].unlink()
+        assert server.complete(text, cache_prompt=True) == truth
 
 
 @full

@@ -203,3 +203,8 @@ def test_serve_and_demo_take_the_llama_cpp_on_the_path(tiny, truth, tmp_path):
         assert f"Using {SERVER} with the cache as a plug-in" in server.log and "has 9 tensors" in server.log
     demo = command("demo", "--prompt", "Say only: yes", "--programs", STOCK)
     assert demo.returncode == 0 and "with a hit rate of" in demo.stdout, demo.stderr
+
+
+def test_a_back_end_of_the_users_own_is_not_silently_replaced():
+    message = complaint("run", STOCK / "llama-server", "--version", GGML_BACKEND_PATH="/opt/libggml-mine.so")
+    assert "GGML_BACKEND_PATH already names /opt/libggml-mine.so" in message

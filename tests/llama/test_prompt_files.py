@@ -54,7 +54,7 @@ def test_a_prompt_beyond_the_cap_is_named(tiny, afresh, tmp_path):
     assert not entries(tmp_path)
 
 
-def test_requests_are_answered_while_the_disk_hangs(tiny, afresh, tmp_path):
+def test_requests_are_answered_while_another_server_has_the_lock(tiny, afresh, tmp_path):
     with keeping(tiny, tmp_path) as server, (root_of(tmp_path) / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert ask(server, OPENING) == afresh
@@ -69,6 +69,7 @@ def test_requests_are_answered_while_the_disk_hangs(tiny, afresh, tmp_path):
         fcntl.flock(lock, fcntl.LOCK_EX)
         ask(server, prompt(100, 6))
         server.stop()
+    assert "a conversation's last turn is not kept" in server.log
     assert len(entries(tmp_path)) == 2
 
 
@@ -89,6 +90,16 @@ def test_damage_costs_a_miss(tiny, tmp_path):
             assert ask(server, text) == truth
             assert (counters(server)["corrupt"], counters(server)["hits"]) == (1, 0)
         assert entry.read_bytes() == sound
+
+
+def test_with_room_for_one_state_the_turn_before_is_never_risked(tiny, afresh, tmp_path):
+    cap = ["--expert-cache-prompts-mib", 2]
+    ask_once(keeping(tiny, tmp_path, *cap), OPENING)
+    before = entries(tmp_path)
+    with keeping(tiny, tmp_path, *cap, env={"LD_PRELOAD": preloadable("killed_writer.c", tmp_path)}) as server:
+        ask(server, second_turn(afresh))
+        wait_until(lambda: "beside its previous turn it needs a cap of 3 MiB" in server.log)
+    assert entries(tmp_path) == before
 
 
 def test_kill_9_loses_only_the_turn_that_is_being_written(tiny, afresh, tmp_path):
@@ -112,6 +123,16 @@ def test_kill_9_loses_only_the_turn_that_is_being_written(tiny, afresh, tmp_path
     with keeping(tiny, tmp_path) as server:
         assert not torn.exists()
         assert ask(server, text) == truth
+
+
+def test_a_damaged_entry_does_not_cost_what_the_slot_holds(tiny, tmp_path):
+    text = prompt(900)
+    ask_once(keeping(tiny, tmp_path), text)
+    (entry,) = entries(tmp_path)
+    with keeping(tiny, tmp_path) as server:
+        ask(server, text[:300], cache_prompt=False)
+        entry.write_bytes(entry.read_bytes()[:-100] + bytes(100))
+        assert ask(server, text).computed == 600
 
 
 def test_a_full_disk_costs_a_miss(tiny, afresh, small_disk):
@@ -143,7 +164,7 @@ def test_the_command_lists_checks_and_clears_beside_experts(tiny, tmp_path):
         assert report("cache", "clear", tmp_path, "--only", listed[str(tiny)]["identity"])["removed"] == 2
         assert ask(server, OPENING).computed == len(OPENING)
     assert len(entries(tmp_path)) == 2
-    entries(tmp_path)[0].write_bytes(b"damaged")
+    max(entries(tmp_path), key=lambda path: path.stat().st_size).write_bytes(b"damaged")
     assert command("cache", "verify", tmp_path).returncode == 1
     assert len(entries(tmp_path)) == 1
     report("cache", "clear", tmp_path)
@@ -153,5 +174,6 @@ def test_the_command_lists_checks_and_clears_beside_experts(tiny, tmp_path):
 def test_mistakes_are_named(tiny, tmp_path):
     assert "add --expert-cache-prompts DIR" in refusal(cached(tiny, None, "--expert-cache-prompts-mib", 5))
     assert "such as 8G" in refusal(keeping(tiny, tmp_path, "--expert-cache-prompts-mib", "8X"))
+    assert "such as 90m" in refusal(keeping(tiny, tmp_path, "--expert-cache-prompts-max-age", 30))
     assert "expected a directory" in refusal(keeping(tiny, ""))
     assert f"cannot keep prompts in {tiny}" in refusal(keeping(tiny, tiny))

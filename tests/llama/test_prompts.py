@@ -158,10 +158,8 @@ def test_a_stop_in_mid_answer_keeps_the_prompt(tiny, tmp_path):
     with server.open("/completion", request) as reply:
         reply.readline()
         server.process.terminate()
-        # The server waits for this client, as stock does, until a supervisor loses patience.
-        wait_until(lambda: "cleaning up before exit" in server.log)
-        server.process.kill()
-        server.process.wait()
+        assert b"The server is stopping" in reply.read()
+    assert server.process.wait(60) == 0
     assert ask_once(keeping(tiny, tmp_path, "-c", 8192), OPENING).computed == 1
 
 
@@ -189,6 +187,7 @@ def computed(server, **more):
 
 def test_an_entry_belongs_to_one_kv_type_and_arithmetic(tiny, kept):
     others = [["-ctk", "q8_0"], ["-fa", "off"], ["-ub", 128], ["-t", 1], ["--rope-freq-base", 5000]]
+    others.append(["--expert-cache-kernel", "fast"])
     others.append(["--override-kv", "qwen3moe.expert_used_count=int:1"])
     for flags in others:
         assert computed(keeping(tiny, kept, *flags)) == len(OPENING), flags
@@ -222,15 +221,10 @@ def test_an_entry_belongs_to_one_set_of_adapters(tiny, kept, tmp_path):
     assert [ask_once(keeping(tiny, kept, *flags), OPENING, lora=halved) for _ in range(2)] == truth
 
 
-def test_an_entry_belongs_to_one_host_build(tiny, tmp_path):
+def test_an_entry_outlasts_an_upgrade_that_keeps_the_arithmetic(tiny, kept, tmp_path):
     host = shutil.copytree(HOST, tmp_path / "host", symlinks=True)
-
-    def computed_by_copy():
-        return computed(Server(host, tiny, "--expert-cache", "--expert-cache-prompts", tmp_path))
-
-    assert [computed_by_copy(), computed_by_copy()] == [len(OPENING), 1]
-    for name in ("libllama.so", "libggml-cpu*.so"):
-        for library in host.glob(name):
-            library.write_bytes(library.read_bytes() + b"rebuilt")
-        assert computed_by_copy() == len(OPENING), name
-    assert len(entries(tmp_path)) == 3
+    for name in ("llama-server", "libllama.so", "libggml-cpu*.so", "libexpert_arena.so"):
+        for program in host.glob(name):
+            program.write_bytes(program.read_bytes() + b"rebuilt")
+    assert computed(Server(host, tiny, "--expert-cache", "--expert-cache-prompts", kept)) == 1
+    assert len(entries(kept)) == 1

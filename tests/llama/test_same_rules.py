@@ -1,17 +1,16 @@
 """The command reads a model by the rules that the server reads it by. Each test runs both on the same file."""
 
-import contextlib
 import re
 import shutil
 import struct
 
 import numpy as np
 import pytest
-from architectures import generate, with_mtp_block
+from architectures import WITHOUT_LOGITS, generate, with_mtp_block
 from command import complaint, report
 from models import Shape, expert_tensors, gguf, write_model
 from places import SOURCE
-from serving import cached, prompt, refusal
+from serving import cached, prompt, refusal, stock
 
 from harness.server import Refused
 from harness.shell import Failure
@@ -63,10 +62,15 @@ def complaints(model):
     return messages
 
 
-def assert_server_does_not_start(model):
-    """llama.cpp aborts on some of these files, so any exit will do."""
-    with pytest.raises(Refused), cached(model, 4):
+def exit_of(server):
+    with pytest.raises(Refused) as refused, server:
         pass
+    return str(refused.value).splitlines()[0]
+
+
+def assert_server_does_not_start(model):
+    """It may crash only as stock does, which aborts on some of these files."""
+    assert exit_of(cached(model, 4)) in ("exit 1", exit_of(stock(model)))
 
 
 @pytest.fixture(scope="module")
@@ -192,7 +196,7 @@ def assert_same_figures(model, folder, *flags):
     with cached(model, None, *FLAGS, "--no-expert-cache-prefetch", "--expert-cache-ssd", ssd, *flags) as server:
         stats = server.stats()
         log = server.log
-        with contextlib.suppress(Failure):  # A few architectures load and give no logits.
+        if model.name.removesuffix("-moe.gguf") not in WITHOUT_LOGITS:
             server.complete(prompt(12))
         assert server.stats()["source"]["bytes_read"] == 0
     shutil.rmtree(ssd)

@@ -1,6 +1,8 @@
 """The C ABI and a generated model under AddressSanitizer and ThreadSanitizer. `ci/sanitizers` builds the programs."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -9,7 +11,8 @@ import pytest
 from models import Shape, write_model
 from places import CACHE, ROOT
 from remote import Device, placement
-from serving import Server, conversation
+from serving import Server, completion_request, conversation, prompt, wait_until
+from stored_prompts import ask
 
 from harness.shell import output
 
@@ -34,12 +37,13 @@ class Sanitizer:
         output("cc", "-g", f"-fsanitize={self.name}", "-Iinclude", source, "-o", folder / "program", *link)
         return subprocess.run([folder / "program", argument], capture_output=True, text=True, check=False)
 
-    def answers(self, model, *flags):
+    def answers(self, model, *flags, requests=conversation, env=None):
         """From a server in which the sanitizer finds nothing, and the cache's counters if it is on."""
-        server = Server(self.programs, model, *flags, env={"LSAN_OPTIONS": f"suppressions={UPSTREAMS_LEAKS}"})
+        leaks = {"LSAN_OPTIONS": f"suppressions={UPSTREAMS_LEAKS}"}
+        server = Server(self.programs, model, *flags, env=leaks | (env or {}))
         try:
             with server:
-                answers = conversation(server)
+                answers = requests(server)
                 status, stats = server.call("/expert-cache")
         finally:
             assert "Sanitizer" not in server.log, server.log
@@ -124,3 +128,64 @@ def test_a_model_on_a_device(sanitizer, model):
         answers, stats = sanitizer.answers(model, *placement(device), *CACHE_FLAGS, *l1)
     assert answers == truth
     assert stats["l1"]["demotions"] > 0
+
+
+SMALL_BATCHES = ["-ub", 16, "-b", 48]
+
+
+def two_turns(server):
+    first = ask(server, prompt(150))
+    ask(server, prompt(70, 5))
+    return first, ask(server, prompt(150) + first.tokens + prompt(20, 1))
+
+
+def test_one_pass_and_a_cancel_in_the_middle_of_one(sanitizer, tmp_path):
+    def after_a_cancel(server):
+        request = completion_request(prompt(900, 7), stream=True)
+        with server.open("/completion", request):
+            wait_until(lambda: "one pass for" in server.log)
+        wait_until(lambda: "cancel task" in server.log)
+        answers = two_turns(server)
+        assert server.log.count("one pass for") > 2
+        return answers
+
+    deep = write_model(tmp_path / "deep.gguf", Shape(layers=8))
+    truth, _ = sanitizer.answers(deep, *SMALL_BATCHES, requests=two_turns)
+    cache = ["--expert-cache", "--expert-cache-l2-mib", 12, "--cache-ram", 64]
+    assert sanitizer.answers(deep, *SMALL_BATCHES, *cache, requests=after_a_cancel)[0] == truth
+
+
+def test_stored_prompts(sanitizer, model, tmp_path):
+    def then_erased(server):
+        answers = two_turns(server)
+        server.ok("/slots/0?action=erase", {})
+        return answers
+
+    truth, _ = sanitizer.answers(model, requests=two_turns)
+    keeping = ["--expert-cache-prompts", tmp_path, "--cache-ram", 0, "--slot-save-path", tmp_path]
+    answers, stats = sanitizer.answers(model, *CACHE_FLAGS, *keeping, requests=then_erased)
+    assert answers == truth and stats["prompts"]["hits"] == 1
+
+
+def test_the_plug_in(sanitizer, model, uncached):
+    """`run` would load its own library, which is not instrumented. So the handshake is made here."""
+
+    def with_instructions(layout):
+        instructions = {"flags": ["--expert-cache-l2-mib", "1"], "proven_layout": layout}
+        library = sanitizer.programs / "libexpert_arena.so"
+        return {"GGML_BACKEND_PATH": str(library), "EXPERT_ARENA_PLUGIN": json.dumps(instructions)}
+
+    def through_the_plug_in(server):
+        answers = conversation(server)
+        assert "as a plug-in, has 9 tensors" in server.log
+        return answers
+
+    load_it = ["-otd", "^$=CPU"]
+    # The self-test ends its process without freeing what it used.
+    variables = os.environ | with_instructions(None) | {"ASAN_OPTIONS": "detect_leaks=0"}
+    printed = output(sanitizer.programs / "llama-server", *load_it, "--version", env=variables)
+    assert "Sanitizer" not in printed, printed
+    layout = json.loads(re.search(r"verdict: (\{.*\})", printed)[1])["proven_layout"]
+    flags = [*load_it, "--load-mode", "dio", "--no-warmup"]
+    answers, _ = sanitizer.answers(model, *flags, requests=through_the_plug_in, env=with_instructions(layout))
+    assert answers == uncached

@@ -40,11 +40,21 @@ uint64_t typed_size::of_ram() const {
 }
 
 uint64_t typed_size::of_disks(const std::vector<std::string> & directories) const {
+    // Only a percentage is worth asking a disk for, which may have hung.
+    if (of(0) == of(uint64_t(1) << 60)) {
+        return of(0);
+    }
     uint64_t smallest = directories.empty() ? 0 : UINT64_MAX;
     for (const std::string & directory : directories) {
         smallest = std::min(smallest, capacity(directory.c_str()));
     }
     return of(smallest);
+}
+
+uint64_t typed_age(const std::string & typed) {
+    uint64_t seconds = 0;
+    refuse_on_error(expert_arena_parse_age(typed.c_str(), &seconds));
+    return seconds;
 }
 
 std::string typed_path(const std::string & typed) {

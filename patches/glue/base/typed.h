@@ -31,6 +31,9 @@ class LLAMA_API typed_size {
     const char * reason_to_doubt = nullptr;
 };
 
+// In seconds. Throws std::invalid_argument.
+LLAMA_API uint64_t typed_age(const std::string & typed);
+
 LLAMA_API std::string typed_path(const std::string & typed);
 
 }  // namespace expert_cache

@@ -1,7 +1,7 @@
 #include "compute/stand-ins.h"
 
-#include "base/logging.h"
 #include "base/settings.h"
+#include "compute/fast-promise.h"
 #include "compute/kernels.h"
 #include "compute/stand-in.h"
 #include "ggml/src/ggml-impl.h"
@@ -99,13 +99,16 @@ bool breaks_fasts_promise(const ggml_tensor * node) {
     return (is_product || node->op == GGML_OP_FLASH_ATTN_EXT) && stand_in_for(node) == nullptr;
 }
 
-}  // namespace
-
-void warn_that_fast_may_vary(const std::string & reason) {
-    // Global: every layer of every graph would say it again.
-    static std::once_flag once;
-    std::call_once(once, [&] { log_warning("with fast, output may depend on threads and batches, as " + reason); });
+std::string describe_uncovered(const ggml_tensor * node) {
+    if (node->op != GGML_OP_FLASH_ATTN_EXT) {
+        return std::string("it does not cover the product ") + node->name + " (see -fa, or else the architecture)";
+    }
+    const ggml_tensor * keys = node->src[1];
+    return std::string("it does not cover attention to ") + ggml_type_name(keys->type) + " keys, " +
+           std::to_string(keys->ne[0]) + " wide, and " + ggml_type_name(node->src[2]->type) + " values (see -ctk and -ctv)";
 }
+
+}  // namespace
 
 void mark_stand_ins(ggml_cgraph * graph) {
     for (int index = 0; index < ggml_graph_n_nodes(graph); ++index) {
@@ -114,7 +117,7 @@ void mark_stand_ins(ggml_cgraph * graph) {
             set_stand_in(node, stand_in_with(*kernels));
         }
         if (options().is_fast() && breaks_fasts_promise(node)) {
-            warn_that_fast_may_vary(std::string("it does not cover ") + ggml_op_name(node->op) + " " + node->name);
+            note_that_fast_may_vary(describe_uncovered(node));
         }
     }
 }

@@ -3,14 +3,9 @@
 
 #include "ggml.h"
 
-#include <string>
-
 namespace expert_cache {
 
 // It checks each kind of node the first time that it meets one. Marks mean nothing to back ends other than the CPU's.
 void mark_stand_ins(ggml_cgraph * graph);
-
-// Only the first reason is logged.
-void warn_that_fast_may_vary(const std::string & reason);
 
 }  // namespace expert_cache

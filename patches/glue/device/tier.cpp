@@ -167,7 +167,9 @@ void device_tier::configure(const llama_model & model, const tensor_source * sou
         number_layers(model, *source);
     }
     for (schema & each : schemas) {
-        each.spec.top_k = largest_top_k(model, each.blocks, each.spec.experts / each.blocks.size());
+        const uint32_t experts_per_block = each.spec.experts / each.blocks.size();
+        each.spec.top_k         = largest_top_k(model, each.blocks, experts_per_block);
+        each.spec.batch_experts = std::min<int64_t>(longest_batch() * each.spec.top_k, experts_per_block);
     }
 
     config = config_from(options());
@@ -224,7 +226,7 @@ bool device_tier::pins_l2() const {
 }
 
 int64_t device_tier::longest_batch() const {
-    int64_t longest = INT64_MAX;
+    int64_t longest = longest_decode;
     for (const auto & link : links) {
         longest = std::min(longest, longest_batch_from_slots(ggml_backend_get_device(link->backend)));
     }

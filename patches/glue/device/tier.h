@@ -15,7 +15,9 @@ namespace expert_cache {
 
 class device_tier {
   public:
-    device_tier()                    = default;
+    // `decode_tokens` is the most that the context can have in a decode batch.
+    explicit device_tier(int64_t decode_tokens) : longest_decode(decode_tokens) {}
+
     device_tier(const device_tier &) = delete;
     ~device_tier();
 
@@ -90,6 +92,7 @@ class device_tier {
     std::string                      check_all_banks();
     std::vector<expert_arena_schema> specs() const;
 
+    const int64_t longest_decode;
     expert_arena_tier_config                  config = {};
     std::vector<schema>                       schemas;
     std::vector<uint32_t>                     slots;  // by schema

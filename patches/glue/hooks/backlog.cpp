@@ -1,5 +1,6 @@
 #include "hooks/backlog.h"
 
+#include "base/failure-record.h"
 #include "compute/active-session.h"
 #include "compute/scheduler.h"
 #include "hooks/step.h"
@@ -41,9 +42,13 @@ void backlog::compute() {
     }
     before_freeing_buffers(nullptr);
     const std::unique_ptr<pass> taken = std::move(waiting);
-    // An exception must leave it failed.
-    outcome                           = GGML_STATUS_FAILED;
-    outcome                           = compute(*taken);
+    // Destructors come here too, and an exception that left one would end the process.
+    try {
+        outcome = compute(*taken);
+    } catch (const std::exception & error) {
+        record_failure(std::string("stage pass, cause: ") + error.what());
+        outcome = GGML_STATUS_FAILED;
+    }
     if (owner != nullptr) {
         owner->has_had_pass = true;
     }

@@ -3,7 +3,7 @@
 #include "base/logging.h"
 #include "base/settings.h"
 #include "compute/active-session.h"
-#include "compute/stand-ins.h"
+#include "compute/fast-promise.h"
 #include "device/tier.h"
 #include "device/traits.h"
 #include "hooks/graph.h"
@@ -35,7 +35,7 @@ bool has_cached_experts(const llama_model & model) {
 // Only a unified cache lists its cells, which order_cells() can then sort. Others are in order, unless they wrap around.
 void prepare_for_fast(const llama_model & model, llama_cparams & cparams) {
     if (!model.devices.empty()) {
-        warn_that_fast_may_vary("it does not cover what a device computes");
+        note_that_fast_may_vary("it does not cover what a device computes (see --device none)");
     }
     if (model.hparams.swa_type == LLAMA_SWA_TYPE_NONE || cparams.kv_unified) {
         return;
@@ -43,7 +43,7 @@ void prepare_for_fast(const llama_model & model, llama_cparams & cparams) {
     if (cparams.n_seq_max == 1) {
         cparams.kv_unified = true;
     } else {
-        warn_that_fast_may_vary("several slots with a sliding window need --kv-unified");
+        note_that_fast_may_vary("several slots with a sliding window need --kv-unified");
     }
 }
 
@@ -76,12 +76,12 @@ void configure_context(const llama_model & model, llama_cparams & cparams) {
     }
     // An MTP context has few layers, and runs them from L2.
     if (cparams.ctx_type == LLAMA_CONTEXT_TYPE_DEFAULT && gets_l1(model)) {
-        // Any size turns it on. The real one comes from plan().
-        cparams.moe_cache_size = 1;
+        // Any size turns it on, and the real one comes from plan(). So this carries what device_tier_owner needs.
+        cparams.moe_cache_size = std::min<size_t>({ longest_decode_batch, cparams.n_outputs_max, cparams.n_ubatch });
     }
 }
 
-device_tier_owner::device_tier_owner() : tier(std::make_unique<device_tier>()) {}
+device_tier_owner::device_tier_owner(size_t decode_tokens) : tier(std::make_unique<device_tier>(decode_tokens)) {}
 
 device_tier_owner::~device_tier_owner() {
     if (cache) {

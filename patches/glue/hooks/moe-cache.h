@@ -21,7 +21,8 @@ void configure_context(const llama_model & model, llama_cparams & cparams);
 // A member of upstream's cache. It owns the context's device_tier, and keeps the model's cache told of it.
 class device_tier_owner {
   public:
-    device_tier_owner();
+    // It is given the size of upstream's cache, which configure_context() has set to the longest decode batch.
+    explicit device_tier_owner(size_t decode_tokens);
     ~device_tier_owner();
 
     bool is_on() const;
@@ -55,7 +56,7 @@ class device_tier_owner {
     int32_t slots_of(size_t group) const;
     void    add_banks(const std::vector<ggml_tensor *> & banks);
 
-    // Whether this batch may run from slots. That depends on its kind, never on what is cached.
+    // Whether this batch may run from slots. That depends on the batch alone, never on L1's size or contents.
     bool takes(const llm_graph_context & graph) const;
 
     // Before the ids are waited for, as this adds a download for prefetch.

@@ -3,6 +3,7 @@
 #include "base/library.h"
 #include "base/logging.h"
 #include "base/settings.h"
+#include "compute/fast-promise.h"
 #include "load/ram-use.h"
 #include "load/target.h"
 #include "src/llama-context.h"
@@ -59,6 +60,16 @@ device_tier * tier_of(const llama_context * ctx, model_cache & cache) {
     return nullptr;
 }
 
+void check_fasts_promise(const server_setup & server) {
+    if (server.shifts_keys) {
+        note_that_fast_may_vary("--context-shift and --cache-reuse rotate cached keys");
+    }
+    const std::string refusal = lasting_refusal_of_varying();
+    if (!refusal.empty()) {
+        throw std::runtime_error(refusal);
+    }
+}
+
 void start_tiers(const llama_context * ctx, model_cache & cache, const server_setup & server) {
     const ram_use target  = ram_use_of(ctx);
     const ram_use encoder = ram_use_of_encoder(server.encoder_usage, server.encoder_path);
@@ -100,6 +111,7 @@ bool try_start(const llama_context * ctx, const server_setup & server) {
         return true;
     }
     try {
+        check_fasts_promise(server);
         start_tiers(ctx, *cache, server);
         return true;
     } catch (const std::exception & error) {
@@ -134,6 +146,10 @@ void make_room_for_encoder() {
     if (const auto cache = target_cache()) {
         cache->buffers.before_encoding();
     }
+}
+
+std::string objection_to_cache_reuse() {
+    return target_cache() ? refusal_of_varying("n_cache_reuse rotates cached keys") : "";
 }
 
 std::string obstacle_to_waking() {

@@ -19,6 +19,7 @@ struct server_setup {
     std::string                          encoder_path;
     int32_t                              prompt_cache_mib = 0;  // 0 for none, and negative for no limit
     int32_t                              checkpoints      = 0;  // for each slot; 0 if the model needs none
+    bool shifts_keys = false;
     bool                                 is_waking        = false;
 };
 
@@ -34,6 +35,9 @@ class LLAMA_API late_start {
 
 // Before an image or a sound is encoded.
 LLAMA_API void make_room_for_encoder();
+
+// Why a request may not ask for n_cache_reuse, or "".
+LLAMA_API std::string objection_to_cache_reuse();
 
 // Why there is no room to load again what was loaded last, or "".
 LLAMA_API std::string obstacle_to_waking();

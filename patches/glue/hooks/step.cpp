@@ -3,6 +3,7 @@
 #include "base/failure-record.h"
 #include "base/library.h"
 #include "compute/active-session.h"
+#include "compute/fast-promise.h"
 #include "compute/kernels.h"
 #include "hooks/failures.h"
 #include "load/target.h"
@@ -30,6 +31,15 @@ std::unique_ptr<session> take_session(model_cache & cache) {
         record_failure(error.what());
         return nullptr;
     }
+}
+
+// Tables that are read by row have no checksums, so any write to the model's files counts against them.
+bool can_trust_tables(const model_cache & cache) {
+    if (cache.table_bytes != 0 && cache.check_files() != EXPERT_ARENA_OK) {
+        record_failure(std::string("stage lookup, cause: ") + expert_arena_last_error());
+        return false;
+    }
+    return true;
 }
 
 }  // namespace
@@ -70,15 +80,16 @@ step::~step() {
 }
 
 bool step::can_run() const {
-    if (!cache || cache->table_bytes == 0) {
+    if (!cache) {
         return true;
     }
-    // Reading a mapped table past the end of a truncated file would kill the process.
-    if (cache->check_files() != EXPERT_ARENA_OK) {
-        record_failure(std::string("stage lookup, cause: ") + expert_arena_last_error());
+    const std::string refusal = lasting_refusal_of_varying();
+    if (!refusal.empty()) {
+        record_failure(refusal);
         return false;
     }
-    return true;
+    // Reading a mapped table past the end of a truncated file would kill the process.
+    return can_trust_tables(*cache);
 }
 
 void step::hold_trace() {
@@ -106,7 +117,7 @@ bool step::finish() {
     if (!succeeded) {
         return false;
     }
-    return !has_lost_device();
+    return !has_lost_device() && can_trust_tables(*cache);
 }
 
 }  // namespace expert_cache

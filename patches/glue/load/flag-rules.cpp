@@ -54,8 +54,10 @@ void check_ssd(const settings & chosen) {
 }
 
 void check_prompts(const settings & chosen) {
-    refuse_if(chosen.prompts_directory.empty() && chosen.was_given("--expert-cache-prompts-mib"),
-              "--expert-cache-prompts-mib needs a directory: add --expert-cache-prompts DIR");
+    for (const std::string flag : { "--expert-cache-prompts-mib", "--expert-cache-prompts-max-age" }) {
+        refuse_if(chosen.prompts_directory.empty() && chosen.was_given(flag),
+                  flag + " needs a directory: add --expert-cache-prompts DIR");
+    }
 }
 
 void warn_of_l1_flags(const settings & chosen) {

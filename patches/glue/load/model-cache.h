@@ -31,8 +31,11 @@ class model_cache final : public tensor_source {
 
     uint64_t smallest_budget() const;
 
-    // Fails if a file has been truncated or rewritten.
+    // Fails once a file has been written to.
     expert_arena_status check_files() const;
+
+    // For --check-tensors. It reads every expert, and throws if one has invalid data.
+    void validate_experts();
 
     // What the host and its L1, which may be null, will need besides the arena. Call it before start().
     void reserve(const expert_arena_host_memory & host, const device_tier * tier);

@@ -154,6 +154,9 @@ std::shared_ptr<model_cache> model_load::open_cache(const llama_model &        m
         auto cache = std::make_shared<model_cache>(model, paths, std::move(layers));
         bind_buffer(buffers[0], cache);
         check_not_replaced(loader, paths);
+        if (loader.check_tensors) {
+            cache->validate_experts();
+        }
         return cache;
     } catch (const std::runtime_error & error) {
         throw std::runtime_error(std::string("expert cache: ") + error.what());
@@ -173,9 +176,6 @@ void model_load::attach(const llama_model & model, llama_model_loader & loader, 
             caching ? "no experts are in host memory (see --cpu-moe)" : "this is a dense model with no experts";
         log_warning("nothing to do, as " + reason);
         return;
-    }
-    if (loader.check_tensors) {
-        log_warning("--check-tensors does not cover experts, which are not read at start");
     }
 
     const std::shared_ptr<model_cache> cache = open_cache(model, loader, *expert_group);

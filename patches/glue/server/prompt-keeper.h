@@ -6,6 +6,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <string>
 
 struct common_params;
 struct common_speculative;
@@ -14,6 +15,8 @@ struct server_queue;
 struct server_task;
 
 namespace expert_cache {
+
+class saved_states;
 
 // A server_slot, which is private to the server's own file.
 struct slot_view {
@@ -31,7 +34,7 @@ struct slot_view {
 
 class prompt_keeper {
   public:
-    prompt_keeper();
+    explicit prompt_keeper(saved_states & in_memory);
     ~prompt_keeper();
 
     // Before the models are loaded. Logs why, if it cannot; but a server that is waking carries on without.
@@ -56,11 +59,24 @@ class prompt_keeper {
         attach_slots(slots.size(), view_of, params, window);
     }
 
-    // Before a task is given a slot, which may overwrite or clear any idle one.
-    void before_task(const server_task & task);
+    // Before a task is given the slot `taken`, which may also clear any idle one.
+    void before_task(const server_task & task, int32_t taken);
 
     // Before each batch is made: restores prompts for the tasks that start, and saves them while there are none.
     void before_step(server_queue & queue);
+
+    // Whether a slot must stay out of this batch, as its stored prompt is still being read.
+    bool is_waiting(int32_t slot) const;
+
+    // The slot now holds only what its task's own prompt starts with. Until then it has an earlier request's text, which
+    // may not have been meant for the disk.
+    void note_prompt_begun(int32_t slot);
+
+    // Before a slot is given a state from a file.
+    void note_replaced(int32_t slot);
+
+    // Before a slot is erased. Returns why its conversation is still on disk, or "".
+    std::string erase(int32_t slot);
 
     // Before a failed step ends every task. Their slots may be left with a draft's state behind the target's.
     void before_abort();
@@ -81,6 +97,7 @@ class prompt_keeper {
                       const common_params &            params,
                       int32_t                          window);
 
+    saved_states & states;
     std::unique_ptr<open_store> kept;
     std::atomic<bool>           has_waiting_task{ false };
     std::atomic<bool>           is_stopping{ false };

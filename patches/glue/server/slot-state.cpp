@@ -55,7 +55,16 @@ void read_checkpoint(const byte_source & source, server_prompt & prompt, const r
     if (prompt.checkpoints.size() == limits.checkpoints) {
         prompt.checkpoints.pop_front();
     }
-    read_buffer(source, checkpoint->data_tgt);
+    const uint64_t bytes         = source.read_number<uint64_t>();
+    const int64_t  tokens_before = prompt.checkpoints.empty() ? 0 : prompt.checkpoints.back()->n_tokens;
+    if (!limits.make_room(bytes, std::max<int64_t>(checkpoint->n_tokens - tokens_before, 1))) {
+        source.skip(bytes);
+        skip_buffer(source);
+        skip_buffer(source);
+        return;
+    }
+    checkpoint->data_tgt.resize(bytes);
+    source.read(checkpoint->data_tgt.data(), bytes);
     read_buffer(source, checkpoint->data_dft);
     read_buffer(source, checkpoint->data_spec);
     prompt.checkpoints.push_back(checkpoint);

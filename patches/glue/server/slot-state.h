@@ -4,12 +4,16 @@
 #include "llama.h"
 #include "store/byte-streams.h"
 
+#include <functional>
 #include <vector>
 
 struct common_speculative;
 struct server_prompt;
 
 namespace expert_cache {
+
+// Raise it whenever write_slot() or write_sequence() writes anything differently.
+constexpr int slot_state_layout = 1;
 
 struct slot_state_parts {
     llama_seq_id         id;
@@ -29,6 +33,9 @@ struct restore_limits {
     size_t shared_tokens;
     size_t checkpoints;
     bool   needs_masked_cells;
+
+    // Is given a checkpoint's bytes and tokens, and returns whether there is memory for it.
+    std::function<bool(size_t, size_t)> make_room;
 };
 
 // Replaces what the slot holds. If this throws, the slot is empty.

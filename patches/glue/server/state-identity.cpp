@@ -1,6 +1,6 @@
 #include "server/state-identity.h"
 
-#include "server/host-files.h"
+#include "server/slot-state.h"
 #include "store/arithmetic.h"
 #include "tools/server/server-task.h"
 
@@ -89,14 +89,13 @@ std::vector<std::string> files_behind_state(const common_params & params) {
     for (const common_control_vector_load_info & vector : params.control_vectors) {
         files.push_back(vector.fname);
     }
-    const std::vector<std::string> code = host_files();
-    files.insert(files.end(), code.begin(), code.end());
     return files;
 }
 
 std::string setting_of_server(const common_params & params, const llama_context * target, const llama_context * draft) {
     std::ostringstream text;
     text << std::hexfloat;
+    text << "layout " << slot_state_layout << '\n';
     text << arithmetic_of_process() << arithmetic_of(target) << arithmetic_of(draft);
     text << "KV " << params.cache_type_k << ' ' << params.cache_type_v << ' ' << params.swa_full << '\n';
     // A state that has been shifted only comes close to the one that its tokens give.

@@ -39,6 +39,7 @@ expert_arena_prompt describe(const prompt_outline & outline) {
     prompt.token_count         = outline.tokens.size();
     prompt.spans               = outline.spans.data();
     prompt.span_count          = outline.spans.size() / 2;
+    prompt.opening_tokens = outline.opening;
     return prompt;
 }
 
@@ -90,6 +91,7 @@ prompt_store::prompt_store(const std::vector<std::string> & paths) {
     spec.paths                     = names.data();
     spec.path_count                = names.size();
     spec.log                       = log_from_library;
+    spec.max_age_seconds = options().prompts_max_age_seconds;
     check(expert_arena_check_abi(EXPERT_ARENA_ABI_VERSION));
     check(expert_arena_prompts_open(&spec, &handle));
     open_store = handle;
@@ -118,6 +120,28 @@ bool prompt_store::save(const prompt_outline & prompt, const save_occasion & occ
         log_warning(format("a prompt of %zu tokens is not kept: %s", prompt.tokens.size(), error.what()));
     }
     return true;
+}
+
+void prompt_store::look_ahead(const prompt_outline & request, const prompt_outline & held, bool are_others_running) {
+    const expert_arena_prompt wanted  = describe(request);
+    const expert_arena_prompt present = describe(held);
+    // restore() meets any failure again, and logs it.
+    expert_arena_prompts_look_ahead(handle, &wanted, &present, are_others_running);
+}
+
+bool prompt_store::await_lookup(uint32_t milliseconds) {
+    uint32_t is_ready = 1;
+    expert_arena_prompts_await(handle, milliseconds, &is_ready);
+    return is_ready != 0;
+}
+
+void prompt_store::stop_looking() {
+    expert_arena_prompts_look_ahead(handle, nullptr, nullptr, 0);
+}
+
+std::string prompt_store::erase(const prompt_outline & prompt) {
+    const expert_arena_prompt described = describe(prompt);
+    return expert_arena_prompts_erase(handle, &described) == EXPERT_ARENA_OK ? "" : expert_arena_last_error();
 }
 
 void prompt_store::restore(const prompt_outline & request, const prompt_outline & held, const state_reader & read) {

@@ -15,6 +15,7 @@ struct prompt_outline {
     std::string           setting;
     std::vector<int32_t>  tokens;
     std::vector<uint32_t> spans;
+    size_t opening = 0;
 };
 
 struct save_occasion {
@@ -37,6 +38,17 @@ class LLAMA_API prompt_store {
 
     // Returns false if it is worth trying again at a quieter time. A failure is logged.
     bool save(const prompt_outline & prompt, const save_occasion & occasion, const state_writer & write);
+
+    // Starts to find and read what restore() would, in the background.
+    void look_ahead(const prompt_outline & request, const prompt_outline & held, bool are_others_running);
+
+    // Returns whether that has ended.
+    bool await_lookup(uint32_t milliseconds);
+
+    void stop_looking();
+
+    // Returns why the prompt's conversation is still on disk, or "".
+    std::string erase(const prompt_outline & prompt);
 
     // Calls `read` if an entry spares `request` well more than `held` does. A failure is logged.
     void restore(const prompt_outline & request, const prompt_outline & held, const state_reader & read);

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::fixture::{Fixture, wait_until};
 use super::ssd::{ALL, PLENTY, entries, serve, warm};
-use crate::cache::layout::Layout;
 use crate::source::READERS;
 use crate::source::fake::{FakeFile, Fault};
 use crate::{Arena, Code, Config, Layer, Log, MAX_SSD_DIRECTORIES, Model, Part, Session, SsdConfig};
@@ -114,8 +113,8 @@ fn an_extent_of_several_stages_arrives_whole() {
     let mut bytes = vec![0; (PART.offset + 2 * PART.bytes) as usize];
     fastrand::Rng::with_seed(1).fill(&mut bytes);
     let file = FakeFile::new(bytes.clone(), 0);
-    let layout = Layout::new(&[Layer { block: 0, experts: 2, top_k: 1, parts: vec![PART] }], 1).unwrap();
-    let model = Model::on(layout, vec![Box::new(file.clone())], Log::default()).unwrap();
+    let layers = [Layer { block: 0, experts: 2, top_k: 1, parts: vec![PART] }];
+    let model = Model::on(&layers, vec![Box::new(file.clone())], Log::default()).unwrap();
     let directory = tempfile::tempdir().unwrap();
     model.warm_ssd(&SsdConfig::new(directory.path()), None, |_| ()).unwrap();
     file.inject(&[(Fault::Eio, 1.0)]);

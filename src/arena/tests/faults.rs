@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::elastic::under_pressure;
 use super::fixture::{EXPERTS, Fixture, wait_until};
-use crate::source::fake::Fault;
+use crate::source::fake::{FakeFile, Fault};
 use crate::{Arena, Code, Config, Error, PolicyKind, Session};
 
 const TIMEOUT: Duration = Duration::from_millis(15);
@@ -35,12 +35,18 @@ fn run_schedule(seed: u64) -> usize {
         ..Config::default()
     };
     let arena = fixture.arena(random.u64(fixture.model.smallest_budget()..=fixture.model.full_budget()), config);
+    // Only experts that were read before a write can be served after it.
+    let are_writes_told = random.bool();
+    if are_writes_told {
+        fixture.read_every_expert(&fixture.arena(fixture.model.smallest_budget(), Config::default()));
+    }
+    let rewrite = if are_writes_told { FakeFile::rewrite } else { FakeFile::rewrite_untold };
     let has_pressure = random.bool();
     let pressure_seed = has_pressure.then_some(seed);
-    under_pressure(&arena, pressure_seed, || run_faults(&fixture, &arena, &mut random))
+    under_pressure(&arena, pressure_seed, || run_faults(&fixture, &arena, rewrite, &mut random))
 }
 
-fn run_faults(fixture: &Fixture, arena: &Arena, random: &mut fastrand::Rng) -> usize {
+fn run_faults(fixture: &Fixture, arena: &Arena, rewrite: fn(&FakeFile, &[u8]), random: &mut fastrand::Rng) -> usize {
     let mut session = Session::new(arena);
     let mut failures = 0;
     for _ in 0..3 {
@@ -55,9 +61,9 @@ fn run_faults(fixture: &Fixture, arena: &Arena, random: &mut fastrand::Rng) -> u
             menu.into_iter().map(|(fault, most)| (fault, most * (2.0 * random.f32() - 1.0).max(0.0))).collect();
         fixture.file.inject(&faults);
         match random.u8(0..8) {
-            0 => fixture.file.rewrite(&fixture.bytes[..random.usize(0..fixture.bytes.len())]),
-            1 => fixture.file.rewrite(&fixture.bytes.iter().map(|byte| !byte).collect::<Vec<u8>>()),
-            2 => fixture.file.rewrite(&fixture.bytes),
+            0 => rewrite(&fixture.file, &fixture.bytes[..random.usize(0..fixture.bytes.len())]),
+            1 => rewrite(&fixture.file, &fixture.bytes.iter().map(|byte| !byte).collect::<Vec<u8>>()),
+            2 => rewrite(&fixture.file, &fixture.bytes),
             _ => {}
         }
         for _ in 0..3 {
@@ -68,7 +74,7 @@ fn run_faults(fixture: &Fixture, arena: &Arena, random: &mut fastrand::Rng) -> u
             }
         }
         fixture.file.inject(&[]);
-        fixture.file.rewrite(&fixture.bytes);
+        rewrite(&fixture.file, &fixture.bytes);
         recovers(fixture, &mut session, random, arena);
     }
     failures

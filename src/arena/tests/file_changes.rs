@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::faults::recovers;
-use super::fixture::{EXPERTS, Fixture, LAYERS, wait_until};
+use super::fixture::{Fixture, wait_until};
 use crate::source::fake::Fault;
 use crate::{Arena, Code, Config, Session};
 
@@ -13,10 +13,7 @@ const SLOW: [(Fault, f32); 1] = [(Fault::Stall(Duration::from_millis(10)), 1.0)]
 /// An arena that has read every expert, and holds next to none.
 fn after_a_long_run(fixture: &Fixture) -> Arena {
     let arena = fixture.arena(fixture.model.smallest_budget(), Config { prefetch: false, ..Config::default() });
-    let all: Vec<i32> = (0..EXPERTS as i32).collect();
-    for layer in 0..LAYERS {
-        fixture.layer(&mut Session::new(&arena), layer, &all, &all).unwrap();
-    }
+    fixture.read_every_expert(&arena);
     arena
 }
 
@@ -57,18 +54,28 @@ fn a_rewrite_that_the_quick_check_misses_is_caught_by_the_read_and_while_idle() 
             wait_until(|| fixture.warnings.lock().contains("changed while in use"));
         }
         assert_eq!(fixture.layer(&mut session, 1, &[1, 2, 3], &[1, 2, 3]).unwrap_err().code(), Code::SourceChanged);
-        fixture.file.rewrite(&fixture.bytes);
+        fixture.file.rewrite_untold(&fixture.bytes);
         recovers(&fixture, &mut session, &mut fastrand::Rng::with_seed(1), &arena);
     }
 }
 
 #[test]
-fn a_write_that_the_system_tells_of_is_checked_whole_however_slow_the_disk() {
+fn after_a_write_only_what_was_read_before_is_served() {
     let fixture = Fixture::large(3);
-    let _arena = after_a_long_run(&fixture);
+    let arena = fixture.arena(fixture.model.smallest_budget(), Config { prefetch: false, ..Config::default() });
+    let mut session = Session::new(&arena);
+    let mut read = |ids: [i32; 3]| fixture.layer(&mut session, 0, &ids, &ids);
+    for ids in [[0, 1, 2], [3, 4, 5]] {
+        read(ids).unwrap();
+    }
     fixture.file.rewrite(&damaged(&fixture, 7));
-    fixture.file.inject(&SLOW);
-    assert_eq!(fixture.model.check().unwrap_err().code(), Code::SourceChanged);
+    assert!(read([6, 7, 8]).unwrap_err().to_string().contains("cannot be vouched for"));
+    read([0, 1, 2]).unwrap();
+
+    fixture.file.rewrite(&fixture.bytes);
+    assert_eq!(read([6, 7, 8]).unwrap_err().code(), Code::SourceChanged);
+    assert_eq!(fixture.model.check().unwrap_err().code(), Code::SourceChanged, "a mapped table has no checksums");
+    read([3, 4, 5]).unwrap();
 }
 
 #[test]

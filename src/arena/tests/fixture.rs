@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::cache::layout::Layout;
 use crate::source::fake::FakeFile;
 use crate::{Arena, Config, Layer, Log, Model, Part, Result, RouterWeights, Session};
 
@@ -76,7 +75,7 @@ impl Fixture {
         let mut bytes = vec![0; end as usize];
         random.fill(&mut bytes);
         let (file, (log, warnings)) = (FakeFile::new(bytes.clone(), seed), Log::recording());
-        let model = Model::on(Layout::new(&layers, 1).unwrap(), vec![Box::new(file.clone())], log).unwrap();
+        let model = Model::on(&layers, vec![Box::new(file.clone())], log).unwrap();
         // An expert's score is the input at its own number.
         let identity: Vec<f32> = (0..EXPERTS * EXPERTS).map(|at| f32::from(at / EXPERTS == at % EXPERTS)).collect();
         for layer in 0..LAYERS {
@@ -123,6 +122,13 @@ impl Fixture {
             assert_eq!(lent, routed, "each routed expert is lent once per pass");
         }
         Ok(())
+    }
+
+    pub(crate) fn read_every_expert(&self, arena: &Arena) {
+        let all: Vec<i32> = (0..EXPERTS as i32).collect();
+        for layer in 0..LAYERS {
+            self.layer(&mut Session::new(arena), layer, &all, &all).unwrap();
+        }
     }
 
     /// One pass through the model with random routes, whose forecasts are right or else random too.

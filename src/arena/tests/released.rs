@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::fixture::wait_until;
-use crate::cache::layout::Layout;
 use crate::source::fake::FakeFile;
 use crate::{Arena, Config, Layer, Log, Model, Part, Session, SsdConfig, SsdFolder};
 
@@ -20,7 +19,7 @@ fn contents() -> Vec<u8> {
 
 fn model_on(file: &FakeFile) -> Arc<Model> {
     let layer = Layer { block: 5, experts: 3, top_k: 1, parts: PARTS.to_vec() };
-    Model::on(Layout::new(&[layer], 1).unwrap(), vec![Box::new(file.clone())], Log::default()).unwrap()
+    Model::on(&[layer], vec![Box::new(file.clone())], Log::default()).unwrap()
 }
 
 fn copy_tree(from: &Path, to: &Path) {

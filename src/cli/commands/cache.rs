@@ -1,10 +1,13 @@
 //! `expert-arena cache`
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use expert_arena::typed::Size;
-use expert_arena::{Level, Log, Model, PromptFolder, PromptModel, SsdConfig, SsdFolder, SsdModel};
+use expert_arena::{
+    Level, Log, Model, PromptFolder, PromptModel, PromptSelection, SsdConfig, SsdFolder, SsdModel, StoredConversation,
+};
 use serde_json::json;
 
 use crate::progress::Progress;
@@ -35,12 +38,21 @@ enum Action {
         mib: Option<Size>,
     },
     /// Remove its entries, and nothing else
-    Clear {
-        dir: PathBuf,
-        /// Only those of the model whose identity, as `list` shows it, starts with this
-        #[arg(long, value_name = "ID")]
-        only: Option<String>,
-    },
+    Clear(ClearArgs),
+}
+
+#[derive(clap::Args)]
+struct ClearArgs {
+    dir: PathBuf,
+    /// Only those of the model whose identity, as `list` shows it, starts with this
+    #[arg(long, value_name = "ID")]
+    only: Option<String>,
+    /// Only the stored prompts of the conversation whose id, as `list` shows it, starts with this
+    #[arg(long, value_name = "ID")]
+    conversation: Option<String>,
+    /// Only stored prompts that have not been used for this long, such as 12h or 30d
+    #[arg(long, value_name = "AGE", value_parser = expert_arena::typed::age)]
+    older_than: Option<Duration>,
 }
 
 fn row(model: &SsdModel) -> [String; 5] {
@@ -63,6 +75,17 @@ fn prompt_row(model: &PromptModel) -> [String; 5] {
     ]
 }
 
+fn conversation_row(model: &PromptModel, conversation: &StoredConversation) -> [String; 5] {
+    let last_used = match conversation.unused_seconds {
+        seconds @ ..120 => format!("{seconds} s ago"),
+        seconds @ ..7200 => format!("{} min ago", seconds / 60),
+        seconds @ ..172_800 => format!("{} h ago", seconds / 3600),
+        seconds => format!("{} days ago", seconds / 86_400),
+    };
+    let tokens = conversation.tokens.to_string();
+    [conversation.id[..8].to_owned(), last_used, tokens, size(conversation.bytes), model.identity[..8].to_owned()]
+}
+
 /// The number of entries of each identity that is `chosen`, whether they are experts or prompts.
 fn entry_counts(experts: &SsdFolder, prompts: &PromptFolder, chosen: impl Fn(&str) -> bool) -> Result<Vec<u64>> {
     let of_experts = experts.models()?.into_iter().map(|model| (model.identity, model.entries));
@@ -81,6 +104,13 @@ fn list(dir: &Path, output: Output) -> Result<()> {
     if !prompts.is_empty() {
         report["prompts"] = json!(prompts);
         tables.push(table(["Identity", "Prompts", "Tokens", "Size", "Model"], prompts.iter().map(prompt_row)));
+    }
+    let mut conversations = Vec::new();
+    for model in &prompts {
+        conversations.extend(model.conversations.iter().map(|conversation| conversation_row(model, conversation)));
+    }
+    if !conversations.is_empty() {
+        tables.push(table(["Conversation", "Last used", "Tokens", "Size", "Identity"], conversations.into_iter()));
     }
     output.print(&report, || {
         if tables.is_empty() {
@@ -132,7 +162,9 @@ fn warm(dir: &Path, path: &Path, cap: Option<Size>, output: Output) -> Result<()
     let profiles = expert_arena::cache_directory().map(|cache| cache.join("profiles"));
 
     let mut progress = Progress::new("Copying experts", experts);
-    let model = Model::open(&file.paths, &file.layers, log)?;
+    // A server refuses such a file for itself, and a finished download has another identity.
+    file.warn_of_holes();
+    let model = Model::open_allowing_holes(&file.paths, &file.layers, log)?;
     let stats = model.warm_ssd(&config, profiles.as_deref(), |done| progress.reach(done))?;
     drop(progress);
     output.print(&json!({"experts": experts, "ssd": stats}), || {
@@ -146,7 +178,16 @@ fn warm(dir: &Path, path: &Path, cap: Option<Size>, output: Output) -> Result<()
     })
 }
 
-fn clear(dir: &Path, only: Option<&str>, output: Output) -> Result<()> {
+fn check_one_conversation(prompts: &PromptFolder, start: &str) -> Result<()> {
+    let conversations = prompts.models()?.into_iter().flat_map(|model| model.conversations);
+    let count = conversations.filter(|conversation| conversation.id.starts_with(start)).count();
+    ensure!(count == 1, "--conversation matches {count} conversations: see `expert-arena cache list`");
+    Ok(())
+}
+
+fn clear(args: &ClearArgs, output: Output) -> Result<()> {
+    let dir = &args.dir;
+    let only = args.only.as_deref();
     let folder = SsdFolder::open(dir)?;
     let prefix = only.unwrap_or("").trim();
     let is_chosen = |identity: &str| identity.starts_with(prefix);
@@ -157,6 +198,10 @@ fn clear(dir: &Path, only: Option<&str>, output: Output) -> Result<()> {
         "--only matches {} models: see `expert-arena cache list`",
         chosen.len()
     );
+    let conversation = args.conversation.as_deref().map(str::trim);
+    if let Some(start) = conversation {
+        check_one_conversation(&prompts, start)?;
+    }
     let mut progress = Progress::new("Removing entries", chosen.iter().sum());
     let mut entries = 0;
     let mut bytes = 0;
@@ -165,8 +210,11 @@ fn clear(dir: &Path, only: Option<&str>, output: Output) -> Result<()> {
         bytes += freed;
         progress.advance(1);
     };
-    folder.clear(is_chosen, &mut note)?;
-    prompts.clear(is_chosen, &mut note)?;
+    if conversation.is_none() && args.older_than.is_none() {
+        folder.clear(is_chosen, &mut note)?;
+    }
+    let age = args.older_than.unwrap_or_default();
+    prompts.clear(PromptSelection { model: prefix, conversation, age }, &mut note)?;
     drop(progress);
     let report = json!({"removed": entries, "bytes": bytes});
     output.print(&report, || format!("Removed {} ({}).", counted(entries, "entry", "entries"), size(bytes)))
@@ -177,6 +225,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Action::List { dir } => list(dir, args.output),
         Action::Verify { dir } => verify(dir, args.output),
         Action::Warm { dir, model, mib } => warm(dir, model, *mib, args.output),
-        Action::Clear { dir, only } => clear(dir, only.as_deref(), args.output),
+        Action::Clear(chosen) => clear(chosen, args.output),
     }
 }

@@ -1,6 +1,6 @@
 //! `expert-arena clean`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::hub::ledger;
@@ -20,12 +20,14 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let kinds = if args.all { Kind::value_variants() } else { &args.kinds };
-    if kinds != [Kind::Models] {
-        kept::check_cache_is_ours_alone()?;
-    }
     let mut freed = 0;
+    let mut left = String::new();
     for &kind in kinds {
         for item in kept::list(kind)? {
+            if !item.is_ours {
+                left += &format!("\n  {}", item.path.display());
+                continue;
+            }
             item.remove()?;
             println!("Removed {}", item.path.display());
             freed += item.bytes;
@@ -35,5 +37,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         ledger::drop_missing()?;
     }
     println!("{} freed", size(freed));
+    ensure!(left.is_empty(), "these may not be ours, so they were left. Remove them yourself if they are:{left}");
     Ok(())
 }

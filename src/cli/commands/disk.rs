@@ -16,7 +16,8 @@ pub(crate) struct Args {
 
 fn row(item: &Item) -> [String; 3] {
     let kind = item.kind.to_possible_value().map(|value| value.get_name().to_owned());
-    [kind.unwrap_or_default(), size(item.bytes), item.path.display().to_string()]
+    let doubt = if item.is_ours { "" } else { " (may not be ours)" };
+    [kind.unwrap_or_default(), size(item.bytes), format!("{}{doubt}", item.path.display())]
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Result};
 use expert_arena::plugin::take_flags;
 
+use crate::planning::prompt_cache;
 use crate::plugin_host::Launch;
 use crate::process::hand_over;
 
@@ -23,7 +24,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let (name, arguments) = words.split_first().context("there is no program to run")?;
     let program = which::which(name).with_context(|| format!("cannot run {}", name.display()))?;
     let program = std::path::absolute(program)?;
-    let launch = Launch::prepare(&program, arguments, flags)?;
+    let mut launch = Launch::prepare(&program, arguments, flags)?;
+    prompt_cache::add_limit(&mut launch);
     launch.print_notes();
     hand_over(launch.command).with_context(|| format!("cannot run {}", program.display()))
 }

@@ -9,6 +9,7 @@ use crate::hub::{self, Name};
 use crate::machine::Machine;
 use crate::planning::context::{self, Room};
 use crate::planning::flags::{self, Flag, Gpu};
+use crate::planning::prompt_cache;
 use crate::planning::server_flags::ServerFlags;
 use crate::planning::sizes::Sizes;
 use crate::plugin_host::{Launch, is_patched};
@@ -88,7 +89,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
     let mut arguments = vec!["-m".into(), model.paths[0].clone().into()];
     arguments.extend(planned.iter().chain(&args.flags).map(OsString::from));
-    let launch = Launch::of_server(&server, arguments)?;
+    let mut launch = Launch::of_server(&server, arguments)?;
+    prompt_cache::add_limit(&mut launch);
     // The user's own flags are not repeated, as they may hold keys.
     eprintln!("Running {} with {}", server.display(), command_line(&planned));
     launch.print_notes();

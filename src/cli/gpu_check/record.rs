@@ -53,7 +53,7 @@ impl GpuCheck {
 
     pub(super) fn save(&self) -> Result<()> {
         let path = self.path()?;
-        std::fs::create_dir_all(path.with_file_name(""))?;
+        expert_arena::make_own_folder(&path.with_file_name(""))?;
         std::fs::write(&path, serde_json::to_vec_pretty(self)?)
             .with_context(|| format!("cannot write {}", path.display()))
     }

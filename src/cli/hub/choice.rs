@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::name::Name;
 
 /// Tried in this order when a name has no quantisation. Failing them, the first model is taken.
-const USUAL: [&str; 2] = ["Q4_K_M", "Q8_0"];
+pub(super) const USUAL: [&str; 2] = ["Q4_K_M", "Q8_0"];
 /// GGUF files with one of these in their name go with a model, and are not one.
 const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-"];
 

@@ -8,18 +8,15 @@ use super::client::Repository;
 use super::download::download;
 use super::ledger;
 use super::name::Name;
+use crate::cache_dir::converted_models;
 use crate::llama_build::pin::Pin;
 use crate::lock::lock;
 use crate::python::{self, Python};
 
 const CHECKPOINT: [&str; 4] = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"];
 
-fn folder() -> Result<PathBuf> {
-    Ok(crate::cache_dir::create()?.join("models"))
-}
-
 fn path_of(name: &Name) -> Result<PathBuf> {
-    Ok(folder()?.join(format!("{}-Q8_0.gguf", name.repository)))
+    Ok(converted_models()?.join(format!("{}-Q8_0.gguf", name.repository)))
 }
 
 fn allows_q8_0(name: &Name) -> bool {
@@ -44,7 +41,7 @@ pub(super) fn is_possible(repository: &Repository, name: &Name) -> Result<bool> 
 }
 
 pub(super) fn convert(repository: &Repository, name: &Name) -> Result<PathBuf> {
-    let _lock = lock(&folder()?)?;
+    let _lock = lock(&converted_models()?)?;
     if let Some(converted) = find(name)? {
         return Ok(converted);
     }
@@ -55,13 +52,13 @@ pub(super) fn convert(repository: &Repository, name: &Name) -> Result<PathBuf> {
     let checkpoint = download(repository, &CHECKPOINT.map(String::from))?;
     let converted = path_of(name)?;
     std::fs::create_dir_all(converted.with_file_name(""))?;
-    ledger::add(std::slice::from_ref(&converted))?;
 
     let mut command = python.command();
     command.args(["-c", include_str!("../convert/granite.py"), &name.repository]).arg(checkpoint).arg(&converted);
     command.env("PYTHONUTF8", "1").env("PYTHONPATH", Pin::carried()?.tree()?.join("gguf-py"));
     // From the models folder, so that nothing in the user's own can shadow an import.
-    let status = command.current_dir(folder()?).stdout(std::io::stderr()).status()?;
+    let status = command.current_dir(converted_models()?).stdout(std::io::stderr()).status()?;
     ensure!(status.success(), "{name} could not be converted ({status})");
+    ledger::add(&converted)?;
     Ok(converted)
 }

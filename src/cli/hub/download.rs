@@ -23,9 +23,9 @@ fn length(path: &Path) -> u64 {
     path.metadata().map_or(0, |metadata| metadata.len())
 }
 
-/// The name that Hugging Face's own client resumes from too.
+/// Not the name that Hugging Face's own client appends to, as it may be fetching the same file now.
 fn partial_of(blob: &Path) -> PathBuf {
-    blob.with_added_extension("incomplete")
+    blob.with_added_extension(ledger::PARTIAL_EXTENSION)
 }
 
 /// One request's worth.
@@ -72,14 +72,22 @@ fn is_intact(file: &RemoteFile, path: &Path) -> Result<bool> {
     Ok(hex::encode(hash.finalize()) == expected)
 }
 
-fn fetch_blob(repository: &Repository, file: &RemoteFile, blob: &Path) -> Result<()> {
+/// Returns whether the blob is ours, and not that of a program that has been quicker.
+fn fetch_blob(repository: &Repository, file: &RemoteFile, blob: &Path) -> Result<bool> {
     let partial = partial_of(blob);
+    ledger::add_partial(&partial)?;
     complete(repository, file, &partial)?;
     if !is_intact(file, &partial)? {
         fs::remove_file(&partial)?;
         bail!("it arrived damaged, and was removed: run the same command again");
     }
-    Ok(fs::rename(partial, blob)?)
+    if blob.is_file() {
+        fs::remove_file(&partial)?;
+        return Ok(false);
+    }
+    fs::rename(partial, blob)?;
+    ledger::add(blob)?;
+    Ok(true)
 }
 
 fn check_room(store: &Store, files: &[&RemoteFile]) -> Result<()> {
@@ -110,11 +118,14 @@ pub(super) fn download(repository: &Repository, paths: &[String]) -> Result<Path
     fs::create_dir_all(store.blob(""))?;
     for file in missing {
         let blob = store.blob(file.blob_name());
+        let mut is_ours = false;
         if !blob.is_file() {
-            ledger::add(&[partial_of(&blob), blob.clone(), snapshot.join(&file.path)])?;
-            fetch_blob(repository, file, &blob).with_context(|| format!("cannot download {}", file.path))?;
+            is_ours = fetch_blob(repository, file, &blob).with_context(|| format!("cannot download {}", file.path))?;
         }
         store.publish(&blob, &repository.commit, &file.path)?;
+        if is_ours {
+            ledger::add(&snapshot.join(&file.path))?;
+        }
     }
     Ok(snapshot)
 }

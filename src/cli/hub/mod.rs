@@ -11,7 +11,7 @@ mod store;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use client::Repository;
 pub(crate) use conversion::check_python;
@@ -21,7 +21,22 @@ use store::Store;
 
 /// The model's first file, if all of it is here. No network is used.
 pub(crate) fn find(name: &Name) -> Result<Option<PathBuf>> {
-    Ok(conversion::find(name)?.or(Store::of(&name.repository)?.find(name)))
+    // Only the hub knows what a name with no tag means, unless it has said so before or the first choice is here.
+    let tag = match &name.quantisation {
+        Some(tag) => tag.clone(),
+        None => ledger::usual_tag(&name.repository)?.unwrap_or(choice::USUAL[0].to_owned()),
+    };
+    Ok(conversion::find(name)?.or(Store::of(&name.repository)?.find(&tag)))
+}
+
+fn open_repository(name: &Name) -> Result<Repository> {
+    let here = Store::of(&name.repository)?.tags();
+    Repository::open(&name.repository).map_err(|error| match here.first() {
+        Some(tag) if name.quantisation.is_none() => {
+            anyhow!("{error:#}. To use what is already here, give its quantisation, as in {name}:{tag}")
+        }
+        _ => error,
+    })
 }
 
 /// The model's first file, downloaded if need be.
@@ -30,13 +45,17 @@ pub(crate) fn fetch(name: &Name) -> Result<PathBuf> {
         eprintln!("Using {}, which is already here", path.display());
         return Ok(path);
     }
-    let repository = Repository::open(&name.repository)?;
+    let repository = open_repository(name)?;
     let models = choice::models_in(&repository.paths());
     if models.is_empty() && conversion::is_possible(&repository, name)? {
         return conversion::convert(&repository, name);
     }
-    let files = &choice::require(&models, name)?.files;
-    Ok(download::download(&repository, files)?.join(&files[0]))
+    let chosen = choice::require(&models, name)?;
+    let snapshot = download::download(&repository, &chosen.files)?;
+    if name.quantisation.is_none() {
+        ledger::set_usual_tag(&name.repository, chosen.tag_among(&models))?;
+    }
+    Ok(snapshot.join(&chosen.files[0]))
 }
 
 /// The file that a command's MODEL means, be it a path or a name.

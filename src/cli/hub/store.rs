@@ -9,7 +9,6 @@ use anyhow::{Context, Result};
 use expert_arena::typed;
 
 use super::choice::{choose, models_in};
-use super::name::Name;
 
 fn folder_in(variable: &str) -> Option<PathBuf> {
     let value = std::env::var_os(variable).filter(|value| !value.is_empty())?;
@@ -64,15 +63,25 @@ impl Store {
     }
 
     /// The first file of a model that is all here, from the newest commit if it has one.
-    pub(super) fn find(&self, name: &Name) -> Option<PathBuf> {
+    pub(super) fn find(&self, tag: &str) -> Option<PathBuf> {
         let newest = self.snapshot(fs::read_to_string(self.folder.join("refs/main")).unwrap_or_default().trim());
         let mut snapshots: Vec<PathBuf> =
             fs::read_dir(self.folder.join("snapshots")).ok()?.flatten().map(|entry| entry.path()).collect();
         snapshots.sort_by_key(|snapshot| *snapshot != newest);
         snapshots.into_iter().find_map(|snapshot| {
             let models = models_in(&paths_below(&snapshot));
-            Some(snapshot.join(&choose(&models, name.quantisation.as_deref())?.files[0]))
+            Some(snapshot.join(&choose(&models, Some(tag))?.files[0]))
         })
+    }
+
+    /// The quantisations that are all here.
+    pub(super) fn tags(&self) -> Vec<String> {
+        let mut tags = Vec::new();
+        for snapshot in fs::read_dir(self.folder.join("snapshots")).into_iter().flatten().flatten() {
+            let models = models_in(&paths_below(&snapshot.path()));
+            tags.extend(models.iter().map(|model| model.tag_among(&models)));
+        }
+        tags
     }
 
     /// Gives a blob its path in a commit.

@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::pin::Pin;
 use super::{cmake, extras, library, series, tree};
+use crate::cache_dir::own_folder;
 use crate::lock::lock;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -31,11 +32,10 @@ pub(crate) struct Options {
 /// Returns the directory that holds the programs.
 pub(crate) fn install(options: &Options) -> Result<PathBuf> {
     cmake::check_compiler()?;
-    let cache = crate::cache_dir::create()?;
     let prefix = match (&options.prefix, options.flavour) {
         (Some(prefix), _) => std::path::absolute(prefix)?,
-        (None, Flavour::Patched) => cache.join("host"),
-        (None, Flavour::Stock) => cache.join("stock"),
+        (None, Flavour::Patched) => own_folder("host")?,
+        (None, Flavour::Stock) => own_folder("stock")?,
     };
     let programs = prefix.join("bin");
     fs::create_dir_all(&programs).with_context(|| format!("cannot create {}", programs.display()))?;
@@ -47,7 +47,7 @@ pub(crate) fn install(options: &Options) -> Result<PathBuf> {
 
     // CMake remembers definitions, so each set gets its own build. Stock and patched share it: they differ in little.
     let variant = hex::encode(&Sha256::digest(options.definitions.join("\n"))[..4]);
-    let work = cache.join("builds").join(variant);
+    let work = own_folder("builds")?.join(variant);
     let _lock = lock(&work)?;
     tree::mirror(&upstream, &overlay, &work.join("source"))?;
     let built = work.join("build/bin");

@@ -43,7 +43,7 @@ pub(super) fn import_library(library: &Path) -> Result<Option<PathBuf>> {
 
 /// `cargo install` keeps only the command, so the command carries the library's sources.
 fn build() -> Result<PathBuf> {
-    let root = crate::cache_dir::create()?.join("library");
+    let root = crate::cache_dir::own_folder("library")?;
     let _lock = lock(&root)?;
     let built = root.join("target/release").join(file_name());
     if is_ours(&built) {

@@ -44,7 +44,7 @@ impl Pin {
     }
 
     pub(crate) fn tree(&self) -> Result<PathBuf> {
-        let sources = crate::cache_dir::create()?.join("sources");
+        let sources = crate::cache_dir::own_folder("sources")?;
         let tree = sources.join(&self.commit);
         let _lock = lock(&sources)?;
         if !tree.is_dir() {

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use sha2::{Digest, Sha256};
 
 use super::sources;
-use super::tree::Overlay;
+use super::tree::{self, Overlay};
 
 const FILE_HEADER: &str = "--- a/";
 
@@ -78,6 +79,17 @@ pub(crate) fn diff(path: &str, original: &str, changed: &str) -> String {
     options.create_patch(original, changed).to_string()
 }
 
+/// Stands for the code that computes and saves a state. Our own patches keep its bits, so they do not count.
+fn arithmetic_digest(upstream: &Path) -> Result<String> {
+    let mut digest = Sha256::new();
+    for folder in ["ggml", "src", "common"].map(|name| upstream.join(name)).iter().filter(|folder| folder.is_dir()) {
+        for path in tree::source_files(folder)? {
+            digest.update(Sha256::digest(fs::read(folder.join(path))?));
+        }
+    }
+    Ok(hex::encode(digest.finalize()))
+}
+
 /// Everything that makes `upstream` the patched host: the series applied, and the glue beside it.
 pub(crate) fn carried_overlay(upstream: &Path) -> Result<Overlay> {
     let mut overlay = Overlay::new();
@@ -87,5 +99,6 @@ pub(crate) fn carried_overlay(upstream: &Path) -> Result<Overlay> {
     for (name, bytes) in sources::under("patches/glue/").chain(sources::under("include/")) {
         overlay.insert(Path::new("expert-cache").join(name), bytes.to_vec());
     }
+    overlay.insert("expert-cache/upstream-digest.txt".into(), arithmetic_digest(upstream)?.into_bytes());
     Ok(overlay)
 }

@@ -5,6 +5,7 @@ pub(crate) mod budgets;
 pub(crate) mod context;
 pub(crate) mod first_token;
 pub(crate) mod flags;
+pub(crate) mod prompt_cache;
 pub(crate) mod server_flags;
 pub(crate) mod sizes;
 pub(crate) mod speed;

@@ -8,8 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use expert_arena::plugin::{Settings, flags_in_environment, take_flags};
 
-use super::proof::{is_ollama, output_of, prove};
-use super::{additions, prompt_cache};
+use super::additions;
+use super::proof::{is_ollama, output_of, prove, refuse_another_back_end};
 use crate::process::ask;
 use crate::report::command_line;
 
@@ -17,6 +17,8 @@ pub(crate) struct Launch {
     pub command: Command,
     /// What was added, for the user.
     pub notes: Vec<String>,
+    /// It is a server with the plug-in, which cannot see when a conversation is about to be saved.
+    pub has_unwatched_prompt_cache: bool,
 }
 
 pub(crate) fn is_patched(program: &Path) -> bool {
@@ -40,7 +42,7 @@ impl Launch {
         }
         let mut command = Command::new(server);
         command.args(arguments);
-        Ok(Self { command, notes: Vec::new() })
+        Ok(Self { command, notes: Vec::new(), has_unwatched_prompt_cache: false })
     }
 
     /// `arguments` are the host's own, and `flags` the cache's.
@@ -56,7 +58,8 @@ impl Launch {
         all_flags.extend(flags);
         let settings = Settings::from_flags(&all_flags)?;
         if !settings.is_enabled {
-            return Ok(Self { command, notes: vec!["The cache is off, so nothing was added".to_owned()] });
+            let notes = vec!["The cache is off, so nothing was added".to_owned()];
+            return Ok(Self { command, notes, has_unwatched_prompt_cache: false });
         }
         if let Some(address) = settings.listen {
             TcpListener::bind(address).with_context(|| format!("--expert-cache-listen: cannot listen on {address}"))?;
@@ -64,6 +67,7 @@ impl Launch {
         let is_server = arguments.first().is_some_and(|verb| verb == "serve" || verb == "start");
         ensure!(is_server || !is_ollama(program), "only `ollama serve` loads models, so that is what takes the cache");
 
+        refuse_another_back_end()?;
         let proof = prove(program)?;
         let mut notes: Vec<String> = settings.doubts.iter().map(|doubt| format!("warning: {doubt}")).collect();
         for (variable, value) in proof.environment(all_flags) {
@@ -80,11 +84,6 @@ impl Launch {
             notes.push(format!("Added {}", command_line(&added.into_iter().map(String::from).collect::<Vec<_>>())));
         }
         notes.push("Weights are not repacked, so the output is that of this program with --no-repack".to_owned());
-        let has_prompt_cache = help.contains("--cache-ram") && help.contains("--port");
-        if has_prompt_cache && let Some(mib) = prompt_cache::limit_for(program, arguments) {
-            command.args(["--cache-ram", &mib.to_string()]);
-            notes.push(format!("Added --cache-ram {mib}, as memory has no room for more saved conversations"));
-        }
         let has_batch_size =
             ["-ub", "--ubatch-size", "LLAMA_ARG_UBATCH"].map(|name| additions::is_given(arguments, name));
         if help.contains("--ubatch-size") && !has_batch_size.contains(&true) {
@@ -94,7 +93,8 @@ impl Launch {
                     .to_owned(),
             );
         }
-        Ok(Self { command, notes })
+        let has_unwatched_prompt_cache = help.contains("--cache-ram") && help.contains("--port");
+        Ok(Self { command, notes, has_unwatched_prompt_cache })
     }
 
     pub(crate) fn print_notes(&self) {

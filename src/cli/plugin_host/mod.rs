@@ -2,7 +2,6 @@
 
 mod additions;
 mod launch;
-mod prompt_cache;
 mod proof;
 
 pub(crate) use launch::{Launch, is_patched};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use expert_arena::plugin::{self, Instructions, Verdict};
 
 use crate::llama_build::library;
@@ -45,6 +45,19 @@ impl Proof {
     pub(super) fn environment(&self, flags: Vec<String>) -> Environment {
         environment(&self.library, &Instructions { flags, proven_layout: Some(self.layout.clone()) })
     }
+}
+
+/// ggml loads only one back end by that variable, so ours would silently take the place of the user's.
+pub(super) fn refuse_another_back_end() -> Result<()> {
+    let Some(theirs) = std::env::var_os(BACKEND_PATH).filter(|path| !path.is_empty()) else { return Ok(()) };
+    let theirs = Path::new(&theirs);
+    ensure!(
+        theirs.ends_with(library::file_name()),
+        "{BACKEND_PATH} already names {}, and the plug-in needs that variable: unset it, and put that back end in the \
+         program's own folder",
+        theirs.display()
+    );
+    Ok(())
 }
 
 pub(super) fn is_ollama(program: &Path) -> bool {

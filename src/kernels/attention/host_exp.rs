@@ -52,7 +52,7 @@ fn in_double(x: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernels::x86::has_avx2;
+    use crate::kernels::x86::can_test_avx2;
 
     extern "C" fn host(x: f32) -> f32 {
         x.exp()
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn a_sample_of_floats_gets_the_hosts_bits() {
-        if has_avx2() {
+        if can_test_avx2() {
             // SAFETY: the CPU has those sets.
             unsafe { compare(101) };
         }
@@ -77,7 +77,7 @@ mod tests {
     #[test]
     #[ignore = "slow"]
     fn every_float_gets_the_hosts_bits() {
-        if has_avx2() {
+        if can_test_avx2() {
             // SAFETY: the CPU has those sets.
             unsafe { compare(1) };
         }

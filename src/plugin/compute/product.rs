@@ -107,3 +107,24 @@ impl Wave<'_> {
         self.outputs.iter().all(|output| hits.address(lease, output.cached.part).is_some())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_use_is_under_its_expert_in_the_order_of_the_batch() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut uses = Uses::default();
+        for _ in 0..100 {
+            let (top_k, experts) = (random.usize(1..5), random.i32(1..9));
+            let ids: Vec<i32> = (0..top_k * random.usize(1..20)).map(|_| random.i32(-1..experts)).collect();
+            uses.sort(&ids, top_k, experts as usize);
+            for id in -1..experts {
+                let found = if id < 0 { uses.of_no_expert() } else { uses.of(id as u32) };
+                let places = found.iter().map(|used| used.token * top_k + used.rank);
+                assert!(places.eq((0..ids.len()).filter(|&place| ids[place] == id)));
+            }
+        }
+    }
+}

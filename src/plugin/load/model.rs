@@ -15,12 +15,15 @@ use crate::plugin::ggml::{Host, Tensor};
 use crate::plugin::log;
 use crate::plugin::settings::Settings;
 use crate::sizing::ArenaLimits;
+use crate::source::{Scratch, Storage};
 
 /// By the address of the host's tensor. They may be only some of the model's, if others are on a device.
 pub(super) type Claims = BTreeMap<usize, tensor::Tensor>;
 
 pub(crate) struct CachedModel {
     pub name: String,
+    /// The host then reads dense weights, or rows of a table, from the file as it computes.
+    pub(super) is_mapped_by_host: bool,
     model: Arc<Model>,
     settings: Settings,
     weights: BTreeMap<usize, CachedWeights>,
@@ -35,9 +38,15 @@ fn host_bytes(arena: &Arena) -> Option<u64> {
 }
 
 impl CachedModel {
-    pub(super) fn open(host: &'static Host, gguf: &Gguf, claims: &Claims, settings: Settings) -> Result<Self> {
+    pub(super) fn open(
+        host: &'static Host,
+        gguf: &Gguf,
+        files: Vec<Box<dyn Storage>>,
+        claims: &Claims,
+        settings: Settings,
+    ) -> Result<Self> {
         let layers = experts::layers(&gguf.header, &claims.values().cloned().collect::<Vec<_>>())?;
-        let model = Model::open(&gguf.paths, &layers, log::for_library())?;
+        let model = Model::on(&layers, files, log::for_library())?;
         if let Some(budget) = settings.arena.budget_bytes {
             ArenaLimits::of(&model.layout).check(budget).context("--expert-cache-l2-mib")?;
         }
@@ -57,7 +66,15 @@ impl CachedModel {
             }
         }
         let name = gguf.paths[0].file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { name, model, settings, weights, arena: OnceCell::new(), host_bytes_at_start: OnceCell::new() })
+        Ok(Self {
+            name,
+            is_mapped_by_host: false,
+            model,
+            settings,
+            weights,
+            arena: OnceCell::new(),
+            host_bytes_at_start: OnceCell::new(),
+        })
     }
 
     /// The host does not say what its saved conversations take, so its growth since the start stands for that.
@@ -67,6 +84,20 @@ impl CachedModel {
             arena.note_saved(now.saturating_sub(at_start), 0);
         }
         Some(arena.clone())
+    }
+
+    pub(super) fn read(&self, file: usize, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        let mut scratch = Scratch::default();
+        bytes.copy_from_slice(self.model.source.read_range(file, offset, bytes.len(), &mut scratch)?);
+        Ok(())
+    }
+
+    /// After the host has computed part of a graph.
+    pub(crate) fn check_what_the_host_read(&self) -> Result<()> {
+        if self.is_mapped_by_host {
+            self.model.check()?;
+        }
+        Ok(())
     }
 
     fn start_arena(&self, compute_bytes: u64) -> Result<Arena> {

@@ -1,30 +1,30 @@
 //! Routers for prefetch, read from the model's files. The host's own may be on a device.
 
-use super::files;
 use crate::arena::Model;
 use crate::cache::layout::Layer;
 use crate::gguf::Gguf;
 use crate::plugin::ggml::Host;
 use crate::prefetch::{RouterWeights, Selection};
+use crate::source::Scratch;
 
 // llama.cpp's numbers for `expert_gating_func`.
 const SIGMOID: u64 = 2;
 const SQRT_SOFTPLUS: u64 = 4;
 
 /// Empty unless the block has it, as floats.
-fn floats(host: &Host, gguf: &Gguf, block: u32, name: &str) -> Vec<f32> {
+fn floats(host: &Host, gguf: &Gguf, model: &Model, block: u32, name: &str) -> Vec<f32> {
     let name = format!("blk.{block}.{name}");
     let read = gguf.tensors.iter().find(|stored| stored.name == name).and_then(|stored| {
-        let mut bytes = vec![0; stored.bytes as usize];
-        files::read(gguf, stored, 0, &mut bytes).ok()?;
-        host.to_floats(stored.kind, &bytes)
+        let mut scratch = Scratch::default();
+        let bytes = model.source.read_range(stored.file, stored.offset, stored.bytes as usize, &mut scratch).ok()?;
+        host.to_floats(stored.kind, bytes)
     });
     read.unwrap_or_default()
 }
 
 /// `number` is the layer's in `model`. One whose router is missing or refused is simply not prefetched.
 pub(super) fn set(host: &Host, gguf: &Gguf, model: &Model, number: u32, layer: &Layer) {
-    let of_block = |name| floats(host, gguf, layer.block, name);
+    let of_block = |name| floats(host, gguf, model, layer.block, name);
     let mut selection_bias = of_block("exp_probs_b.bias");
     let selection = match gguf.header.model_number("expert_gating_func") {
         Some(SIGMOID) => Selection::Sigmoid,

@@ -54,7 +54,11 @@ extern "C" fn compute(backend: Object, graph: Object) -> c_int {
     // SAFETY: as above.
     let stream = unsafe { &mut *stream_of(backend) };
     let outcome = logged(|| {
-        let experts = load::cached_model().map(|model| model as Arc<dyn Experts>);
+        let cached = load::cached_model();
+        if let Some(model) = &cached {
+            model.check_what_the_host_read()?;
+        }
+        let experts = cached.map(|model| model as Arc<dyn Experts>);
         // SAFETY: the graph outlives this call. The scheduler has put its operands in buffers that we support.
         unsafe {
             let nodes = (0..api.ggml_graph_n_nodes(graph)).map(|index| &*api.ggml_graph_node(graph, index));

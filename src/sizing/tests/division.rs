@@ -93,6 +93,7 @@ fn what_cannot_fit_is_refused_with_the_sum() {
 fn the_fullest_device_sets_an_automatic_budget() {
     let schema = |device| Schema {
         most_bank_slots: None,
+        batch_experts: 0,
         device,
         first_bank: 0,
         top_k: 2,
@@ -116,6 +117,7 @@ fn the_fullest_device_sets_an_automatic_budget() {
 fn device_plans_keep_the_rules_and_the_budget() {
     let schema = |experts, expert_bytes| Schema {
         most_bank_slots: None,
+        batch_experts: 0,
         device: 0,
         first_bank: 0,
         top_k: 6,
@@ -158,6 +160,7 @@ fn a_large_l1_is_cut_into_banks_that_the_device_can_hold() {
         expert_bytes: MIB,
         layers: (0..layers).collect(),
         most_bank_slots: Some(most),
+        batch_experts: 0,
     };
     let request = |k| device::DeviceRequest { resident_slots: Some(k), ..Default::default() };
     let pieces = |k, most| device::pieces_of(request(k), &[schema(10, most)]).unwrap()[0];
@@ -167,4 +170,33 @@ fn a_large_l1_is_cut_into_banks_that_the_device_can_hold() {
     assert_eq!(plan.resident_slots, [50, 200]);
     let refusal = device::DevicePlan::new(request(2), &[schema(1, 5)]).unwrap_err();
     assert!(refusal.to_string().contains("holds only 5 experts"));
+}
+
+#[test]
+fn every_l1_that_is_accepted_holds_the_longest_decode_batch() {
+    let schema = |experts| Schema {
+        device: 0,
+        first_bank: 0,
+        top_k: 8,
+        experts,
+        expert_bytes: MIB,
+        layers: vec![],
+        most_bank_slots: None,
+        batch_experts: 32,
+    };
+    let schemas = [schema(5000), schema(128)];
+    let mut accepted = 0;
+    for size in 1..100 {
+        let by_slots = DeviceRequest { resident_slots: Some(size), ..DeviceRequest::default() };
+        let with_r = DeviceRequest { transient_slots: Some(16), ..by_slots };
+        let by_bytes = DeviceRequest { budget_bytes: Some(u64::from(size) * MIB), ..DeviceRequest::default() };
+        let plans = [by_slots, with_r, by_bytes].map(|request| DevicePlan::new(request, &schemas));
+        assert_eq!(plans.each_ref().map(Result::is_ok), [size >= 8, size >= 32, size >= 67], "{size}");
+        for plan in plans.into_iter().flatten() {
+            assert!(plan.resident_slots.iter().all(|slots| slots + plan.transient_slots >= 32));
+            assert!(plan.resident_slots.iter().sum::<u32>() <= size && plan.bytes <= plan.budget_bytes);
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 100);
 }

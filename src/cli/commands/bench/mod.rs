@@ -31,8 +31,7 @@ fn record_path(args: &Args, unix_time: Duration) -> Result<PathBuf> {
     if let Some(path) = &args.record {
         return Ok(path.clone());
     }
-    let records = cache_dir::create()?.join("records");
-    fs::create_dir_all(&records)?;
+    let records = cache_dir::own_folder("records")?;
     Ok(records.join(format!("{}.json", unix_time.as_millis())))
 }
 

@@ -5,11 +5,11 @@ mod writer;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use crate::report::{Output, size};
-use expert_arena::gguf::Gguf;
+use expert_arena::gguf::{Gguf, IF_REALLY_ZERO};
 use layout::Layout;
 
 /// Write a model in the expert-major layout, where one read fetches a whole expert, or back in the standard one
@@ -24,6 +24,9 @@ pub(crate) struct Args {
     /// Restore standard tensors
     #[arg(long)]
     undo: bool,
+    /// Go on although the file has holes in its tensors, as those weights really are zero
+    #[arg(long)]
+    allow_holes: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -31,7 +34,11 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     ensure!(args.out.symlink_metadata().is_err(), "{} exists: choose another name, or remove it", args.out.display());
     let model = Gguf::read_whole(&args.input)?;
-    model.warn_of_holes();
+    if !args.allow_holes
+        && let Some(complaint) = model.find_hole()
+    {
+        bail!("{complaint}{IF_REALLY_ZERO} --allow-holes");
+    }
     let layout = if args.undo { Layout::standard(&model) } else { Layout::packed(&model) };
     let layout = layout.with_context(|| format!("cannot repack {}", args.input.display()))?;
     let bytes =

@@ -6,6 +6,7 @@ pub(super) fn plan_first_layer(fixture: &Fixture, resident_slots: u32) -> (Devic
     let expert_bytes = fixture.layers[0].parts.iter().map(|part| part.bytes).sum();
     let schemas = [Schema {
         most_bank_slots: None,
+        batch_experts: 0,
         device: 0,
         first_bank: 0,
         top_k: TOP_K,

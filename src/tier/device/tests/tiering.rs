@@ -21,6 +21,7 @@ impl Rig {
         let sizes = |layer: usize| fixture.layers[layer].parts.iter().map(|part| part.bytes);
         let schema = |index: usize| Schema {
             most_bank_slots: None,
+            batch_experts: 0,
             device: index * (seed as usize % 2),
             first_bank: 3 * index as u32,
             top_k: TOP_K,
