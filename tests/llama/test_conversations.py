@@ -94,13 +94,22 @@ def test_run_gives_an_unpatched_server_a_limit_that_it_survives(model):
 @pytest.mark.parametrize("architecture", ["gpt-oss", "qwen35moe"])
 def test_checkpoints_are_kept_as_stock_keeps_them_until_memory_runs_out(generator, tmp_path, architecture):
     def edit_an_early_turn(server):
-        turns = [prompt(28, turn) for turn in range(8)]
+        turns = [prompt(80, turn) for turn in range(8)]
         for count in range(1, 9):
             ask(server, [token for turn in turns[:count] for token in turn])
         return ask(server, turns[0] + turns[1] + prompt(5, 9))
 
     (model,) = generate(generator, tmp_path, architecture)
-    flags = ["-c", 256, "-ub", 16, "--checkpoint-min-step", 1]
+    flags = [
+        "-c",
+        1024,
+        "--override-kv",
+        f"{architecture}.context_length=int:1024",
+        "-ub",
+        16,
+        "--checkpoint-min-step",
+        1,
+    ]
     with stock(model, *flags) as server:
         truth = edit_an_early_turn(server)
     assert truth.computed < 20
@@ -110,5 +119,5 @@ def test_checkpoints_are_kept_as_stock_keeps_them_until_memory_runs_out(generato
         assert edit_an_early_turn(server) == truth
         assert server.stats()["conversations"]["checkpoint_bytes"] > 0
     with limited_to(LIMIT_MIB) as group, cached(model, 3, *short, 20, wrapper=group.wrapper) as server:
-        assert edit_an_early_turn(server).computed == 61
+        assert edit_an_early_turn(server).computed == 165
         assert server.stats()["conversations"]["dropped_tokens"] > 0

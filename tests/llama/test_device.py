@@ -124,13 +124,14 @@ def test_a_device_with_no_l1(tiny, device, placed_truth):
         assert talk(server) == placed_truth and "l1" not in server.stats()
 
 
-def test_a_read_fault_under_l1_fails_one_request(tiny, tiny_copy, device, placed_truth):
-    with cached(tiny_copy, 1, *placement(device), *QUARTER, "--demote-k-hot", "on") as server:
+def test_a_read_fault_under_l1_fails_one_request(tiny, device, placed_truth, fault):
+    fault_file, env = fault
+    with cached(tiny, 1, *placement(device), *QUARTER, "--demote-k-hot", "on", env=env) as server:
         stream = server.open("/completion", completion_request(prompt(3), 900, stream=True))
         stream.readline()
-        tiny_copy.write_bytes(b"")
-        assert b"truncated" in stream.read()
-        tiny_copy.write_bytes(tiny.read_bytes())
+        fault_file.write_text("eio")
+        assert b"Input/output error" in stream.read()
+        fault_file.unlink()
         assert talk(server) == placed_truth
 
 

@@ -107,7 +107,7 @@ def test_l1_is_planned_only_once_doctor_has_checked_the_device(tiny, device, tmp
 
     check = report("doctor", "--gpu", tiny, **variables)["gpu_check"]
     assert check["passed"] and check["is_same_in_any_cache_state"] and check["mean_difference_from_cpu"] == 0
-    (record,) = (tmp_path / "gpu-checks").iterdir()
+    (record,) = tmp_path.glob("gpu-checks/*.json")
     assert json.loads(record.read_text()) == check and check["decode_with_l1"] > 0
     assert report("plan", tiny, **variables)["command"][-2:] == AUTO
 

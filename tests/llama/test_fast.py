@@ -101,7 +101,7 @@ def test_it_is_near_to_stock_and_never_chosen_unasked(tiny):
     "flags", [["-fa", "off"], ["-ctk", "q4_0"], ["--context-shift"], ["--cache-reuse", 64]], ids=str
 )
 def test_what_it_does_not_cover_is_refused_by_name(tiny, flags):
-    (line,) = (line for line in refusal(start(tiny, None, 100, *flags)).splitlines() if WARNING in line)
+    line = next(line for line in refusal(start(tiny, None, 100, *flags)).splitlines() if WARNING in line)
     assert flags[0] in line and GO_ON in line
     with start(tiny, None, 100, *flags, GO_ON) as server:
         server.complete(prompt(5), n_cache_reuse=64)

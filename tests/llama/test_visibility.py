@@ -42,7 +42,7 @@ def test_the_warm_profile(tiny, truth, tmp_path):
     assert not list(tmp_path.iterdir())
     with cached(tiny, 5, env=env) as server:
         conversation(server)
-    (profile,) = (tmp_path / "profiles").iterdir()
+    (profile,) = tmp_path.glob("profiles/*.json")
     with cached(tiny, 5, env=env) as server:
         wait_until(lambda: server.stats()["l2"]["resident"] == server.stats()["l2"]["slots"])
         assert conversation(server) == truth

@@ -153,7 +153,7 @@ static expert_arena_model *make_model(const char *path) {
         layers[layer] = (expert_arena_layer){sizeof(expert_arena_layer), layer, EXPERTS, TOP_K, parts[layer], PARTS};
     }
     fclose(file);
-    expert_arena_model_spec spec = {sizeof spec, &path, 1, layers, LAYERS, print_message, NULL};
+    expert_arena_model_spec spec = {sizeof spec, &path, 1, layers, LAYERS, print_message, NULL, 0};
     expert_arena_model *model;
     check(expert_arena_model_open(&spec, &model));
     return model;
@@ -164,7 +164,7 @@ static expert_arena_tier *make_tier(expert_arena *arena, struct device *devices,
     expert_arena_schema schemas[DEVICES];
     for (uint32_t number = 0; number < DEVICES; number++) {
         schemas[number] = (expert_arena_schema){
-            sizeof(expert_arena_schema), number, number * PARTS, TOP_K, 2 * EXPERTS, PARTS * PART_BYTES, &layers[2 * number], 2, 0};
+            sizeof(expert_arena_schema), number, number * PARTS, TOP_K, 2 * EXPERTS, PARTS * PART_BYTES, &layers[2 * number], 2, 0, 0};
     }
     const expert_arena_tier_config config = {.size = sizeof config, .flags = flags, .k = 10};
     uint32_t slots[DEVICES];

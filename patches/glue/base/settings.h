@@ -18,8 +18,8 @@ struct settings {
     uint64_t    l2_bytes         = 0;  // 0 sizes it from the memory available
     uint32_t    l2_policy        = 0;
     uint32_t    kernel           = automatic_kernel;
-    bool allow_varying = false;
-    bool allow_holes = false;
+    bool        allow_varying    = false;
+    bool        allow_holes      = false;
     bool        control          = false;
     bool        deferred_wait    = true;
     bool        prefetch         = true;
@@ -41,7 +41,7 @@ struct settings {
 
     std::string prompts_directory;
     typed_size  prompts_size;
-    uint64_t prompts_max_age_seconds = 0;  // 0 keeps them until they are evicted
+    uint64_t    prompts_max_age_seconds = 0;  // 0 keeps them until they are evicted
 
     std::optional<typed_size> l1_size;
     uint32_t                  l1_k       = 0;

@@ -105,7 +105,8 @@ std::string describe_uncovered(const ggml_tensor * node) {
     }
     const ggml_tensor * keys = node->src[1];
     return std::string("it does not cover attention to ") + ggml_type_name(keys->type) + " keys, " +
-           std::to_string(keys->ne[0]) + " wide, and " + ggml_type_name(node->src[2]->type) + " values (see -ctk and -ctv)";
+           std::to_string(keys->ne[0]) + " wide, and " + ggml_type_name(node->src[2]->type) +
+           " values (see -ctk and -ctv)";
 }
 
 }  // namespace

@@ -168,8 +168,8 @@ void device_tier::configure(const llama_model & model, const tensor_source * sou
     }
     for (schema & each : schemas) {
         const uint32_t experts_per_block = each.spec.experts / each.blocks.size();
-        each.spec.top_k         = largest_top_k(model, each.blocks, experts_per_block);
-        each.spec.batch_experts = std::min<int64_t>(longest_batch() * each.spec.top_k, experts_per_block);
+        each.spec.top_k                  = largest_top_k(model, each.blocks, experts_per_block);
+        each.spec.batch_experts          = std::min<int64_t>(longest_batch() * each.spec.top_k, experts_per_block);
     }
 
     config = config_from(options());

@@ -92,7 +92,7 @@ class device_tier {
     std::string                      check_all_banks();
     std::vector<expert_arena_schema> specs() const;
 
-    const int64_t longest_decode;
+    const int64_t                             longest_decode;
     expert_arena_tier_config                  config = {};
     std::vector<schema>                       schemas;
     std::vector<uint32_t>                     slots;  // by schema

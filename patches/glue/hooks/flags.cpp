@@ -288,7 +288,8 @@ std::vector<common_arg> flags() {
                    })
             .set_env("LLAMA_ARG_EXPERT_CACHE_PROMPTS_MIB"),
         common_arg({ "--expert-cache-prompts-max-age" }, "AGE",
-                   "remove those prompts once they have not been used for this long, such as 12h or 30d (default: only to make room)",
+                   "remove those prompts once they have not been used for this long, such as 12h or 30d (default: only "
+                   "to make room)",
                    [](common_params &, text value) {
                        given("--expert-cache-prompts-max-age").prompts_max_age_seconds = typed_age(value);
                    })
@@ -302,13 +303,15 @@ std::vector<common_arg> flags() {
                    "bits; fast has its own, which are the same for any threads and batches (default: auto)",
                    [](common_params &, text value) { given("--expert-cache-kernel").kernel = kernel_from_name(value); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_KERNEL"),
-        common_arg({ "--expert-cache-allow-varying" }, { "--no-expert-cache-allow-varying" },
-                   "use the fast kernels even where their output may depend on threads and batches (default: disabled)",
-                   [](common_params &, bool on) { set_opt_in("--expert-cache-allow-varying", &settings::allow_varying, on); })
+        common_arg(
+            { "--expert-cache-allow-varying" }, { "--no-expert-cache-allow-varying" },
+            "use the fast kernels even where their output may depend on threads and batches (default: disabled)",
+            [](common_params &, bool on) { set_opt_in("--expert-cache-allow-varying", &settings::allow_varying, on); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_ALLOW_VARYING"),
-        common_arg({ "--expert-cache-allow-holes" }, { "--no-expert-cache-allow-holes" },
-                   "serve a model whose file has holes in its tensors, if those weights really are zero (default: disabled)",
-                   [](common_params &, bool on) { set_opt_in("--expert-cache-allow-holes", &settings::allow_holes, on); })
+        common_arg(
+            { "--expert-cache-allow-holes" }, { "--no-expert-cache-allow-holes" },
+            "serve a model whose file has holes in its tensors, if those weights really are zero (default: disabled)",
+            [](common_params &, bool on) { set_opt_in("--expert-cache-allow-holes", &settings::allow_holes, on); })
             .set_env("LLAMA_ARG_EXPERT_CACHE_ALLOW_HOLES"),
         common_arg({ "--expert-cache-deferred-wait" }, { "--no-expert-cache-deferred-wait" },
                    "compute resident experts while the others are read (default: enabled)",

@@ -81,7 +81,11 @@ void configure_context(const llama_model & model, llama_cparams & cparams) {
     }
 }
 
-device_tier_owner::device_tier_owner(size_t decode_tokens) : tier(std::make_unique<device_tier>(decode_tokens)) {}
+device_tier_owner::device_tier_owner() = default;
+
+void device_tier_owner::make_tier(size_t decode_tokens) {
+    tier = std::make_unique<device_tier>(decode_tokens);
+}
 
 device_tier_owner::~device_tier_owner() {
     if (cache) {

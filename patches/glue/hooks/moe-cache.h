@@ -21,15 +21,19 @@ void configure_context(const llama_model & model, llama_cparams & cparams);
 // A member of upstream's cache. It owns the context's device_tier, and keeps the model's cache told of it.
 class device_tier_owner {
   public:
-    // It is given the size of upstream's cache, which configure_context() has set to the longest decode batch.
-    explicit device_tier_owner(size_t decode_tokens);
+    device_tier_owner();
     ~device_tier_owner();
 
     bool is_on() const;
 
     // Takes upstream's groups of layers, and cuts up any whose banks would be too large. Then call add_banks() for each.
+    // `decode_tokens` is the size of upstream's cache, which configure_context() has set to the longest decode batch.
     template <typename group, typename device>
-    void plan(const llama_model & model, std::vector<group> & groups, const std::vector<device> & devices) {
+    void plan(const llama_model &         model,
+              std::vector<group> &        groups,
+              const std::vector<device> & devices,
+              size_t                      decode_tokens) {
+        make_tier(decode_tokens);
         for (const group & each : groups) {
             add_group(devices[each.id].backend, each.layers, each.ref);
         }
@@ -66,6 +70,7 @@ class device_tier_owner {
     void place(int32_t block, const std::vector<int32_t> & ids, int32_t top_k, ggml_tensor * slot_map);
 
   private:
+    void make_tier(size_t decode_tokens);
     void add_group(ggml_backend_t                     backend,
                    const std::vector<int32_t> &       blocks,
                    const std::vector<ggml_tensor *> & parts);
@@ -75,8 +80,8 @@ class device_tier_owner {
 
     void plan_banks(const llama_model & model);
 
-    std::shared_ptr<model_cache>       cache;  // null for a model that --fit only measures
-    const std::unique_ptr<device_tier> tier;
+    std::shared_ptr<model_cache> cache;  // null for a model that --fit only measures
+    std::unique_ptr<device_tier> tier;
 };
 
 }  // namespace expert_cache

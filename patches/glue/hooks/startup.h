@@ -19,7 +19,7 @@ struct server_setup {
     std::string                          encoder_path;
     int32_t                              prompt_cache_mib = 0;  // 0 for none, and negative for no limit
     int32_t                              checkpoints      = 0;  // for each slot; 0 if the model needs none
-    bool shifts_keys = false;
+    bool                                 shifts_keys      = false;
     bool                                 is_waking        = false;
 };
 

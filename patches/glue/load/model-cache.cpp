@@ -41,7 +41,7 @@ expert_arena_model * open_files(const std::vector<std::string> & paths, const st
     spec.layers                  = c_layers.data();
     spec.layer_count             = c_layers.size();
     spec.log                     = log_from_library;
-    spec.flags = options().allow_holes ? EXPERT_ARENA_ALLOW_HOLES : EXPERT_ARENA_GGUF_FILES;
+    spec.flags                   = options().allow_holes ? EXPERT_ARENA_ALLOW_HOLES : EXPERT_ARENA_GGUF_FILES;
 
     expert_arena_model * files = nullptr;
     check(expert_arena_model_open(&spec, &files));
@@ -147,7 +147,8 @@ expert_arena_status model_cache::check_files() const {
 }
 
 void model_cache::validate_experts() {
-    const auto is_valid = [](void * user, uint32_t layer, uint32_t part, const uint8_t * bytes, size_t count) -> uint32_t {
+    const auto is_valid = [](void * user, uint32_t layer, uint32_t part, const uint8_t * bytes,
+                             size_t count) -> uint32_t {
         const ggml_tensor * weights = static_cast<const model_cache *>(user)->layers[layer].tensors[part];
         return ggml_validate_row_data(weights->type, bytes, count);
     };

@@ -85,11 +85,13 @@ size_t opening_of(const server_task & task) {
 }  // namespace
 
 struct prompt_keeper::open_store {
-    open_store(const common_params & params, prompt_keeper & keeper) : owner(keeper), store(files_behind_state(params)) {}
+    open_store(const common_params & params, prompt_keeper & keeper) :
+        owner(keeper),
+        store(files_behind_state(params)) {}
 
     prompt_keeper & owner;
-    prompt_store store;
-    lookup       sought;
+    prompt_store    store;
+    lookup          sought;
 
     // These are empty until the slots are attached.
     std::function<slot_view(size_t)> view_of;
@@ -98,7 +100,7 @@ struct prompt_keeper::open_store {
     int32_t                          window           = 0;
     int32_t                          most_checkpoints = 0;
     bool                             has_full_window  = false;
-    bool has_shared_cells = false;
+    bool                             has_shared_cells = false;
 
     template <typename test> bool has_slot(const test & is_wanted) const {
         for (size_t index = 0; index < progress.size(); ++index) {
@@ -209,7 +211,8 @@ struct prompt_keeper::open_store {
 
     // Returns whether the slot's look-up has ended.
     bool look_up(const slot_view & slot) {
-        const bool are_others_running = has_slot([this](const slot_view & other) { return !other.is_idle && !awaits_lookup(other); });
+        const bool are_others_running =
+            has_slot([this](const slot_view & other) { return !other.is_idle && !awaits_lookup(other); });
         if (sought.task == slot.task->id) {
             return store.await_lookup(are_others_running ? 0 : idle_wait_ms);
         }

@@ -97,7 +97,7 @@ class prompt_keeper {
                       const common_params &            params,
                       int32_t                          window);
 
-    saved_states & states;
+    saved_states &              states;
     std::unique_ptr<open_store> kept;
     std::atomic<bool>           has_waiting_task{ false };
     std::atomic<bool>           is_stopping{ false };

@@ -39,7 +39,7 @@ expert_arena_prompt describe(const prompt_outline & outline) {
     prompt.token_count         = outline.tokens.size();
     prompt.spans               = outline.spans.data();
     prompt.span_count          = outline.spans.size() / 2;
-    prompt.opening_tokens = outline.opening;
+    prompt.opening_tokens      = outline.opening;
     return prompt;
 }
 
@@ -91,7 +91,7 @@ prompt_store::prompt_store(const std::vector<std::string> & paths) {
     spec.paths                     = names.data();
     spec.path_count                = names.size();
     spec.log                       = log_from_library;
-    spec.max_age_seconds = options().prompts_max_age_seconds;
+    spec.max_age_seconds           = options().prompts_max_age_seconds;
     check(expert_arena_check_abi(EXPERT_ARENA_ABI_VERSION));
     check(expert_arena_prompts_open(&spec, &handle));
     open_store = handle;

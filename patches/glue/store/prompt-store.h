@@ -15,7 +15,7 @@ struct prompt_outline {
     std::string           setting;
     std::vector<int32_t>  tokens;
     std::vector<uint32_t> spans;
-    size_t opening = 0;
+    size_t                opening = 0;
 };
 
 struct save_occasion {
