@@ -18,7 +18,7 @@ mod system {
     use std::io::Read;
     use std::os::fd::{AsRawFd, FromRawFd};
 
-    use super::Event;
+    use crate::os::file_events::Event;
     use crate::os::system::ModelFile;
 
     /// Events about a file itself have no name after them.
@@ -72,7 +72,7 @@ mod system {
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
     use std::ptr::{null, null_mut};
 
-    use super::Event;
+    use crate::os::file_events::Event;
     use crate::os::system::ModelFile;
 
     const KINDS: [(u32, Event); 2] = [(libc::NOTE_WRITE, Event::Written), (libc::NOTE_ATTRIB, Event::AttributesSet)];
@@ -122,7 +122,7 @@ mod system {
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 mod system {
-    use super::Event;
+    use crate::os::file_events::Event;
     use crate::os::system::ModelFile;
 
     pub(crate) struct EventQueue;

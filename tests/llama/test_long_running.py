@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from architectures import with_mtp_block
 from c_programs import preloadable
-from models import Shape, expert_tensors, write_model
+from models import Shape, write_model
 from places import STOCK
 from serving import cached, conversation, prompt, refusal, stock, wait_until
 

@@ -23,7 +23,7 @@ class Day(NamedTuple):
     client: object
     # The experts do not fit in this, and the day's conversations do.
     limit_mib: int
-    truth: list = []
+    truth: list | None = None
 
 
 def plan_day(kind, generator, folder):

@@ -6,7 +6,22 @@ from typing import NamedTuple
 from serving import prompt, steps_of, wait_until
 
 REPLY_TOKENS = 6
-WORDS = "river stone market winter engine letter garden signal bridge copper harbour lantern meadow north".split()
+WORDS = [
+    "river",
+    "stone",
+    "market",
+    "winter",
+    "engine",
+    "letter",
+    "garden",
+    "signal",
+    "bridge",
+    "copper",
+    "harbour",
+    "lantern",
+    "meadow",
+    "north",
+]
 
 
 class Reply(NamedTuple):

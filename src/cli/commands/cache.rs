@@ -110,7 +110,7 @@ fn list(dir: &Path, output: Output) -> Result<()> {
         conversations.extend(model.conversations.iter().map(|conversation| conversation_row(model, conversation)));
     }
     if !conversations.is_empty() {
-        tables.push(table(["Conversation", "Last used", "Tokens", "Size", "Identity"], conversations.into_iter()));
+        tables.push(table(["Conversation", "Last used", "Tokens", "Size", "Identity"], conversations));
     }
     output.print(&report, || {
         if tables.is_empty() {
