@@ -10,10 +10,13 @@ use serde::{Deserialize, Serialize};
 pub const VARIABLE: &str = "EXPERT_ARENA_PLUGIN";
 const VERDICT_PREFIX: &str = "expert-arena verdict: ";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Instructions {
     pub flags: Vec<String>,
     pub proven_layout: Option<String>,
+    /// The host would go on trusting the tokens of a batch that has failed, so nothing may be computed after one.
+    #[serde(default)]
+    pub faults_are_final: bool,
 }
 
 impl Instructions {

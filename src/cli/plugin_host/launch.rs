@@ -31,6 +31,12 @@ fn help_of(program: &Path) -> Result<String> {
     output_of(command)
 }
 
+/// Until November 2025, llama-server left the tokens of a failed batch in their slot, as if they had been computed.
+/// `--models-dir` came a few weeks after the fix.
+fn keeps_failed_tokens(help: &str) -> bool {
+    help.contains("--port") && !help.contains("--models-dir")
+}
+
 impl Launch {
     /// With the plug-in, if the arguments ask for the cache and the server does not have it built in.
     pub(crate) fn of_server(server: &Path, arguments: Vec<OsString>) -> Result<Self> {
@@ -70,11 +76,11 @@ impl Launch {
         refuse_another_back_end()?;
         let proof = prove(program)?;
         let mut notes: Vec<String> = settings.doubts.iter().map(|doubt| format!("warning: {doubt}")).collect();
-        for (variable, value) in proof.environment(all_flags) {
+        let help = help_of(program)?;
+        for (variable, value) in proof.environment(all_flags, keeps_failed_tokens(&help)) {
             notes.push(format!("Added {variable}={}", command_line(&[value.to_string_lossy().into_owned()])));
             command.env(variable, value);
         }
-        let help = help_of(program)?;
         let mut added = additions::for_host(&help, arguments);
         if proof.trigger.first().is_some_and(|flag| !additions::is_given(arguments, flag)) {
             added.extend(proof.trigger);

@@ -42,8 +42,8 @@ fn environment(library: &Path, instructions: &Instructions) -> Environment {
 }
 
 impl Proof {
-    pub(super) fn environment(&self, flags: Vec<String>) -> Environment {
-        environment(&self.library, &Instructions { flags, proven_layout: Some(self.layout.clone()) })
+    pub(super) fn environment(&self, flags: Vec<String>, faults_are_final: bool) -> Environment {
+        environment(&self.library, &Instructions { flags, proven_layout: Some(self.layout.clone()), faults_are_final })
     }
 }
 
@@ -104,7 +104,7 @@ fn brief_run(program: &Path, trigger: &[&str]) -> Command {
 fn try_triggers(program: &Path, library: PathBuf) -> Result<Proof> {
     for trigger in TRIGGERS {
         let mut command = brief_run(program, trigger);
-        command.envs(environment(&library, &Instructions { flags: Vec::new(), proven_layout: None }));
+        command.envs(environment(&library, &Instructions::default()));
         match Verdict::find_in(&output_of(command)?) {
             Some(Verdict::ProvenLayout(layout)) => return Ok(Proof { library, layout, trigger }),
             Some(Verdict::Refusal(cause)) => bail!(cause),

@@ -2,9 +2,10 @@
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::boundary::{Table, logged, name, pointer_in, status, word};
 use super::{buffer, cpu_registry};
@@ -15,6 +16,7 @@ use crate::plugin::settings::Settings;
 use crate::plugin::{load, log};
 
 static GUID: [u8; 16] = *b"expert-arena-ggm";
+static HAS_FAILED_FOR_GOOD: AtomicBool = AtomicBool::new(false);
 /// The GUID comes before the table of functions.
 const TABLE_START: usize = 1;
 
@@ -54,6 +56,10 @@ extern "C" fn compute(backend: Object, graph: Object) -> c_int {
     // SAFETY: as above.
     let stream = unsafe { &mut *stream_of(backend) };
     let outcome = logged(|| {
+        ensure!(
+            !HAS_FAILED_FOR_GOOD.load(Relaxed),
+            "restart this server: it is too old to recover from the fault above"
+        );
         let cached = load::cached_model();
         if let Some(model) = &cached {
             model.check_what_the_host_read()?;
@@ -68,6 +74,8 @@ extern "C" fn compute(backend: Object, graph: Object) -> c_int {
     if outcome.is_none() {
         logged(|| {
             stream.end_step();
+            let is_final = Instructions::from_environment()?.faults_are_final;
+            HAS_FAILED_FOR_GOOD.store(is_final, Relaxed);
             Ok(())
         });
     }
