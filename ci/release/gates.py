@@ -143,9 +143,9 @@ def baseline_isa(release: Release) -> str:
 def glue_flags() -> list[str]:
     """Every string in the glue's flag table that is a flag and nothing more, wherever the formatter has put it."""
     flags = set()
-    for source in (ROOT / "patches/glue").rglob("*flag*.cpp"):
+    for source in (ROOT / "src/host").rglob("*flag*.cpp"):
         flags.update(re.findall(r'"(--[a-z][\w-]*\w)"', source.read_text(encoding="utf-8")))
-    require(flags, "patches/glue defines no flags in a file named for them, so there is nothing to look for")
+    require(flags, "src/host defines no flags in a file named for them, so there is nothing to look for")
     return sorted(flags)
 
 

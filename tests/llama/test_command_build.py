@@ -60,7 +60,7 @@ def build_id(sources):
         ("src/lib.rs", True),
         ("include/*.h", True),
         ("patches/*.patch", True),
-        ("patches/glue/**/*.cpp", True),
+        ("src/host/**/*.cpp", True),
         ("vendor/pin.json", True),
     ],
 )

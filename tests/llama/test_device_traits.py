@@ -125,7 +125,7 @@ def test_a_failed_check_is_recorded_and_keeps_l1_off(tiny, device, tmp_path, odd
 
 @pytest.mark.parametrize("version", ["13.1.115", "13.2.51", "13.2.78", "13.2.86", "13.3.33"])
 def test_a_build_refuses_an_nvcc_that_miscompiles(version):
-    words = ["cmake", f"-Dnvcc_version={version}", "-P", ROOT / "patches/glue/nvcc-check.cmake"]
+    words = ["cmake", f"-Dnvcc_version={version}", "-P", ROOT / "src/host/nvcc-check.cmake"]
     done = subprocess.run(words, capture_output=True, text=True, check=False)
     assert (
         (f"nvcc {version} miscompiles" in done.stderr) == (version in ("13.2.51", "13.2.78")) == bool(done.returncode)

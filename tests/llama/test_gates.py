@@ -114,16 +114,16 @@ def test_help_refuses_a_missing_flag(release):
 
 
 def test_help_refuses_to_pass_when_it_finds_no_flags_to_look_for(release, tmp_path, monkeypatch):
-    (tmp_path / "patches/glue").mkdir(parents=True)
-    (tmp_path / "patches/glue/flags.cpp").write_text("// The flags are defined elsewhere.\n")
+    (tmp_path / "src/host").mkdir(parents=True)
+    (tmp_path / "src/host/flags.cpp").write_text("// The flags are defined elsewhere.\n")
     monkeypatch.setattr(gates, "ROOT", tmp_path)
     refuses("help", release, "defines no flags")
 
 
 def test_help_finds_flags_however_they_are_laid_out(release, tmp_path, monkeypatch):
-    (tmp_path / "patches/glue/server").mkdir(parents=True)
+    (tmp_path / "src/host/server").mkdir(parents=True)
     source = 'common_arg(\n    {"--expert-cache"},\n    {"--no-such-flag"}, "it needs --expert-cache")'
-    (tmp_path / "patches/glue/server/flags.cpp").write_text(source)
+    (tmp_path / "src/host/server/flags.cpp").write_text(source)
     monkeypatch.setattr(gates, "ROOT", tmp_path)
     refuses("help", release, "does not list --no-such-flag")
 

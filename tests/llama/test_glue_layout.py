@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from places import ROOT
 
-GLUE = ROOT / "patches/glue"
+GLUE = ROOT / "src/host"
 # A folder may include its own headers, and those of the folders before it.
 FOLDERS = ["base", "compute", "device", "load", "prompt", "hooks", "store", "server"]
 # These are compiled into parts of llama.cpp that cannot link to libllama, or are the server's own.

@@ -315,7 +315,7 @@ def test_a_stop_does_not_wait_for_the_pass(deep, fault):
 
 
 def test_packing_and_liveness_without_a_model(tmp_path):
-    includes = [f"-I{ROOT / 'patches/glue'}", f"-isystem{SOURCE / 'ggml/include'}"]
+    includes = [f"-I{ROOT / 'src/host'}", f"-isystem{SOURCE / 'ggml/include'}"]
     libraries = [f"-L{HOST}", f"-Wl,-rpath,{HOST}", "-lllama", "-lggml-cpu", "-lggml-base"]
     source = ROOT / "tests/support/pass_units.cpp"
     output("c++", "-std=c++17", "-Wall", "-Werror", *includes, source, "-o", tmp_path / "units", *libraries)

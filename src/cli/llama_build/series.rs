@@ -96,7 +96,7 @@ pub(crate) fn carried_overlay(upstream: &Path) -> Result<Overlay> {
     for (name, bytes) in sources::under("patches/").filter(|(name, _)| name.ends_with(".patch")) {
         PatchFile::parse(name, str::from_utf8(bytes)?).apply(upstream, &mut overlay)?;
     }
-    for (name, bytes) in sources::under("patches/glue/").chain(sources::under("include/")) {
+    for (name, bytes) in sources::under("src/host/").chain(sources::under("include/")) {
         overlay.insert(Path::new("expert-cache").join(name), bytes.to_vec());
     }
     overlay.insert("expert-cache/upstream-digest.txt".into(), arithmetic_digest(upstream)?.into_bytes());
