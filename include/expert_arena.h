@@ -70,9 +70,6 @@ const char *expert_arena_build_id(void);
 /* Why this thread's last failing call failed. Never NULL; valid until its next failing call. */
 const char *expert_arena_last_error(void);
 
-/* Bytes that this process can still take, within any control-group limit. */
-expert_arena_status expert_arena_available_memory(uint64_t *bytes);
-
 /* Since ABI 3. Succeeds if `bytes` can be taken at once. If they are not available, it takes memory slowly enough for
  * elastic arenas in other processes to give way, and lets go of it. It fails within a second of their having stopped. */
 expert_arena_status expert_arena_make_room(uint64_t bytes);
@@ -95,9 +92,6 @@ const char *expert_arena_view_security_policy(void);
 /* Reads 8G, 400MiB, 1.5g, 50%, all, auto, or a bare number of MiB. A percentage is of `whole` bytes, and auto gives 0.
  * `doubt` is set to NULL, or to a lasting text that says why the user may have meant something else. */
 expert_arena_status expert_arena_parse_size(const char *typed, uint64_t whole, uint64_t *bytes, const char **doubt);
-
-/* Since ABI 4. Reads 90m, 12h or 30d. */
-expert_arena_status expert_arena_parse_age(const char *typed, uint64_t *seconds);
 
 /* The whole for a percentage: the size of the disk that holds `directory`, which need not exist yet. For NULL, the
  * machine's RAM within any control-group limit. */
@@ -134,7 +128,6 @@ typedef struct expert_arena_layer {
 typedef void (*expert_arena_log_fn)(void *user, uint32_t level, const char *message);
 
 #define EXPERT_ARENA_ALLOW_HOLES 1 /* the files' holes are known to be real zeros */
-#define EXPERT_ARENA_GGUF_FILES 2  /* look for holes in every tensor, and not only in the experts */
 
 typedef struct expert_arena_model_spec {
     uint32_t size;
@@ -154,12 +147,6 @@ expert_arena_status expert_arena_model_free(expert_arena_model *model);
 
 /* Fails once a file has been written to. It is for a host that maps the files too, as reads of experts check themselves. */
 expert_arena_status expert_arena_model_check(const expert_arena_model *model);
-
-typedef uint32_t (*expert_arena_validate_fn)(void *user, uint32_t layer, uint32_t part, const uint8_t *bytes, size_t count);
-
-/* Since ABI 4. Reads each part of every expert, and fails, naming the expert, if `is_valid` returns 0 for one. */
-expert_arena_status expert_arena_model_validate(const expert_arena_model *model, expert_arena_validate_fn is_valid,
-                                                void *user);
 
 /* The least budget that works, and the one that holds every expert. */
 expert_arena_status expert_arena_model_budgets(const expert_arena_model *model, uint64_t *smallest, uint64_t *full);

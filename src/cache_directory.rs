@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use crate::telemetry::Log;
+
 /// `EXPERT_ARENA_CACHE`, or a folder in the user's cache directory.
 pub fn cache_directory() -> Option<PathBuf> {
     match std::env::var_os("EXPERT_ARENA_CACHE") {
@@ -28,8 +30,12 @@ pub fn make_own_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// Where warm profiles are kept by default. If it cannot be made, the first profile to be saved says so.
-pub(crate) fn profile_directory() -> Option<PathBuf> {
-    let directory = cache_directory()?.join("profiles");
+pub(crate) fn profile_directory(log: &Log) -> Option<PathBuf> {
+    let Some(cache) = cache_directory() else {
+        log.warn("no warm profile is kept: there is no cache directory; set EXPERT_ARENA_CACHE");
+        return None;
+    };
+    let directory = cache.join("profiles");
     let _ = make_own_folder(&directory);
     Some(directory)
 }

@@ -80,4 +80,14 @@ impl GgmlType {
     pub fn number(self) -> u32 {
         self as u32
     }
+
+    /// As llama.cpp's logs and flags spell it.
+    pub(crate) fn ggml_name(self) -> String {
+        format!("{self:?}").to_lowercase().replace("_k", "_K")
+    }
+
+    /// Of whole blocks.
+    pub(crate) fn bytes_of(self, values: usize) -> usize {
+        values / self.block_values() as usize * self.block_bytes() as usize
+    }
 }

@@ -7,26 +7,30 @@
 mod arena;
 mod cache;
 mod cache_directory;
+#[doc(hidden)]
+mod engine;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
 mod ggml_type;
 #[doc(hidden)]
-pub mod gguf;
+mod gguf;
 #[allow(unsafe_code)]
 mod kernels;
 mod os;
+#[allow(unsafe_code)]
+mod patched;
 #[doc(hidden)]
-pub mod plugin;
+mod plugin;
 mod prefetch;
 mod prompts;
 #[doc(hidden)]
-pub mod sizing;
+mod sizing;
 mod source;
 mod telemetry;
 mod tier;
 #[doc(hidden)]
-pub mod typed;
+mod typed;
 mod view;
 
 pub use arena::{Arena, Config, Model, Session, Wave};
@@ -44,24 +48,39 @@ pub use telemetry::{
 };
 pub use tier::ram::ExpertLease;
 pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};
-// Public for the `expert-arena` command, which shares this package.
-#[cfg(windows)]
+
+/// For the `expert-arena` command, which shares this package. None of it is promised to stay.
 #[doc(hidden)]
-pub use os::kill_with_this_process;
-#[doc(hidden)]
-pub use {
-    cache_directory::{OWN_FOLDER_MARK, cache_directory, make_own_folder},
-    ggml_type::GgmlType,
-    kernels::SampleWeights,
-    os::{
+pub mod internal {
+    pub use crate::cache_directory::{OWN_FOLDER_MARK, cache_directory, make_own_folder};
+    pub use crate::ggml_type::GgmlType;
+    pub use crate::kernels::SampleWeights;
+    #[cfg(windows)]
+    pub use crate::os::kill_with_this_process;
+    pub use crate::os::{
         available_memory, drop_from_page_cache, keep_resident, memory_headroom, settled_available_memory, total_memory,
-    },
-    prompts::{PromptFolder, PromptModel, PromptSelection, StoredConversation},
-    sizing::comfortable_budget,
-    source::measure_reads,
-    telemetry::Trace,
-    tier::ssd::{SsdFolder, SsdModel},
-};
+    };
+    pub use crate::prompts::{PromptFolder, PromptModel, PromptSelection, StoredConversation};
+    pub use crate::source::measure_reads;
+    pub use crate::telemetry::Trace;
+    pub use crate::tier::ssd::{SsdFolder, SsdModel};
+
+    pub mod gguf {
+        pub use crate::gguf::*;
+    }
+    pub mod plugin {
+        pub use crate::plugin::*;
+    }
+    pub mod settings {
+        pub use crate::engine::settings::*;
+    }
+    pub mod sizing {
+        pub use crate::sizing::*;
+    }
+    pub mod typed {
+        pub use crate::typed::*;
+    }
+}
 
 /// Identifies the sources that this library was built from.
 pub const BUILD_ID: &str = env!("EXPERT_ARENA_BUILD_ID");

@@ -86,6 +86,10 @@ impl Size {
 
     /// A percentage is of the smallest of the disks that hold `directories`.
     pub fn of_disks(self, directories: &[PathBuf]) -> Option<u64> {
+        // Only a percentage is worth asking a disk for, which may have hung.
+        if !matches!(self.0, Amount::Percent(_)) {
+            return self.bytes(0);
+        }
         self.bytes(directories.iter().map(|directory| disk_bytes(directory)).min().unwrap_or(0))
     }
 

@@ -21,6 +21,7 @@ use crate::sizing::saved_state::SavedState;
 use crate::sizing::{ArenaLimits, HostLimits, RamRequest};
 use crate::telemetry::{DeviceReport, LayerMap, Stats, TraceWriter};
 use crate::tier::ram::RamTier;
+use crate::tier::ssd::SsdConfig;
 
 struct Parts {
     /// First, so that they stop while the model still lends its log.
@@ -42,7 +43,7 @@ struct Parts {
 
 /// `GET /expert-cache`.
 #[derive(Serialize)]
-struct JsonReport<'a> {
+pub(crate) struct JsonReport<'a> {
     run: &'a str,
     #[serde(flatten)]
     stats: Stats,
@@ -57,12 +58,18 @@ pub struct Arena(Arc<Parts>);
 impl Arena {
     /// Takes its memory now, and reads no experts unless there is a warm profile.
     pub fn new(model: &Arc<Model>, config: &Config) -> Result<Self> {
+        let ssds: Vec<SsdConfig> = config.ssd.iter().chain(&config.more_ssds).cloned().collect();
+        Self::with_ssds(model, config, &ssds)
+    }
+
+    /// The SSD tier's directories are these, whatever `config` says.
+    pub(crate) fn with_ssds(model: &Arc<Model>, config: &Config, ssds: &[SsdConfig]) -> Result<Self> {
         let request = config.ram_request(ArenaLimits::of(&model.layout));
         let mut gauge = start_size::open_gauge(config)?;
         let size = start_size::choose(config, request, &mut gauge, &model.log)?;
         let trace = config.trace.as_ref().map(|path| TraceWriter::open(path, model.log.clone())).transpose()?;
         model.source.close_idle_handles();
-        let (tiers, writers) = Tiers::open(model, config, size)?;
+        let (tiers, writers) = Tiers::open(model, config, ssds, size)?;
         if config.is_elastic() {
             elastic::fill_to(&tiers.ram, size.start_bytes, &mut gauge);
         }
@@ -116,12 +123,16 @@ impl Arena {
         self.report().map()
     }
 
-    pub(crate) fn stats_as_json(&self) -> String {
+    pub(crate) fn json_report(&self) -> JsonReport<'_> {
         let Parts { run, outlook, tiers, config, conversations, .. } = &*self.0;
         let has_ram_tier = !config.staging_only;
         let outlook =
             has_ram_tier.then(|| outlook.lock().get(tiers, config.policy).with_remarks(&conversations.remarks()));
-        serde_json::to_string(&JsonReport { run, stats: self.stats(), outlook }).expect("the counters are plain data")
+        JsonReport { run, stats: self.stats(), outlook }
+    }
+
+    pub(crate) fn stats_as_json(&self) -> String {
+        serde_json::to_string(&self.json_report()).expect("the counters are plain data")
     }
 
     pub(crate) fn map_as_json(&self) -> String {

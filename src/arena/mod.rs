@@ -25,6 +25,7 @@ mod write_back;
 pub use config::Config;
 pub(crate) use conversations::Need;
 pub use handle::Arena;
+pub(crate) use handle::JsonReport;
 pub(crate) use make_room::make_room;
 pub use model::Model;
 pub use session::{Session, Wave};

@@ -48,9 +48,7 @@ impl OnePass {
         let layer = self.unlearnt.layer();
         let next = layer + 1;
         let is_dense = self.unlearnt.experts().len() * 8 >= layout.layers[layer].experts as usize * DENSE_EIGHTHS;
-        // The last layer is computed only for the tokens that have outputs.
-        let next_takes_every_token = next + 1 < layout.layers.len();
-        if self.has_hinted_next_layer || !is_dense || !next_takes_every_token {
+        if self.has_hinted_next_layer || !is_dense || layout.skips_prompt_tokens(next) {
             return Ok(());
         }
         self.has_hinted_next_layer = true;

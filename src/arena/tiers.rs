@@ -56,14 +56,6 @@ fn write_back_mode(is_inclusive: bool, at_start: &[Pool], pools: &[Pool], log: &
     WriteBackMode::OnEviction { spares }
 }
 
-fn ssd_configs(config: &Config) -> Result<Vec<SsdConfig>> {
-    let configs: Vec<SsdConfig> = config.ssd.iter().chain(&config.more_ssds).cloned().collect();
-    if configs.iter().any(|ssd| ssd.inclusive != configs[0].inclusive) {
-        return Err(Error::invalid("the SSD directories must all be inclusive, or all exclusive"));
-    }
-    Ok(configs)
-}
-
 fn open_writers(ssd: &SsdSet) -> Vec<NumberedWriter> {
     let numbered = ssd.directories().iter().enumerate();
     numbered.filter_map(|(number, directory)| Some((number, SsdWriter::open(directory)?))).collect()
@@ -71,10 +63,18 @@ fn open_writers(ssd: &SsdSet) -> Vec<NumberedWriter> {
 
 impl Tiers {
     /// With a writer for each of the SSD tier's directories that can be written to.
-    pub(super) fn open(model: &Model, config: &Config, size: ArenaSize) -> Result<(Self, Vec<NumberedWriter>)> {
+    pub(super) fn open(
+        model: &Model,
+        config: &Config,
+        ssds: &[SsdConfig],
+        size: ArenaSize,
+    ) -> Result<(Self, Vec<NumberedWriter>)> {
+        if ssds.iter().any(|ssd| ssd.inclusive != ssds[0].inclusive) {
+            return Err(Error::invalid("the SSD directories must all be inclusive, or all exclusive"));
+        }
         let pools = pools::divide(&model.layout, size.most_bytes)?;
         let at_start = pools::divide(&model.layout, size.start_bytes)?;
-        let mut configs = ssd_configs(config)?;
+        let mut configs = ssds.to_vec();
         let mode = configs.first().map(|asked| write_back_mode(asked.inclusive, &at_start, &pools, &model.log));
         for chosen in &mut configs {
             chosen.inclusive = mode == Some(WriteBackMode::OnArrival);

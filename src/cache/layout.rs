@@ -227,6 +227,11 @@ impl Layout {
         })
     }
 
+    /// The last layer is computed only for the tokens that have outputs, so a prompt would waste most of a prefetch for it.
+    pub(crate) fn skips_prompt_tokens(&self, layer: usize) -> bool {
+        layer + 1 >= self.layers.len()
+    }
+
     pub(crate) fn layer_of(&self, key: Key) -> &LayerLayout {
         &self.layers[self.keys.layer(key)]
     }

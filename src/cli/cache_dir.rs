@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 
 /// Makes it if need be, and returns its absolute path.
 pub(crate) fn create() -> Result<PathBuf> {
-    let directory = expert_arena::cache_directory().context("there is no cache directory: set EXPERT_ARENA_CACHE")?;
+    let directory =
+        expert_arena::internal::cache_directory().context("there is no cache directory: set EXPERT_ARENA_CACHE")?;
     std::fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
     Ok(std::path::absolute(directory)?)
 }
@@ -14,7 +15,7 @@ pub(crate) fn create() -> Result<PathBuf> {
 /// One of its folders, which `clean` may remove if this call, or an earlier one, has made it.
 pub(crate) fn own_folder(name: &str) -> Result<PathBuf> {
     let folder = create()?.join(name);
-    expert_arena::make_own_folder(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    expert_arena::internal::make_own_folder(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     Ok(folder)
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use expert_arena::OWN_FOLDER_MARK;
+use expert_arena::internal::OWN_FOLDER_MARK;
 use serde::Serialize;
 use walkdir::WalkDir;
 

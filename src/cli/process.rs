@@ -70,7 +70,7 @@ pub(crate) fn hand_over(mut command: Command) -> Result<()> {
 pub(crate) fn hand_over(mut command: Command) -> Result<()> {
     ctrlc::set_handler(|| ())?;
     let mut child = command.spawn()?;
-    if let Err(error) = expert_arena::kill_with_this_process(&child) {
+    if let Err(error) = expert_arena::internal::kill_with_this_process(&child) {
         // A program that has already ended cannot be tied, and needs no warning.
         let ended = child.try_wait()?;
         if ended.is_none() {

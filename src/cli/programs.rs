@@ -49,7 +49,7 @@ impl Programs {
         {
             return Ok(Some(beside));
         }
-        let Some(cache) = expert_arena::cache_directory() else { return Ok(None) };
+        let Some(cache) = expert_arena::internal::cache_directory() else { return Ok(None) };
         Ok(server_in(&cache.join("host/bin")).ok())
     }
 

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use expert_arena::Trace;
+use expert_arena::internal::Trace;
 use serde::Deserialize;
 
 use crate::report::MIB;

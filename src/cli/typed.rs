@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use expert_arena::typed::{self, Size};
+use expert_arena::internal::typed::{self, Size};
 
 /// A value parser.
 pub(crate) fn size(text: &str) -> Result<Size> {

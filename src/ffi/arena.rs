@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::boundary::{c_string, guarded};
@@ -56,15 +55,17 @@ fn host_memory_from(host: CHostMemory) -> HostMemory {
     HostMemory { compute_bytes, companion_bytes, table_bytes, prompt_cache_bytes, checkpoint_bytes, checkpoints }
 }
 
-fn ssd_in(directory: PathBuf, config: &CConfig) -> SsdConfig {
-    SsdConfig { directory, budget_bytes: given(config.ssd_budget_bytes), inclusive: config.flags & SSD_INCLUSIVE != 0 }
-}
-
-fn more_ssds_from(config: &CConfig) -> Result<Vec<SsdConfig>> {
-    const NAME: &str = "more_ssd_directories";
-    let Some(count) = given(config.more_ssd_directory_count) else { return Ok(Vec::new()) };
-    let directories = config.more_ssd_directories.slice(count, MAX_SSD_DIRECTORIES - 1, NAME)?;
-    directories.iter().map(|directory| Ok(ssd_in(directory.path(NAME)?, config))).collect()
+fn ssds_from(config: &CConfig) -> Result<Vec<SsdConfig>> {
+    const MORE: &str = "more_ssd_directories";
+    let mut directories = Vec::from_iter(config.ssd_directory.optional_path("ssd_directory")?);
+    if let Some(count) = given(config.more_ssd_directory_count) {
+        for directory in config.more_ssd_directories.slice(count, MAX_SSD_DIRECTORIES - 1, MORE)? {
+            directories.push(directory.path(MORE)?);
+        }
+    }
+    let budget_bytes = given(config.ssd_budget_bytes);
+    let inclusive = config.flags & SSD_INCLUSIVE != 0;
+    Ok(directories.into_iter().map(|directory| SsdConfig { directory, budget_bytes, inclusive }).collect())
 }
 
 fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
@@ -73,11 +74,8 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
     }
     let mut profile_directory = None;
     if config.flags & WARM_PROFILE != 0 {
-        profile_directory =
-            config.profile_directory.optional_path("profile_directory")?.or_else(cache_directory::profile_directory);
-        if profile_directory.is_none() {
-            model.log.warn("no warm profile is kept: there is no cache directory; set EXPERT_ARENA_CACHE");
-        }
+        let stated = config.profile_directory.optional_path("profile_directory")?;
+        profile_directory = stated.or_else(|| cache_directory::profile_directory(&model.log));
     }
     Ok(Config {
         budget_bytes: given(config.budget_bytes),
@@ -97,8 +95,7 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
         },
         profile_directory,
         trace: config.trace_path.optional_path("trace_path")?,
-        ssd: config.ssd_directory.optional_path("ssd_directory")?.map(|directory| ssd_in(directory, config)),
-        more_ssds: more_ssds_from(config)?,
+        ..Config::default()
     })
 }
 
@@ -116,7 +113,7 @@ extern "C" fn expert_arena_new(model: Handle<Model>, config: In<CConfig>, arena:
         let model = MODELS.get(model)?;
         let config = config.read("config")?;
         let arena = arena.check("arena")?;
-        arena.set(ARENAS.insert(Arena::new(&model, &config_from(&config, &model)?)?));
+        arena.set(ARENAS.insert(Arena::with_ssds(&model, &config_from(&config, &model)?, &ssds_from(&config)?)?));
         Ok(())
     })
 }

@@ -9,6 +9,7 @@ use super::host_device::device_from;
 use super::pointers::{In, Out};
 use super::session::{SESSIONS, SessionHandle};
 use super::types::{CDevice, CRolledLayer, CSchema, CTierConfig, given};
+use crate::engine::settings::Settings;
 use crate::sizing::device::{DevicePlan, DeviceRequest, Schema, USUAL_RESERVE, automatic_budget, pieces_of};
 use crate::tier::device::{Batch, DeviceTier, Options, RolledLayer, Roller, Span};
 use crate::{Arena, Error, MAX_BATCH_IDS, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Result, Session};
@@ -18,10 +19,10 @@ const DEMOTE: u32 = 2;
 const NO_PINNED_L2: u32 = 4;
 const MAX_DEVICES: usize = 64;
 
-type TierHandle = Handle<Mutex<DeviceTier>>;
+pub(super) type TierHandle = Handle<Mutex<DeviceTier>>;
 type RollerHandle = Handle<Mutex<Roller>>;
 
-static TIERS: Table<Mutex<DeviceTier>> = Table::new("tier");
+pub(super) static TIERS: Table<Mutex<DeviceTier>> = Table::new("tier");
 static ROLLERS: Table<Mutex<Roller>> = Table::new("roller");
 
 fn schemas_from(schemas: In<CSchema>, count: usize) -> Result<Vec<Schema>> {
@@ -43,6 +44,22 @@ fn request_from(config: &CTierConfig) -> DeviceRequest {
         budget_bytes: given(config.budget_bytes),
         transient_slots: given(config.r),
         ring_buffers: given(config.p),
+    }
+}
+
+/// A percentage is of `device_bytes`.
+pub(super) fn tier_config_of(chosen: &Settings, device_bytes: u64) -> CTierConfig {
+    let flag_if = |is_set: bool, flag| if is_set { flag } else { 0 };
+    CTierConfig {
+        size: size_of::<CTierConfig>() as u32,
+        policy: chosen.l1_policy as u32,
+        flags: flag_if(!chosen.admits_cold, NO_COLD_ADMISSION)
+            | flag_if(chosen.demotes, DEMOTE)
+            | flag_if(!chosen.may_pin_l2(), NO_PINNED_L2),
+        k: chosen.resident_slots.unwrap_or(0),
+        r: chosen.transient_slots.unwrap_or(0),
+        p: chosen.ring_buffers.unwrap_or(0),
+        budget_bytes: chosen.l1_size.and_then(|size| size.bytes(device_bytes)).unwrap_or(0),
     }
 }
 

@@ -62,6 +62,10 @@ impl<T> Table<T> {
         self.live.read().get(&handle.0.addr()).cloned().ok_or_else(|| self.unknown(handle))
     }
 
+    pub(super) fn get_optional(&self, handle: Handle<T>) -> Result<Option<Arc<T>>> {
+        (!handle.0.is_null()).then(|| self.get(handle)).transpose()
+    }
+
     /// Take it before `get`.
     pub(super) fn stamp(&self, handle: Handle<T>) -> HandleStamp {
         HandleStamp { number: handle.0.addr(), removals: self.removals.load(Ordering::Acquire) }

@@ -4,7 +4,6 @@ use std::ffi::{CString, c_char, c_void};
 use std::sync::LazyLock;
 
 use super::boundary::{self, guarded};
-use super::pointers::Out;
 use crate::arena::make_room;
 use crate::error::{Code, Error};
 use crate::{os, view};
@@ -47,14 +46,6 @@ extern "C" fn expert_arena_view_security_policy() -> *const c_char {
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_last_error() -> *const c_char {
     boundary::last_error()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn expert_arena_available_memory(bytes: Out<u64>) -> i32 {
-    guarded(|| {
-        bytes.check("bytes")?.set(os::available_memory());
-        Ok(())
-    })
 }
 
 #[unsafe(no_mangle)]

@@ -11,6 +11,7 @@ mod attention;
 mod boundary;
 mod conversations;
 mod device;
+mod engine;
 mod handles;
 mod host_device;
 mod kernels;

@@ -7,12 +7,10 @@ use std::sync::Arc;
 use super::boundary::{c_string, guarded};
 use super::handles::{Handle, Table};
 use super::pointers::{In, Out};
-use super::types::{CLayer, CModelSpec, CRouter, LogFn, ValidateFn};
-use crate::gguf::{Gguf, IF_REALLY_ZERO};
-use crate::{Code, Error, Layer, Log, MAX_FILES, MAX_LAYERS, MAX_PARTS, Model, Part, Result, RouterWeights, Selection};
+use super::types::{CLayer, CModelSpec, CRouter, LogFn};
+use crate::{Error, Layer, Log, MAX_FILES, MAX_LAYERS, MAX_PARTS, Model, Part, Result, RouterWeights, Selection};
 
 const ALLOW_HOLES: u64 = 1;
-const GGUF_FILES: u64 = 2;
 const MAX_ROUTER_FLOATS: usize = 1 << 30;
 
 pub(super) static MODELS: Table<Model> = Table::new("model");
@@ -34,17 +32,10 @@ pub(super) fn log_from(callback: LogFn, user: *mut c_void) -> Log {
 }
 
 fn open(paths: &[PathBuf], layers: &[Layer], flags: u64, log: Log) -> Result<Arc<Model>> {
-    if flags & !(ALLOW_HOLES | GGUF_FILES) != 0 {
-        return Err(Error::invalid(format!("unknown flags in {flags:#x}")));
-    }
-    if flags & ALLOW_HOLES != 0 {
-        return Model::open_allowing_holes(paths, layers, log);
-    }
-    // A header that only a newer llama.cpp can read still has its experts checked, below.
-    let gguf = if flags & GGUF_FILES != 0 { Gguf::read_files(paths).ok() } else { None };
-    match gguf.as_ref().and_then(Gguf::find_hole) {
-        Some(complaint) => Err(Error::new(Code::Io, format!("{complaint}{IF_REALLY_ZERO} --expert-cache-allow-holes"))),
-        None => Model::open(paths, layers, log),
+    match flags {
+        0 => Model::open(paths, layers, log),
+        ALLOW_HOLES => Model::open_allowing_holes(paths, layers, log),
+        _ => Err(Error::invalid(format!("unknown flags in {flags:#x}"))),
     }
 }
 
@@ -70,17 +61,6 @@ extern "C" fn expert_arena_model_free(model: Handle<Model>) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_model_check(model: Handle<Model>) -> i32 {
     guarded(|| MODELS.get(model)?.check())
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn expert_arena_model_validate(model: Handle<Model>, is_valid: ValidateFn, user: *mut c_void) -> i32 {
-    guarded(|| {
-        let is_valid = is_valid.ok_or_else(|| Error::invalid("`is_valid` is null"))?;
-        // SAFETY: the callback is the caller's own, and the bytes last until it returns.
-        MODELS
-            .get(model)?
-            .validate(|layer, part, bytes| unsafe { is_valid(user, layer, part, bytes.as_ptr(), bytes.len()) } != 0)
-    })
 }
 
 #[unsafe(no_mangle)]

@@ -6,6 +6,7 @@ use std::ffi::{CStr, c_char};
 use std::path::PathBuf;
 
 use crate::error::{Code, Error, Result};
+use crate::os;
 
 /// No struct of the ABI will ever be larger.
 const MAX_STRUCT_BYTES: usize = 4096;
@@ -101,7 +102,7 @@ impl<T: SizeTagged> In<T> {
 }
 
 impl In<c_char> {
-    fn bytes(&self, name: &str) -> Result<&CStr> {
+    pub(super) fn bytes(&self, name: &str) -> Result<&CStr> {
         check(self.0, name)?;
         // SAFETY: the caller vouches for a NUL-terminated string.
         Ok(unsafe { CStr::from_ptr(self.0) })
@@ -112,10 +113,7 @@ impl In<c_char> {
     }
 
     pub(super) fn path(&self, name: &str) -> Result<PathBuf> {
-        #[cfg(unix)]
-        return Ok(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(self.bytes(name)?.to_bytes()).into());
-        #[cfg(not(unix))]
-        return Ok(self.text(name)?.into());
+        os::path_from(self.bytes(name)?.to_bytes()).ok_or_else(|| Error::invalid(format!("`{name}` is not UTF-8")))
     }
 
     pub(super) fn optional_path(&self, name: &str) -> Result<Option<PathBuf>> {

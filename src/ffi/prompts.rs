@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_void};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::boundary::{c_string, guarded};
@@ -21,7 +22,7 @@ const BEFORE_CLOSING: u32 = 3;
 /// A model's, a draft model's, and adapters'.
 const MAX_PATHS: usize = 4 * MAX_FILES;
 
-static STORES: Table<PromptStore> = Table::new("prompt store");
+pub(super) static STORES: Table<PromptStore> = Table::new("prompt store");
 
 thread_local! {
     static LAST_TOKENS: RefCell<Vec<i32>> = RefCell::default();
@@ -47,6 +48,10 @@ size_tagged!(CPrompt first 48 {
     opening_tokens: usize,
 });
 
+pub(super) fn paths_from(paths: In<In<c_char>>, count: usize) -> Result<Vec<PathBuf>> {
+    paths.slice(count, MAX_PATHS, "paths")?.iter().map(|path| path.path("paths")).collect()
+}
+
 fn prompt_from(prompt: &CPrompt) -> Result<Prompt> {
     let tokens = prompt.tokens.slice(prompt.token_count, MAX_TOKENS, "tokens")?;
     let bounds = prompt.spans.optional_slice(prompt.span_count.saturating_mul(2), 2 * MAX_SPANS, "spans")?;
@@ -61,8 +66,7 @@ extern "C" fn expert_arena_prompts_open(spec: In<CPromptsSpec>, prompts: Out<Han
         let spec = spec.read("spec")?;
         let prompts = prompts.check("prompts")?;
         let directory = spec.directory.path("directory")?;
-        let paths = spec.paths.slice(spec.path_count, MAX_PATHS, "paths")?.iter().map(|path| path.path("paths"));
-        let paths = paths.collect::<Result<Vec<_>>>()?;
+        let paths = paths_from(spec.paths, spec.path_count)?;
         let log = log_from(spec.log, spec.log_user);
         let limits =
             Limits { cap: given(spec.budget_bytes), max_age: given(spec.max_age_seconds).map(Duration::from_secs) };

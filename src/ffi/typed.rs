@@ -31,14 +31,6 @@ extern "C" fn expert_arena_parse_size(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn expert_arena_parse_age(typed: In<c_char>, seconds: Out<u64>) -> i32 {
-    guarded(|| {
-        seconds.check("seconds")?.set(typed::age(typed.text("typed")?)?.as_secs());
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
 extern "C" fn expert_arena_capacity(directory: In<c_char>, bytes: Out<u64>) -> i32 {
     guarded(|| {
         let capacity = match directory.optional_path("directory")? {

@@ -18,7 +18,7 @@ macro_rules! size_tagged {
     ($name:ident first $first:literal { $($field:ident: $kind:ty),* $(,)? }) => {
         #[derive(Clone, Copy)]
         #[repr(C)]
-        pub(super) struct $name { size: u32, $(pub $field: $kind),* }
+        pub(super) struct $name { pub size: u32, $(pub $field: $kind),* }
 
         // SAFETY: it is `repr(C)` and starts with a `u32`. Its fields are numbers, pointers and optional functions.
         unsafe impl SizeTagged for $name {
@@ -40,9 +40,6 @@ size_tagged!(CModelSpec first 56 {
     log_user: *mut c_void,
     flags: u64,
 });
-
-pub(super) type ValidateFn =
-    Option<unsafe extern "C" fn(user: *mut c_void, layer: u32, part: u32, bytes: *const u8, count: usize) -> u32>;
 
 size_tagged!(CRouter first 48 {
     selection: u32,

@@ -1,7 +1,6 @@
 //! Reading and writing GGUF headers.
 //!
-//! The host's own parser cannot serve here: planning comes before a host is built, and before the data has arrived.
-//! tests/llama/test_same_rules.py holds the two equal.
+//! ggml's own parser cannot serve here: planning comes before a host is built, and before the data has arrived.
 
 pub mod expert_major;
 pub mod experts;
@@ -9,6 +8,7 @@ pub mod header;
 mod holes;
 mod model;
 mod parser;
+pub mod tables;
 pub mod tensor;
 pub mod value;
 

@@ -1,6 +1,7 @@
 //! A tensor's shape, and where its bytes lie.
 
-use crate::{GgmlType, Part};
+use crate::Part;
+use crate::ggml_type::GgmlType;
 use anyhow::{Result, bail};
 
 /// Far above any real tensor's, and low enough that sums of sizes cannot overflow.

@@ -13,6 +13,7 @@ function(expert_cache_add target)
     endif()
     list(TRANSFORM ARGN PREPEND "${EXPERT_CACHE_DIR}/" OUTPUT_VARIABLE sources)
     target_sources(${target} PRIVATE ${sources})
+    target_link_libraries(${target} PRIVATE "${EXPERT_ARENA_LIBRARY}")
     set(warnings "")
     if (NOT MSVC)
         set(warnings -Wall -Wextra -Wpedantic)
@@ -26,25 +27,28 @@ function(expert_cache_add target)
 endfunction()
 
 expert_cache_add(llama
-    base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp base/settings.cpp base/typed.cpp
-    compute/active-session.cpp compute/attention-check.cpp compute/fast-promise.cpp compute/held-trace.cpp
-    compute/kernel-check.cpp compute/kernels.cpp compute/session.cpp compute/stand-ins.cpp compute/trial.cpp
+    base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp
+    compute/held-trace.cpp compute/session.cpp
     device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp
     device/start-check.cpp device/tier.cpp device/traits.cpp
-    load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/expert-tensors.cpp load/first-touch.cpp
-    load/flag-rules.cpp load/lookup-tables.cpp load/model-cache.cpp load/model-load.cpp load/ram-use.cpp
-    load/routers.cpp load/target-status.cpp load/target.cpp
+    load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/lookup-tables.cpp load/model-cache.cpp
+    load/model-load.cpp load/ram-use.cpp load/target-status.cpp
     prompt/liveness.cpp prompt/micro-batch.cpp prompt/packed-bytes.cpp prompt/pass.cpp prompt/recorded-graph.cpp
     prompt/segments.cpp prompt/staging.cpp
     hooks/backlog.cpp hooks/cell-order.cpp hooks/cell-places.cpp hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp
     hooks/loader.cpp hooks/long-prompt.cpp hooks/moe-cache.cpp hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp
     store/arithmetic.cpp store/prompt-store.cpp store/sequence-state.cpp)
 expert_cache_add(server-context
-    server/prompt-keeper.cpp server/saved-states.cpp server/slot-state.cpp server/state-identity.cpp
-    server/stop-notice.cpp)
+    server/prompt-keeper.cpp server/saved-states.cpp server/server-start.cpp server/slot-state.cpp
+    server/state-identity.cpp server/stop-notice.cpp)
 expert_cache_add(llama-common hooks/device-reserve.cpp hooks/flags.cpp)
 expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp server/signal-relay.cpp)
-target_link_libraries(llama PRIVATE "${EXPERT_ARENA_LIBRARY}")
+
+# The library refuses a host that was built with another engine.h.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${EXPERT_CACHE_DIR}/engine.h")
+file(SHA256 "${EXPERT_CACHE_DIR}/engine.h" engine_digest)
+set_source_files_properties("${EXPERT_CACHE_DIR}/base/library.cpp" TARGET_DIRECTORY llama
+    PROPERTIES COMPILE_DEFINITIONS EXPERT_CACHE_ENGINE_DIGEST="${engine_digest}")
 
 # What decides this build's bits, for stored prompts: upstream's sources, and how they are compiled.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${EXPERT_CACHE_DIR}/upstream-digest.txt")
@@ -67,12 +71,10 @@ string(SHA256 arithmetic "${arithmetic}")
 set_source_files_properties("${EXPERT_CACHE_DIR}/store/arithmetic.cpp" TARGET_DIRECTORY llama
     PROPERTIES COMPILE_DEFINITIONS EXPERT_CACHE_ARITHMETIC="${arithmetic}")
 
-# Every CPU variant gets its own copy of the ops, since they call that variant's kernels.
+# Every CPU variant gets its own copy, since it lends the engine that variant's routines.
 get_directory_property(ggml_targets DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src" BUILDSYSTEM_TARGETS)
 foreach (target IN LISTS ggml_targets)
     if (target MATCHES "^ggml-cpu" AND NOT target MATCHES "-feats$")
-        expert_cache_add(${target}
-            compute/attention-op.cpp compute/cpu-op.cpp compute/dense-op.cpp compute/fast-attention-op.cpp
-            compute/sum-op.cpp)
+        expert_cache_add(${target} compute/cpu-ops.cpp)
     endif()
 endforeach()

@@ -27,7 +27,7 @@ mod x86;
 
 pub(crate) use choice::{find, find_for_any_host};
 pub(crate) use expert_sum::sum_experts;
-pub(crate) use product::{Kernel, Mode, Product};
+pub(crate) use product::{Kernel, MANY_TOKENS, Mode, Product};
 pub(crate) use router::dot_i8_i16;
 pub use timing::SampleWeights;
 

@@ -3,13 +3,23 @@
 /// Rows are at most this many values long, since a tile of inputs is copied to the stack.
 pub(super) const MAX_WIDTH: usize = 1 << 14;
 /// Where the host changes to its tiled kernels, which round differently.
-const MANY_TOKENS: usize = 8;
+pub(crate) const MANY_TOKENS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
     Hoisted,
     Vnni,
     Fast,
+}
+
+impl Mode {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Hoisted => "hoisted",
+            Self::Vnni => "vnni",
+            Self::Fast => "fast",
+        }
+    }
 }
 
 /// `outputs[token][row]` becomes the dot product of weight row `row` and `inputs[token]`.

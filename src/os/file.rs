@@ -28,6 +28,14 @@ impl Stamp {
     }
 }
 
+/// On Unix a path may be any bytes. Elsewhere they must be UTF-8.
+pub(crate) fn path_from(bytes: &[u8]) -> Option<PathBuf> {
+    #[cfg(unix)]
+    return Some(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into());
+    #[cfg(not(unix))]
+    return str::from_utf8(bytes).ok().map(PathBuf::from);
+}
+
 /// A file's name, and a path that opens that very file even if another has taken the name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileRoute {

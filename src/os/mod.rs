@@ -37,7 +37,7 @@ mod windows_job;
 mod write_watch;
 
 pub(crate) use disk::{DiskId, disk_of};
-pub(crate) use file::{Access, FileRoute, SECTOR, Stamp};
+pub(crate) use file::{Access, FileRoute, SECTOR, Stamp, path_from};
 pub(crate) use heap::{anonymous_memory, release_free_heap};
 pub(crate) use memory::Reservation;
 pub use memory::keep_resident;
@@ -45,7 +45,7 @@ pub(crate) use memory_gauge::MemoryGauge;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory, total_memory};
 pub(crate) use pin_limit::pin_limit;
 pub(crate) use private::{check_own_folder, make_private_folder, private_file};
-pub(crate) use process_files::{LoadedLibraries, mapped_files, open_files_starting_with};
+pub(crate) use process_files::{LoadedLibraries, mapped_files, open_files_starting_with, route_through};
 pub(crate) use read_buffer::ReadBuffer;
 pub(crate) use stored_files::{Grain, remove_if_there, wait_until_thawed};
 pub use system::drop_from_page_cache;

@@ -1,7 +1,8 @@
 //! The files and libraries that other code in this process has opened.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::ffi::{c_int, c_void};
+use std::path::{Path, PathBuf};
 
 #[cfg(unix)]
 use libloading::os::unix::Library;
@@ -20,6 +21,16 @@ pub(crate) fn open_files_starting_with(magic: &[u8]) -> Vec<FileRoute> {
     routes
 }
 
+/// To the file that is open as `descriptor`, and goes by `name`. `None` if that file can no longer be reached.
+#[cfg_attr(windows, allow(unused_variables))]
+pub(crate) fn route_through(descriptor: c_int, name: &Path) -> Option<FileRoute> {
+    #[cfg(unix)]
+    return system::route_to(descriptor).map(|route| FileRoute { name: name.to_owned(), ..route });
+    // Nothing can be renamed over a file that is open.
+    #[cfg(windows)]
+    return Some(FileRoute::by_name(name));
+}
+
 /// It keeps them loaded, and never loads one.
 pub(crate) struct LoadedLibraries(Vec<Library>);
 
@@ -31,17 +42,14 @@ impl LoadedLibraries {
         Self(libraries.chain(system::program()).collect())
     }
 
-    pub(crate) fn definitions_of(&self, name: &str) -> usize {
+    /// They are valid for as long as `self` lives.
+    pub(crate) fn addresses_of(&self, name: &str) -> impl Iterator<Item = *mut c_void> {
         // SAFETY: only its address is taken.
-        let symbols = self.0.iter().filter_map(|library| unsafe { library.get::<*const ()>(name) }.ok());
-        symbols.map(|symbol| *symbol).collect::<BTreeSet<_>>().len()
+        self.0.iter().filter_map(move |library| unsafe { library.get::<*mut c_void>(name) }.ok()).map(|symbol| *symbol)
     }
 
-    /// # Safety
-    /// `F` is the function's own type, and is not called once `self` has gone.
-    pub(crate) unsafe fn function<F: Copy>(&self, name: &str) -> Option<F> {
-        // SAFETY: the caller vouches for the type.
-        self.0.iter().find_map(|library| unsafe { library.get::<F>(name) }.ok()).map(|symbol| *symbol)
+    pub(crate) fn definitions_of(&self, name: &str) -> usize {
+        self.addresses_of(name).collect::<BTreeSet<_>>().len()
     }
 }
 
@@ -86,7 +94,7 @@ mod system {
     }
 
     #[cfg(not(target_os = "macos"))]
-    fn route_to(descriptor: RawFd) -> Option<FileRoute> {
+    pub(super) fn route_to(descriptor: RawFd) -> Option<FileRoute> {
         let path = PathBuf::from(format!("{DESCRIPTORS}/{descriptor}"));
         Some(FileRoute { name: std::fs::read_link(&path).ok()?, path })
     }
@@ -112,7 +120,7 @@ mod system {
 
     /// Opening `/dev/fd` would share the host's position in the file. So this goes by name, while that is still right.
     #[cfg(target_os = "macos")]
-    fn route_to(descriptor: RawFd) -> Option<FileRoute> {
+    pub(super) fn route_to(descriptor: RawFd) -> Option<FileRoute> {
         use std::os::unix::fs::MetadataExt;
 
         let name = path_of(descriptor)?;

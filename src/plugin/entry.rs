@@ -5,14 +5,14 @@ use std::ptr::null_mut;
 
 use anyhow::{Result, ensure};
 
-use super::ggml::{Host, Object};
+use super::ggml::Host;
 use super::handshake::{Instructions, Verdict};
-use super::settings::Settings;
 use super::{log, objects, ollama, self_test};
+use crate::engine::ggml::Object;
 use crate::error::Error;
 
-fn prove(flags: &[String]) -> Result<String> {
-    Settings::from_flags(flags)?;
+fn prove(instructions: &Instructions) -> Result<String> {
+    instructions.settings()?;
     let host = Host::connect()?;
     self_test::run(host, objects::registry(host))?;
     Ok(host.layout.fingerprint.to_string())
@@ -25,9 +25,7 @@ fn start(instructions: &Instructions) -> Result<Object> {
     }
     let Some(proven) = &instructions.proven_layout else {
         Verdict::Testing.print();
-        prove(&instructions.flags)
-            .map_or_else(|error| Verdict::Refusal(format!("{error:#}")), Verdict::ProvenLayout)
-            .print();
+        prove(instructions).map_or_else(|error| Verdict::Refusal(format!("{error:#}")), Verdict::ProvenLayout).print();
         std::process::exit(0);
     };
     let host = Host::connect()?;

@@ -6,6 +6,8 @@
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::engine::settings::{PluginFlags, Settings};
+
 /// The environment variable that holds the instructions, as JSON.
 pub const VARIABLE: &str = "EXPERT_ARENA_PLUGIN";
 const VERDICT_PREFIX: &str = "expert-arena verdict: ";
@@ -24,6 +26,11 @@ impl Instructions {
         let text =
             std::env::var(VARIABLE).context("the plug-in is off, as `expert-arena run` has not tested this host")?;
         serde_json::from_str(&text).with_context(|| format!("{VARIABLE} is not as `expert-arena run` sets it"))
+    }
+
+    pub(super) fn settings(&self) -> Result<Settings> {
+        let (settings, _) = PluginFlags(self.flags.clone()).read()?;
+        Ok(settings)
     }
 
     pub fn to_json(&self) -> String {

@@ -4,7 +4,6 @@
 mod compute;
 #[allow(unsafe_code)]
 mod entry;
-mod flags;
 #[allow(unsafe_code)]
 mod ggml;
 mod handshake;
@@ -16,10 +15,7 @@ mod objects;
 mod ollama;
 #[allow(unsafe_code)]
 mod self_test;
-mod settings;
 
-pub use flags::{flags_in_environment, take_flags};
 pub use ggml::supported_hosts;
 pub use handshake::{Instructions, VARIABLE, Verdict};
 pub(crate) use load::cached_model;
-pub use settings::Settings;

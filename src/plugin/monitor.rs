@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::log;
 use crate::arena::Arena;
-use crate::view;
+use crate::engine::routes::{self, Reports};
 
 /// A browser opens a few connections that it may never use.
 const THREADS: usize = 4;
@@ -53,23 +53,21 @@ fn answer(request: &httparse::Request, look: Look) -> Reply {
         return Reply::refusal("405 Method Not Allowed", "only GET is served");
     }
     let (name, arena) = look().unwrap_or_default();
-    let json_of = |report: fn(&Arena) -> String| Reply::ok(JSON, arena.as_ref().map_or("{}".to_owned(), report));
-    match request.path.and_then(|path| path.split('?').next()).unwrap_or_default() {
-        "/expert-cache" => json_of(Arena::stats_as_json),
-        "/expert-cache/map" => json_of(Arena::map_as_json),
-        "/expert-cache/view" => {
-            let policy = view::SECURITY_POLICY.to_string_lossy();
-            let headers = format!("Content-Type: text/html; charset=utf-8\r\nContent-Security-Policy: {policy}");
-            Reply::ok(&headers, view::PAGE.to_owned())
+    let reports = Reports { arena, prompts: None };
+    let path = request.path.and_then(|path| path.split('?').next()).unwrap_or_default();
+    if let Some(routes::Reply { content_type, security_policy, body }) = reports.answer(path) {
+        let mut headers = format!("Content-Type: {content_type}");
+        if let Some(policy) = security_policy {
+            headers += &format!("\r\nContent-Security-Policy: {}", policy.to_string_lossy());
         }
+        return Reply::ok(&headers, body);
+    }
+    if let Some(way) = routes::way_to_view(path, true) {
+        return Reply { status: "302 Found", headers: format!("Location: {way}"), body: String::new() };
+    }
+    match path {
         "/v1/models" => Reply::ok(JSON, json!({"data": [{"id": name}], "chat": false}).to_string()),
-        "/metrics" => {
-            let metrics = arena.map(|arena| arena.stats().prometheus());
-            Reply::ok("Content-Type: text/plain; version=0.0.4", metrics.unwrap_or_default())
-        }
-        "/" | "/expert-cache/" | "/expert-cache/view/" => {
-            Reply { status: "302 Found", headers: "Location: /expert-cache/view".to_owned(), body: String::new() }
-        }
+        "/metrics" => Reply::ok("Content-Type: text/plain; version=0.0.4", reports.metrics()),
         _ => Reply::refusal("404 Not Found", "there is no such route"),
     }
 }

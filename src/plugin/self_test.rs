@@ -10,10 +10,10 @@ use std::ptr::null;
 
 use anyhow::{Context, Result, ensure};
 
-use super::ggml::{Host, Object, Scratch, Tensor, Word};
+use super::ggml::{Host, Word};
 use super::objects;
-use super::settings::Settings;
-use crate::arena::Config;
+use crate::engine::ggml::{Object, Scratch, Tensor};
+use crate::engine::settings::PluginFlags;
 use crate::ggml_type::GgmlType;
 use crate::gguf::header::Header;
 use crate::gguf::tensor;
@@ -28,7 +28,6 @@ const ROUTES: [i32; 2 * TOKENS] = [3, 0, 1, 3, 2, 0];
 const WEIGHTS: [(&CStr, GgmlType); 2] =
     [(c"blk.0.ffn_up_exps.weight", GgmlType::Q8_0), (c"blk.0.ffn_down_exps.weight", GgmlType::F16)];
 const ADAPTER: (&CStr, GgmlType) = (c"blk.0.ffn_down_exps.weight.lora_a", GgmlType::F16);
-const MEMORY_BYTES: u64 = 1 << 30;
 
 fn values(count: usize) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(1);
@@ -36,7 +35,7 @@ fn values(count: usize) -> Vec<f32> {
 }
 
 fn data_of(host: &Host, kind: GgmlType) -> Vec<u8> {
-    host.quantise_weights(kind, &values(SHAPE.iter().product()), WIDTH)
+    host.ggml.quantise(kind, &values(SHAPE.iter().product()), WIDTH)
 }
 
 fn write_model(host: &Host, file: &mut File) -> Result<()> {
@@ -105,31 +104,32 @@ impl Trial {
 
     /// Takes an input through each of the weights in turn.
     fn compute(&self, weights: [*mut Tensor; 3]) -> Result<Vec<u8>> {
-        let api = &self.host.api;
-        let cpu = Self { host: self.host, device: self.host.cpu_device };
-        let scratch = Scratch::new(self.host);
+        let Host { api, ggml, .. } = self.host;
+        let cpu = Self { host: self.host, device: self.host.ggml.cpu_device };
+        let scratch = self.host.ggml.scratch();
         let input = scratch.tensor(GgmlType::F32, [WIDTH, 1, TOKENS]);
         let ids = scratch.tensor(GgmlType::I32, [ROUTES.len() / TOKENS, TOKENS, 1]);
         let graph = scratch.graph(16);
         // SAFETY: see the type.
         unsafe {
-            let result =
-                weights.iter().fold(input, |last, &weights| api.ggml_mul_mat_id(scratch.context, weights, last, ids));
+            let result = weights
+                .iter()
+                .fold(input, |last, &weights| ggml.api.ggml_mul_mat_id(scratch.context, weights, last, ids));
             ensure!(api.ggml_backend_dev_supports_op(self.device, result), "a product was not taken");
-            api.ggml_build_forward_expand(graph, result);
+            ggml.api.ggml_build_forward_expand(graph, result);
             let buffer = cpu.allocate(&scratch)?;
             cpu.set(input, &values(WIDTH * TOKENS).into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>());
             cpu.set(ids, ROUTES.map(i32::to_le_bytes).as_flattened());
 
-            let backend = api.ggml_backend_dev_init(self.device, null());
+            let backend = ggml.api.ggml_backend_dev_init(self.device, null());
             ensure!(!backend.is_null(), "a back end did not start");
             let registry = api.ggml_backend_dev_backend_reg(api.ggml_backend_get_device(backend));
-            let found = api.ggml_backend_reg_get_proc_address(registry, c"ggml_backend_set_n_threads".as_ptr());
+            let found = ggml.api.ggml_backend_reg_get_proc_address(registry, c"ggml_backend_set_n_threads".as_ptr());
             let set_threads = std::mem::transmute::<Word, Option<unsafe extern "C" fn(Object, c_int)>>(found);
             set_threads.context("a back end takes no number of threads")?(backend, 2);
-            ensure!(api.ggml_backend_graph_compute(backend, graph) == 0, "a graph was not computed");
+            ensure!(ggml.api.ggml_backend_graph_compute(backend, graph) == 0, "a graph was not computed");
             let bytes = cpu.get(result);
-            api.ggml_backend_free(backend);
+            ggml.api.ggml_backend_free(backend);
             api.ggml_backend_buffer_free(buffer);
             Ok(bytes)
         }
@@ -137,8 +137,8 @@ impl Trial {
 }
 
 fn compare(host: &'static Host, registry: Object) -> Result<()> {
-    let cpu = Trial { host, device: host.cpu_device };
-    let scratch = Scratch::new(host);
+    let cpu = Trial { host, device: host.ggml.cpu_device };
+    let scratch = host.ggml.scratch();
     let (_, plain) = cpu.load(&scratch)?;
     for (tensor, (_, kind)) in plain.into_iter().zip(WEIGHTS) {
         cpu.set(tensor, &data_of(host, kind));
@@ -150,12 +150,13 @@ fn compare(host: &'static Host, registry: Object) -> Result<()> {
     let path = file.into_temp_path();
     let _as_a_loader_has_it = File::open(&path)?;
     // SAFETY: our entry has one device.
-    let ours = Trial { host, device: unsafe { host.api.ggml_backend_reg_dev_get(registry, 0) } };
-    let scratch = Scratch::new(host);
+    let ours = Trial { host, device: unsafe { host.ggml.api.ggml_backend_reg_dev_get(registry, 0) } };
+    let scratch = host.ggml.scratch();
     let (buffer, cached) = ours.load(&scratch)?;
     // Whether there is memory to spare is no part of this test.
-    let arena = Config { available_bytes: Some(MEMORY_BYTES), ..Config::default() };
-    objects::start_with(|| Ok(Settings { arena, has_warm_profile: false, ..Settings::default() }))?;
+    let flags = ["--expert-cache-available-mib=1G", "--no-expert-cache-elastic", "--no-expert-cache-warm"];
+    let (settings, _) = PluginFlags(flags.map(String::from).into()).read()?;
+    objects::start_with(|| Ok(settings))?;
     ensure!(ours.compute(cached)? == expected, "cached experts gave other bits than the host's own");
     ensure!(ours.get(cached[0]) == cpu.get(plain[0]), "experts were not read back");
     // SAFETY: nothing uses its tensors any more.

@@ -21,4 +21,5 @@ mod writer;
 pub use inspect::{PromptFolder, PromptModel, Selection as PromptSelection, StoredConversation};
 pub(crate) use patience::Occasion;
 pub(crate) use prompt::{MAX_SPANS, MAX_TOKENS, Prompt, Span};
+pub(crate) use stats::PromptStats;
 pub(crate) use store::{Limits, PromptStore};

@@ -11,5 +11,5 @@ mod tests;
 
 pub use one_pass::PromptShape;
 pub use pools::ArenaLimits;
-pub use ram::{Budget, HostMemory, RamDivision, RamRequest, comfortable_budget};
+pub use ram::{Budget, HostMemory, RamDivision, RamRequest};
 pub use saved_state::HostLimits;

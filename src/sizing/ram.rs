@@ -105,11 +105,6 @@ fn margin(available: u64) -> u64 {
     (available / MARGIN_SHARE).clamp(LEAST_MARGIN, MOST_MARGIN)
 }
 
-/// The arena that automatic sizing would take from `available` bytes, if the model could fill it.
-pub fn comfortable_budget(available: u64) -> u64 {
-    available.saturating_sub(margin(available)) / MIB * MIB
-}
-
 impl RamDivision {
     /// Each of the host's claims by name, in whole MiB so that the figures in a message add up.
     fn host_claims(&self) -> [(&'static str, u64); 5] {

@@ -4,15 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use expert_arena::typed::Size;
-use expert_arena::{
-    Level, Log, Model, PromptFolder, PromptModel, PromptSelection, SsdConfig, SsdFolder, SsdModel, StoredConversation,
-};
+use expert_arena::internal::typed::Size;
+use expert_arena::internal::{PromptFolder, PromptModel, PromptSelection, SsdFolder, SsdModel, StoredConversation};
+use expert_arena::{Level, Log, Model, SsdConfig};
 use serde_json::json;
 
 use crate::progress::Progress;
 use crate::report::{Output, counted, or_unknown, size, table};
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 /// Manage the directory given to --expert-cache-ssd or --expert-cache-prompts, even while servers use it
 #[derive(clap::Args)]
@@ -51,7 +50,7 @@ struct ClearArgs {
     #[arg(long, value_name = "ID")]
     conversation: Option<String>,
     /// Only stored prompts that have not been used for this long, such as 12h or 30d
-    #[arg(long, value_name = "AGE", value_parser = expert_arena::typed::age)]
+    #[arg(long, value_name = "AGE", value_parser = expert_arena::internal::typed::age)]
     older_than: Option<Duration>,
 }
 
@@ -159,7 +158,7 @@ fn warm(dir: &Path, path: &Path, cap: Option<Size>, output: Output) -> Result<()
     let experts = file.layers.iter().map(|layer| u64::from(layer.experts)).sum();
     let mut config = SsdConfig::new(dir);
     config.budget_bytes = cap.and_then(|cap| cap.of_disks(&[dir.to_owned()]));
-    let profiles = expert_arena::cache_directory().map(|cache| cache.join("profiles"));
+    let profiles = expert_arena::internal::cache_directory().map(|cache| cache.join("profiles"));
 
     let mut progress = Progress::new("Copying experts", experts);
     // A server refuses such a file for itself, and a finished download has another identity.

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use expert_arena::gguf::Gguf;
-use expert_arena::typed::Size;
-use expert_arena::{PolicyKind, Trace};
+use expert_arena::PolicyKind;
+use expert_arena::internal::Trace;
+use expert_arena::internal::gguf::Gguf;
+use expert_arena::internal::typed::Size;
 use serde::Serialize;
 use serde_json::json;
 

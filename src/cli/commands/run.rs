@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Result};
-use expert_arena::plugin::take_flags;
+use expert_arena::internal::settings::take_flags;
 
 use crate::planning::prompt_cache;
 use crate::plugin_host::Launch;

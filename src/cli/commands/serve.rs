@@ -16,7 +16,7 @@ use crate::plugin_host::{Launch, is_patched};
 use crate::process::hand_over;
 use crate::programs::{self, Programs};
 use crate::report::command_line;
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 const DEFAULT_PORT: &str = "9931";
 

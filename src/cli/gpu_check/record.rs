@@ -47,13 +47,14 @@ impl GpuCheck {
 
     pub(crate) fn path(&self) -> Result<PathBuf> {
         let identity = Sha256::digest(serde_json::to_vec(&(&self.build, &self.devices))?);
-        let cache = expert_arena::cache_directory().context("there is no cache directory: set EXPERT_ARENA_CACHE")?;
+        let cache =
+            expert_arena::internal::cache_directory().context("there is no cache directory: set EXPERT_ARENA_CACHE")?;
         Ok(cache.join("gpu-checks").join(format!("{}.json", hex::encode(&identity[..8]))))
     }
 
     pub(super) fn save(&self) -> Result<()> {
         let path = self.path()?;
-        expert_arena::make_own_folder(&path.with_file_name(""))?;
+        expert_arena::internal::make_own_folder(&path.with_file_name(""))?;
         std::fs::write(&path, serde_json::to_vec_pretty(self)?)
             .with_context(|| format!("cannot write {}", path.display()))
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 use serde_json::Value;
 
 use super::record::GpuCheck;

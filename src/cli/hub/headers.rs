@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use expert_arena::gguf::{Gguf, ends_within_header};
+use expert_arena::internal::gguf::{Gguf, ends_within_header};
 
 use super::choice::{Model, models_in, require};
 use super::client::{RemoteFile, Repository};

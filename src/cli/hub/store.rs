@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use expert_arena::typed;
+use expert_arena::internal::typed;
 
 use super::choice::{choose, models_in};
 

@@ -45,8 +45,9 @@ impl Machine {
             cores: System::physical_core_count().unwrap_or(allowed).min(allowed),
             cpu_features: cpu_features(),
             total_memory_bytes: system.total_memory(),
-            available_memory_bytes: expert_arena::available_memory(),
-            memory_limit_headroom_bytes: expert_arena::memory_headroom().filter(|&left| left < system.total_memory()),
+            available_memory_bytes: expert_arena::internal::available_memory(),
+            memory_limit_headroom_bytes: expert_arena::internal::memory_headroom()
+                .filter(|&left| left < system.total_memory()),
         }
     }
 }

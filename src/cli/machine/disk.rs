@@ -48,11 +48,11 @@ impl Disk {
     }
 
     fn time_reads(file: &Path, read_bytes: u64) -> Result<Self> {
-        expert_arena::drop_from_page_cache(file)?;
+        expert_arena::internal::drop_from_page_cache(file)?;
         let read_bytes = read_bytes.clamp(4096, 16 * MIB) as usize;
         // A disk can burst for a moment, so the first reads are not counted.
-        expert_arena::measure_reads(file, read_bytes, SAMPLE_TIME / 4)?;
-        let (bytes_per_second, direct) = expert_arena::measure_reads(file, read_bytes, SAMPLE_TIME)?;
+        expert_arena::internal::measure_reads(file, read_bytes, SAMPLE_TIME / 4)?;
+        let (bytes_per_second, direct) = expert_arena::internal::measure_reads(file, read_bytes, SAMPLE_TIME)?;
         Ok(Self { bytes_per_second, direct })
     }
 }

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use expert_arena::{GgmlType, SampleWeights};
+use expert_arena::internal::{GgmlType, SampleWeights};
 
 use super::description::Machine;
 use crate::report::MIB;

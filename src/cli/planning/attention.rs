@@ -1,8 +1,8 @@
 //! A model's attention, as if every layer had full attention. That overstates it for models that have less.
 
-use expert_arena::GgmlType;
-use expert_arena::gguf::header::Header;
-use expert_arena::gguf::value::Value;
+use expert_arena::internal::GgmlType;
+use expert_arena::internal::gguf::header::Header;
+use expert_arena::internal::gguf::value::Value;
 
 use super::server_flags::Usage;
 

@@ -1,6 +1,6 @@
 //! How RAM is likely to be divided. The host's needs are estimated here, and the library does the rest.
 
-use expert_arena::sizing::{Budget, HostMemory, RamRequest};
+use expert_arena::internal::sizing::{Budget, HostMemory, RamRequest};
 use serde::Serialize;
 
 use super::attention::Attention;
@@ -8,7 +8,7 @@ use super::context::{self, Room};
 use super::server_flags::Usage;
 use super::sizes::Sizes;
 use crate::report::MIB;
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 /// The server's own code, vocabulary and heap, roughly.
 const PROCESS_BYTES: u64 = 64 * MIB;

@@ -1,6 +1,6 @@
 //! The context size to serve a model with, where the user has not chosen one.
 
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 use super::attention::Attention;
 use super::server_flags::Usage;

@@ -1,13 +1,13 @@
 //! The time from a prompt to its first token. Its constants were fitted to resident runs at 3,000 tokens.
 
-use expert_arena::sizing::PromptShape;
+use expert_arena::internal::sizing::PromptShape;
 use serde::Serialize;
 
 use super::attention::Attention;
 use super::budgets::Budgets;
 use super::sizes::Sizes;
 use super::speed::{GOOD, LIKELY, Limit, Outlook, POOR};
-use expert_arena::gguf::header::Header;
+use expert_arena::internal::gguf::header::Header;
 
 /// About as many tokens as an expert gets from a micro-batch.
 pub(crate) const BATCH_TOKENS: u8 = 32;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 use super::server_flags::{CONTEXT, GPU_LAYERS, ServerFlags};
 use crate::gpu_check;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 use super::budgets::most_for_prompt_cache;
 use super::server_flags::{MODEL, PROMPT_CACHE, ServerFlags};
@@ -25,7 +25,7 @@ fn limit_for(command: &Command) -> Option<u64> {
         return None;
     }
     // What others have taken may be free again by the time that it is needed.
-    let most = most_for_prompt_cache(&model, &Sizes::of(&model).ok()?, &usage, expert_arena::total_memory());
+    let most = most_for_prompt_cache(&model, &Sizes::of(&model).ok()?, &usage, expert_arena::internal::total_memory());
     if most >= usage.prompt_cache_bytes {
         return None;
     }

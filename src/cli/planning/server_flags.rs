@@ -1,7 +1,7 @@
 //! What a user's own flags for llama-server, and its variables, mean for a plan.
 
 use anyhow::{Context, Result};
-use expert_arena::GgmlType;
+use expert_arena::internal::GgmlType;
 
 use crate::report::MIB;
 

@@ -2,17 +2,15 @@
 
 use anyhow::{Result, ensure};
 use expert_arena::Layer;
-use expert_arena::sizing::ArenaLimits;
+use expert_arena::internal::sizing::ArenaLimits;
 use serde::Serialize;
 
 use super::types::{TypeInUse, types_in};
 use crate::report::MIB;
-use expert_arena::gguf::Gguf;
-use expert_arena::gguf::experts::{is_experts, is_loaded};
-use expert_arena::gguf::tensor::Tensor;
-
-/// With the cache, the host leaves a lookup table on disk from this size on.
-const LARGE_TABLE_BYTES: u64 = if cfg!(windows) { 4096 * MIB } else { 128 * MIB };
+use expert_arena::internal::gguf::Gguf;
+use expert_arena::internal::gguf::experts::{is_experts, is_loaded};
+use expert_arena::internal::gguf::tables;
+use expert_arena::internal::gguf::tensor::Tensor;
 
 #[derive(Serialize)]
 pub(crate) struct Sizes {
@@ -54,20 +52,18 @@ enum TensorClass {
 
 struct Classifier<'a> {
     model: &'a Gguf,
-    /// Without an output matrix of its own, a model multiplies by all of its token embeddings.
     has_output: bool,
 }
 
 impl Classifier<'_> {
     fn class_of(&self, tensor: &Tensor) -> TensorClass {
         let uses_cache = !self.model.layers.is_empty();
-        let is_table =
-            tensor.name == "per_layer_token_embd.weight" || (self.has_output && tensor.name == "token_embd.weight");
+        let is_table = tables::is_read_by_row(&tensor.name, self.has_output);
         match tensor.block() {
             Some(block) if !is_loaded(&self.model.header, block) => TensorClass::NotLoaded,
             Some(_) if uses_cache && is_experts(tensor) => TensorClass::Experts,
             Some(_) => TensorClass::DenseInBlock,
-            None if is_table && uses_cache && tensor.bytes >= LARGE_TABLE_BYTES => TensorClass::LargeTable,
+            None if is_table && uses_cache && tables::stays_on_disk(tensor.bytes) => TensorClass::LargeTable,
             None if is_table => TensorClass::SmallTable,
             None => TensorClass::DenseElsewhere,
         }

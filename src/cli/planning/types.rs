@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use expert_arena::GgmlType;
+use expert_arena::internal::GgmlType;
 
-use expert_arena::gguf::experts::is_experts;
-use expert_arena::gguf::tensor::Tensor;
+use expert_arena::internal::gguf::experts::is_experts;
+use expert_arena::internal::gguf::tensor::Tensor;
 
 /// A storage type, with the rows of the tensor of which a token reads most.
 pub(crate) struct TypeInUse {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use expert_arena::plugin::{Settings, flags_in_environment, take_flags};
+use expert_arena::internal::settings::{FLAGS, Flag, PluginFlags, take_flags};
 
 use super::additions;
 use super::proof::{is_ollama, output_of, prove, refuse_another_back_end};
@@ -23,6 +23,10 @@ pub(crate) struct Launch {
 
 pub(crate) fn is_patched(program: &Path) -> bool {
     ask(program, &["--expert-cache-version"]).is_ok()
+}
+
+fn variables() -> impl Iterator<Item = String> {
+    FLAGS.iter().filter_map(Flag::variable)
 }
 
 fn help_of(program: &Path) -> Result<String> {
@@ -42,7 +46,7 @@ impl Launch {
     pub(crate) fn of_server(server: &Path, arguments: Vec<OsString>) -> Result<Self> {
         let mut own = arguments.clone();
         let flags = take_flags(&mut own).unwrap_or_default();
-        let is_asked_for = !flags.is_empty() || !flags_in_environment().unwrap_or_default().is_empty();
+        let is_asked_for = !flags.is_empty() || variables().any(|variable| std::env::var_os(variable).is_some());
         if is_asked_for && !is_patched(server) {
             return Self::prepare(server, &own, flags);
         }
@@ -55,14 +59,12 @@ impl Launch {
     pub(crate) fn prepare(program: &Path, arguments: &[OsString], flags: Vec<String>) -> Result<Self> {
         let mut command = Command::new(program);
         command.args(arguments);
-        let mut all_flags = Vec::new();
-        for (variable, flag) in flags_in_environment()? {
+        let flags = PluginFlags(flags).with_variables()?;
+        for variable in variables() {
             // A patched host would obey it as well.
             command.env_remove(variable);
-            all_flags.push(flag);
         }
-        all_flags.extend(flags);
-        let settings = Settings::from_flags(&all_flags)?;
+        let (settings, doubts) = flags.read()?;
         if !settings.is_enabled {
             let notes = vec!["The cache is off, so nothing was added".to_owned()];
             return Ok(Self { command, notes, has_unwatched_prompt_cache: false });
@@ -75,9 +77,9 @@ impl Launch {
 
         refuse_another_back_end()?;
         let proof = prove(program)?;
-        let mut notes: Vec<String> = settings.doubts.iter().map(|doubt| format!("warning: {doubt}")).collect();
+        let mut notes: Vec<String> = doubts.iter().map(|doubt| format!("warning: {doubt}")).collect();
         let help = help_of(program)?;
-        for (variable, value) in proof.environment(all_flags, keeps_failed_tokens(&help)) {
+        for (variable, value) in proof.environment(flags.0, keeps_failed_tokens(&help)) {
             notes.push(format!("Added {variable}={}", command_line(&[value.to_string_lossy().into_owned()])));
             command.env(variable, value);
         }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use expert_arena::plugin::{self, Instructions, Verdict};
+use expert_arena::internal::plugin::{self, Instructions, Verdict};
 
 use crate::llama_build::library;
 

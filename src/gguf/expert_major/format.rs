@@ -19,6 +19,10 @@ pub(super) fn packed_name(block: u64) -> String {
     format!("blk.{block}.ffn_exps_packed.weight")
 }
 
+pub(crate) fn is_packed_name(name: &str) -> bool {
+    name.contains("ffn_exps_packed")
+}
+
 /// A stride is a multiple of this: of `GRAIN`, and of each part's block, since CUDA's kernels count it in blocks.
 pub(super) fn grain_of<'a>(parts: impl IntoIterator<Item = &'a Tensor>) -> u64 {
     let mut grain = GRAIN;

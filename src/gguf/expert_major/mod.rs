@@ -4,6 +4,7 @@ mod format;
 mod pack;
 mod unpack;
 
+pub(crate) use format::is_packed_name;
 pub use format::{GRAIN, PREFIX};
 pub use pack::pack;
 pub(super) use unpack::unpack;

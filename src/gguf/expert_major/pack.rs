@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::GgmlType;
+use crate::ggml_type::GgmlType;
 use anyhow::{Context, Result};
 
 use super::format::{PARTS, grain_of, key, packed_name, part_name};

@@ -1,9 +1,10 @@
-//! Reads an expert-major file's keys, and refuses what the host would refuse.
+//! Reads an expert-major file's keys, and refuses any that do not fit its tensors.
 
-use crate::{GgmlType, MAX_EXPERTS_PER_LAYER, MAX_LAYERS};
+use crate::ggml_type::GgmlType;
+use crate::{MAX_EXPERTS_PER_LAYER, MAX_LAYERS};
 use anyhow::{Context, Result, bail, ensure};
 
-use super::format::{PARTS, PREFIX, grain_of, key, packed_name, part_name};
+use super::format::{PARTS, PREFIX, grain_of, is_packed_name, key, packed_name, part_name};
 use crate::gguf::header::Header;
 use crate::gguf::tensor::Tensor;
 use crate::gguf::value::Value;
@@ -130,7 +131,7 @@ pub(crate) fn unpack(header: &Header, tensors: &mut Vec<Tensor>) -> Result<()> {
             }
         }
     }
-    if let Some(unlisted) = tensors.iter().find(|tensor| tensor.name.contains("ffn_exps_packed")) {
+    if let Some(unlisted) = tensors.iter().find(|tensor| is_packed_name(&tensor.name)) {
         bail!("{PREFIX}expert_major is not set, or {PREFIX}layer_index does not list {:?}", unlisted.name);
     }
     Ok(())

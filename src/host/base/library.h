@@ -1,36 +1,41 @@
-// Calls to libexpert_arena that need no model, with exceptions for its errors.
+// The engine in libexpert_arena, with exceptions for its errors.
 #pragma once
 
-#include "expert_arena.h"
+#include "engine.h"
 #include "llama.h"
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 
 namespace expert_cache {
-
-constexpr const char * override_advice = "if the system reports too little, state it with --expert-cache-available-mib";
 
 // Memory cannot be had now, and may be later.
 struct memory_shortage : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
-// Throws std::runtime_error with the library's message.
-void check(expert_arena_status status);
+// Throws the library's message, after `prefix`.
+LLAMA_API void check(expert_arena_status status, const std::string & prefix = "");
 
-// Has elastic arenas, this process's and others', give way before memory is filled faster than they could. If they do
-// not, the caller must try all the same.
-void make_room(uint64_t bytes);
+// The library's message, or "" for success.
+inline std::string objection_in(expert_arena_status status) {
+    return status == EXPERT_ARENA_OK ? "" : expert_arena_last_error();
+}
 
-// The library's build and both ABI versions. Throws if the library is too old for this host.
+// What the flags have set. The first call connects to the engine, and throws if the library is another build's.
+LLAMA_API expert_engine_options options();
+
+// The library's build and both ABI versions.
 LLAMA_API std::string version();
 
-// The live page, and its Content-Security-Policy.
-LLAMA_API const char * view_page();
-LLAMA_API const char * view_security_policy();
+// Which part of which layer a tensor is, as the library numbers them.
+struct cached_tensor {
+    uint32_t layer;
+    uint32_t part;
+};
 
-// Throws std::invalid_argument, listing the names.
-LLAMA_API uint32_t policy_from_name(const std::string & name);
+// Empty unless the tensor is one of the target's experts.
+std::optional<cached_tensor> locate(const ggml_tensor * weights);
 
 }  // namespace expert_cache

@@ -1,20 +1,27 @@
 #include "base/logging.h"
 
-#include "base/settings.h"
 #include "expert_arena.h"
 #include "src/llama-impl.h"
 
-#include <cstdio>
 #include <mutex>
 #include <set>
-#include <sstream>
 
 namespace expert_cache {
+namespace {
+
+// Global: libllama's own info messages are hidden by default, so a tool may supply its log.
+void (*tool_log)(const char * line) = nullptr;
+
+}  // namespace
+
+void send_info_to(void (*log)(const char * line)) {
+    tool_log = log;
+}
 
 void log_info(const std::string & text) {
     const std::string line = "expert cache: " + text + "\n";
-    if (options().log_info != nullptr) {
-        options().log_info(line.c_str());
+    if (tool_log != nullptr) {
+        tool_log(line.c_str());
     } else {
         LLAMA_LOG_INFO("%s", line.c_str());
     }
@@ -45,13 +52,6 @@ void log_from_library(void *, uint32_t level, const char * message) {
         log_warning(message);
     } else {
         log_info(message);
-    }
-}
-
-void print_report(const std::string & text) {
-    std::istringstream lines(text);
-    for (std::string line; std::getline(lines, line);) {
-        fprintf(stderr, "expert cache: %s\n", line.c_str());
     }
 }
 

@@ -13,7 +13,7 @@ front::front(const std::vector<ggml_tensor *> & tensors, llama_model_loader & lo
 
     ggml_backend_buffer_t buffer = tensors[0]->buffer;
     char * const          base   = static_cast<char *>(ggml_backend_buffer_get_base(buffer));
-    const size_t          bytes  = bank_bytes(buffer->buft, blocks);
+    const size_t          bytes  = bank_bytes(ggml_backend_buffer_get_type(buffer), blocks);
     for (size_t index = 0; index < front_bank_count; ++index) {
         ggml_tensor * bank = ggml_new_tensor_1d(context.get(), GGML_TYPE_I8, bytes);
         ggml_backend_tensor_alloc(buffer, bank, base + index * bytes);

@@ -29,7 +29,7 @@ class gatherer {
         scratch(active.scratch),
         is_copied(scratch.staged != nullptr ? *scratch.staged : scratch.is_copied),
         request(wanted),
-        tensor(source_of(wanted.weights)->locate(wanted.weights)),
+        tensor(*locate(wanted.weights)),
         expert_count(wanted.weights->ne[2]),
         expert_bytes(wanted.weights->nb[2]) {}
 
@@ -39,10 +39,11 @@ class gatherer {
         ggml_tensor *       bank = request.tier != nullptr ? request.tier->bank_of(request.backend, tensor) : nullptr;
         expert_arena_tier * l1   = bank != nullptr ? request.tier->handle_for(experts) : nullptr;
 
-        const ggml_tensor * routing = request.routing != nullptr ? download_routes() : route_to_every_expert();
+        ggml_tensor ids = request.routing != nullptr ? download_routes() : route_to_every_expert();
+        ids.data        = scratch.ids.data();
         leave_out_staged_experts();
 
-        const bool is_routed = experts.begin_with_l1(l1, tensor.layer, 1u << tensor.part, routing, scratch.ids.data());
+        const bool is_routed = experts.route(l1, request.weights, ids);
         if (is_routed) {
             copy_from_l1(bank);
             upload_from_ram();
@@ -58,29 +59,26 @@ class gatherer {
 
   private:
     // Both of these fill in the ids, and return the tensor that gives their shape.
-    const ggml_tensor * download_routes() {
+    ggml_tensor download_routes() {
         const size_t bytes = ggml_nbytes(request.routing);
         scratch.ids.resize(bytes / sizeof(int32_t));
         ggml_backend_tensor_get_async(request.backend, request.routing, scratch.ids.data(), 0, bytes);
         ggml_backend_synchronize(request.backend);
-        return request.routing;
+        return *request.routing;
     }
 
-    const ggml_tensor * route_to_every_expert() {
+    ggml_tensor route_to_every_expert() {
         scratch.ids.resize(expert_count);
         std::iota(scratch.ids.begin(), scratch.ids.end(), 0);
-        one_token_each.ne[0] = 1;
-        one_token_each.ne[1] = expert_count;
-        one_token_each.nb[0] = sizeof(int32_t);
-        one_token_each.nb[1] = sizeof(int32_t);
-        return &one_token_each;
+        ggml_tensor one_token_each = {};
+        one_token_each.ne[0]       = 1;
+        one_token_each.ne[1]       = expert_count;
+        one_token_each.nb[0]       = sizeof(int32_t);
+        one_token_each.nb[1]       = sizeof(int32_t);
+        return one_token_each;
     }
 
     void leave_out_staged_experts() {
-        if (is_copied != scratch.left_out) {
-            scratch.left_out = is_copied;
-            experts.forget_routes();
-        }
         for (int32_t & id : scratch.ids) {
             if (id >= 0 && size_t(id) < expert_count && is_copied[id]) {
                 id = -1;
@@ -89,7 +87,7 @@ class gatherer {
     }
 
     void copy_from_l1(ggml_tensor * bank) {
-        const std::vector<int32_t> & slots = experts.l1_slots();
+        const std::vector<int32_t> & slots = scratch.l1_slots;
         for (size_t expert = 0; expert < slots.size(); ++expert) {
             if (slots[expert] < 0) {
                 continue;
@@ -113,7 +111,7 @@ class gatherer {
     void upload_from_ram() {
         wave current;
         do {
-            const bool has_wave = experts.next_wave(current);
+            const bool has_wave = experts.next_wave(tensor.part, current);
             if (!has_wave) {
                 return;
             }
@@ -151,7 +149,6 @@ class gatherer {
     const cached_tensor    tensor;
     const size_t           expert_count;
     const size_t           expert_bytes;
-    ggml_tensor            one_token_each = {};
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "device/start-check.h"
 
-#include "compute/trial.h"
+#include "base/library.h"
 
 #include <algorithm>
 #include <cstring>
@@ -8,19 +8,10 @@
 namespace expert_cache {
 namespace {
 
-// Drawing is slow, so this many blocks are repeated. It is prime, so that rows differ.
-constexpr size_t distinct_blocks = 61;
-
-void append_made_up_part(const ggml_tensor * bank, std::vector<uint8_t> & parts) {
-    const size_t         block_bytes = ggml_type_size(bank->type);
-    std::vector<uint8_t> blocks(distinct_blocks * block_bytes);
-    std::mt19937         random(parts.size());
-    for (size_t offset = 0; offset < blocks.size(); offset += block_bytes) {
-        draw_block(bank->type, &blocks[offset], random);
-    }
-    for (size_t done = 0; done < bank->nb[2]; done += blocks.size()) {
-        parts.insert(parts.end(), blocks.begin(), blocks.begin() + std::min(blocks.size(), bank->nb[2] - done));
-    }
+// Appends them. `seed` should differ from part to part.
+void make_up(ggml_type type, size_t count, uint64_t seed, std::vector<uint8_t> & bytes) {
+    bytes.resize(bytes.size() + count);
+    check(expert_engine_make_up(type, seed, &bytes[bytes.size() - count], count));
 }
 
 // One token times one slot of a bank. Its operands are set beforehand, as that may wait for the whole device.
@@ -42,8 +33,9 @@ class slot_product {
         ggml_build_forward_expand(graph, result);
         is_allocated = buffers.emplace_back(ggml_backend_alloc_ctx_tensors(owner.get(), backend)) != nullptr;
         if (is_allocated) {
-            std::mt19937 random(0);
-            ggml_backend_tensor_set(input, trial_values(bank->ne[0], random).data(), 0, ggml_nbytes(input));
+            std::vector<uint8_t> values;
+            make_up(input->type, ggml_nbytes(input), 0, values);
+            ggml_backend_tensor_set(input, values.data(), 0, values.size());
             ggml_backend_tensor_set(ids, &slot, 0, sizeof(slot));
         }
     }
@@ -85,7 +77,7 @@ std::string check_banks(expert_arena_tier *                    tier,
     std::vector<std::vector<float>> expected;
     std::vector<slot_product>       from_last_slot;
     for (ggml_tensor * bank : banks) {
-        append_made_up_part(bank, parts);
+        make_up(bank->type, bank->nb[2], parts.size(), parts);
         const slot_product & product = from_last_slot.emplace_back(backend, bank, bank->ne[2] - 2, buffers);
         // No batch runs from such banks.
         if (!product.is_supported()) {

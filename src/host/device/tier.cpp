@@ -1,7 +1,6 @@
 #include "device/tier.h"
 
 #include "base/library.h"
-#include "base/settings.h"
 #include "device/start-check.h"
 #include "device/traits.h"
 #include "src/llama-model.h"
@@ -11,25 +10,6 @@
 
 namespace expert_cache {
 namespace {
-
-expert_arena_tier_config config_from(const settings & chosen) {
-    expert_arena_tier_config config = {};
-    config.size                     = sizeof(config);
-    config.policy                   = chosen.l1_policy;
-    config.k                        = chosen.l1_k;
-    config.r                        = chosen.exchange_r;
-    config.p                        = chosen.elevator_p;
-    if (!chosen.admit_cold) {
-        config.flags |= EXPERT_ARENA_NO_COLD_ADMISSION;
-    }
-    if (chosen.demote) {
-        config.flags |= EXPERT_ARENA_DEMOTE;
-    }
-    if (!chosen.pin_l2) {
-        config.flags |= EXPERT_ARENA_NO_PINNED_L2;
-    }
-    return config;
-}
 
 uint32_t largest_top_k(const llama_model & model, const std::vector<int32_t> & blocks, uint32_t experts_per_block) {
     uint32_t largest = 1;
@@ -55,11 +35,7 @@ void map_to_arbitrary_slots(const std::vector<int32_t> & ids, int32_t * map, int
 }
 
 void check_size(expert_arena_status status) {
-    if (status != EXPERT_ARENA_OK) {
-        throw std::runtime_error(
-            std::string("expert cache: --expert-cache-l1-k, -l1-mib, -exchange-r or -elevator-p: ") +
-            expert_arena_last_error());
-    }
+    check(status, "expert cache: --expert-cache-l1-k, -l1-mib, -exchange-r or -elevator-p: ");
 }
 
 // What the split's first product multiplies by, if that is plain rows of floats, one for each token.
@@ -139,8 +115,8 @@ uint64_t device_tier::automatic_budget() const {
         ggml_backend_dev_t device    = ggml_backend_get_device(link->backend);
         ggml_backend_dev_memory(device, &available, &installed);
         free_bytes.push_back(available);
-        if (options().device_reserves.count(device) > 0) {
-            reserves.push_back(options().device_reserves[device]);
+        if (device_reserves().count(device) > 0) {
+            reserves.push_back(device_reserves()[device]);
         }
     }
     const uint64_t * measured = reserves.size() == links.size() ? reserves.data() : nullptr;
@@ -149,22 +125,21 @@ uint64_t device_tier::automatic_budget() const {
     return budget;
 }
 
-void device_tier::number_layers(const llama_model & model, const tensor_source & source) {
+void device_tier::number_layers(const llama_model & model) {
     layer_of_block.resize(model.layers.size());
     for (schema & each : schemas) {
         each.layers.clear();
         for (const int32_t block : each.blocks) {
-            const uint32_t layer  = source.locate(model.layers[block].ffn_down_exps).layer;
+            const uint32_t layer  = locate(model.layers[block].ffn_down_exps)->layer;
             layer_of_block[block] = layer;
             each.layers.push_back(layer);
         }
     }
 }
 
-void device_tier::configure(const llama_model & model, const tensor_source * source) {
-    const bool is_only_measured = source == nullptr;
+void device_tier::configure(const llama_model & model, bool is_only_measured) {
     if (!is_only_measured) {
-        number_layers(model, *source);
+        number_layers(model);
     }
     for (schema & each : schemas) {
         const uint32_t experts_per_block = each.spec.experts / each.blocks.size();
@@ -172,21 +147,19 @@ void device_tier::configure(const llama_model & model, const tensor_source * sou
         each.spec.batch_experts          = std::min<int64_t>(longest_batch() * each.spec.top_k, experts_per_block);
     }
 
-    config = config_from(options());
+    expert_engine_tier_config(installed_bytes(), &config);
 
-    const bool is_automatic = options().has_automatic_l1();
+    const bool is_automatic = options().has_automatic_l1;
     if (is_automatic && is_only_measured) {
         // --fit is shown the least that `auto` could take.
         config.k = model.hparams.n_expert_used_max();
     } else if (is_automatic) {
         config.budget_bytes = automatic_budget();
-    } else if (options().l1_size) {
-        config.budget_bytes = options().l1_size->of(installed_bytes());
     }
 }
 
-std::vector<uint32_t> device_tier::pieces_of_groups(const llama_model & model, const tensor_source * source) {
-    configure(model, source);
+std::vector<uint32_t> device_tier::pieces_of_groups(const llama_model & model, bool is_only_measured) {
+    configure(model, is_only_measured);
     // A model that is only measured has no numbers for its layers, and only their count matters here.
     for (schema & each : schemas) {
         each.layers.resize(each.blocks.size());
@@ -201,8 +174,8 @@ void device_tier::forget_groups() {
     bank_count = 0;
 }
 
-void device_tier::plan(const llama_model & model, const tensor_source * source) {
-    configure(model, source);
+void device_tier::plan(const llama_model & model, bool is_only_measured) {
+    configure(model, is_only_measured);
     slots.resize(schemas.size());
     check_size(expert_arena_tier_plan(&config, specs().data(), schemas.size(), slots.data(), &planned_ring_bytes));
 }
@@ -218,11 +191,11 @@ uint64_t device_tier::unified_bytes() const {
     return bytes;
 }
 
-bool device_tier::pins_l2() const {
+bool device_tier::has_cuda() const {
     const auto is_cuda = [](const auto & link) {
         return family_of(ggml_backend_get_device(link->backend)) == "CUDA";
     };
-    return options().pin_l2 && !options().is_elastic() && std::any_of(links.begin(), links.end(), is_cuda);
+    return std::any_of(links.begin(), links.end(), is_cuda);
 }
 
 int64_t device_tier::longest_batch() const {

@@ -29,12 +29,12 @@ class device_tier {
                    const std::vector<ggml_tensor *> & parts);
 
     // Between add_group() and plan(): into how many each group should be cut, for the device to hold their banks.
-    std::vector<uint32_t> pieces_of_groups(const llama_model & model, const tensor_source * source);
+    std::vector<uint32_t> pieces_of_groups(const llama_model & model, bool is_only_measured);
 
     void forget_groups();
 
-    // `source` is null for a model that --fit only measures. Throws on failure.
-    void plan(const llama_model & model, const tensor_source * source);
+    // --fit only measures its models, and never opens their caches. Throws on failure.
+    void plan(const llama_model & model, bool is_only_measured);
 
     void add_banks(const std::vector<ggml_tensor *> & group_banks);
 
@@ -46,8 +46,7 @@ class device_tier {
     // What its banks take of the machine's own RAM, on devices that have no other.
     uint64_t unified_bytes() const;
 
-    // A pinned L2 can never shrink.
-    bool pins_l2() const;
+    bool has_cuda() const;
 
     // A longer batch is assembled at its experts' own places, as a prompt is.
     int64_t longest_batch() const;
@@ -85,8 +84,8 @@ class device_tier {
     };
 
     uint32_t                         add_device(ggml_backend_t backend);
-    void                             number_layers(const llama_model & model, const tensor_source & source);
-    void                             configure(const llama_model & model, const tensor_source * source);
+    void                             number_layers(const llama_model & model);
+    void                             configure(const llama_model & model, bool is_only_measured);
     uint64_t                         installed_bytes() const;
     uint64_t                         automatic_budget() const;
     std::string                      check_all_banks();

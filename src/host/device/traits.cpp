@@ -67,4 +67,10 @@ uint64_t most_bank_slots(ggml_backend_t backend, const std::vector<ggml_tensor *
     return most;
 }
 
+std::map<ggml_backend_dev_t, uint64_t> & device_reserves() {
+    // Global: llama.cpp's parameters have no room to carry these from the tool to the context.
+    static std::map<ggml_backend_dev_t, uint64_t> reserves;
+    return reserves;
+}
+
 }  // namespace expert_cache

@@ -1,8 +1,8 @@
 #include "hooks/backlog.h"
 
 #include "base/failure-record.h"
-#include "compute/active-session.h"
 #include "compute/scheduler.h"
+#include "compute/session.h"
 #include "hooks/step.h"
 #include "src/llama-batch.h"
 #include "src/llama-context.h"

@@ -1,6 +1,6 @@
 #include "hooks/cell-order.h"
 
-#include "base/settings.h"
+#include "base/library.h"
 #include "src/llama-batch.h"
 #include "src/llama-kv-cells.h"
 
@@ -26,7 +26,7 @@ int32_t owner_of(const llama_kv_cells & cells, const llama_ubatch & ubatch, int3
 }  // namespace
 
 void order_cells(const llama_kv_cells & cells, const llama_ubatch & ubatch, ggml_tensor * lists) {
-    if (!options().is_fast()) {
+    if (!options().is_fast) {
         return;
     }
     const bool are_mixed = lists->ne[1] < ubatch.n_seqs_unq;

@@ -1,7 +1,8 @@
 #include "hooks/device-reserve.h"
 
-#include "base/settings.h"
+#include "base/library.h"
 #include "common.h"
+#include "device/traits.h"
 #include "fit.h"
 #include "log.h"
 #include "speculative.h"
@@ -58,12 +59,9 @@ std::map<ggml_backend_dev_t, size_t> draft_usage(common_params & params, uint32_
 }
 
 // With --fit on, the server has added the encoder to the targets, by the registry's numbers for the devices.
-size_t users_fit_target(const common_params & params, size_t index) {
-    const size_t target = params.fit_params_target[index];
-    if (!params.fit_params || index >= ggml_backend_dev_count()) {
-        return target;
-    }
-    return target - std::min(target, encoder_usage[ggml_backend_dev_get(index)]);
+size_t added_to_fit_target(const common_params & params, size_t index) {
+    const bool is_added = params.fit_params && index < ggml_backend_dev_count();
+    return is_added ? encoder_usage[ggml_backend_dev_get(index)] : 0;
 }
 
 }  // namespace
@@ -75,8 +73,8 @@ void note_encoder_usage(const std::map<ggml_backend_dev_t, size_t> & usage) {
 void measure_device_reserves(common_params &              params,
                              const llama_model_params &   model_params,
                              const llama_context_params & context_params) {
-    options().device_reserves.clear();
-    if (!options().enabled || !options().has_automatic_l1()) {
+    device_reserves().clear();
+    if (!options().is_enabled || !options().has_automatic_l1) {
         return;
     }
     measurement target;
@@ -88,18 +86,16 @@ void measure_device_reserves(common_params &              params,
     }
     std::map<ggml_backend_dev_t, size_t> draft = draft_usage(params, context_params.n_ctx);
     for (size_t index = 0; index < target.devices.size(); ++index) {
-        ggml_backend_dev_t device  = target.devices[index];
-        const size_t       compute = target.memory[index].compute;
-        const size_t       margin  = users_fit_target(params, index);
+        ggml_backend_dev_t device = target.devices[index];
 
-        options().device_reserves[device] = compute + draft[device] + encoder_usage[device] + margin;
+        expert_engine_device_use use = {};
+        use.compute_bytes            = target.memory[index].compute;
+        use.draft_bytes              = draft[device];
+        use.encoder_bytes            = encoder_usage[device];
+        use.fit_target_bytes         = params.fit_params_target[index];
+        use.added_to_fit_target      = added_to_fit_target(params, index);
 
-        constexpr double mib = 1 << 20;
-        LOG_INF(
-            "expert cache: on %s, L1 leaves %.1f MiB for compute, %.1f for a draft, %.1f for an encoder and %.1f "
-            "for --fit-target\n",
-            ggml_backend_dev_name(device), compute / mib, draft[device] / mib, encoder_usage[device] / mib,
-            margin / mib);
+        device_reserves()[device] = expert_engine_device_reserve(ggml_backend_dev_name(device), &use);
     }
 }
 

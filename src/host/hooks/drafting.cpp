@@ -1,6 +1,6 @@
 #include "hooks/drafting.h"
 
-#include "load/target.h"
+#include "load/model-cache.h"
 
 namespace expert_cache {
 

@@ -1,12 +1,11 @@
 #include "hooks/graph.h"
 
 #include "base/backends.h"
-#include "base/settings.h"
-#include "compute/active-session.h"
-#include "compute/stand-ins.h"
+#include "base/library.h"
+#include "compute/session.h"
 #include "device/gather.h"
 #include "load/buffer.h"
-#include "load/target.h"
+#include "load/model-cache.h"
 #include "src/llama-graph.h"
 #include "src/llama-model.h"
 #include "src/llama-moe-cache.h"
@@ -49,12 +48,12 @@ bool enter_rolled_layer(const model_cache & cache, ggml_backend_t backend, const
 
 void choose_kernels(const llama_model & model, ggml_cgraph * graph) {
     if (graph != nullptr && cache_of(model)) {
-        mark_stand_ins(graph);
+        check(expert_engine_mark(graph));
     }
 }
 
 bool is_decode(const llm_graph_context & graph) {
-    return graph.n_outputs >= graph.n_tokens && graph.n_tokens <= longest_decode_batch;
+    return graph.n_outputs >= graph.n_tokens && graph.n_tokens <= options().longest_decode_batch;
 }
 
 void place_product(const llm_graph_context & graph, const ggml_tensor * weights, ggml_tensor * product) {
@@ -62,16 +61,16 @@ void place_product(const llm_graph_context & graph, const ggml_tensor * weights,
         return;
     }
     const ggml_tensor * bank = graph.moe_cache->get_experts(weights);
-    if (bank == nullptr || weights->buffer->buft != buffer_type()) {
+    if (bank == nullptr || ggml_backend_buffer_get_type(weights->buffer) != buffer_type()) {
         return;
     }
     // A product that reads the bank is on the device already.
     const bool reads_bank    = product->src[0] != weights;
-    const bool is_for_device = options().prefill || is_decode(graph);
+    const bool is_for_device = options().prefills_on_device || is_decode(graph);
     if (reads_bank || !is_for_device) {
         return;
     }
-    ggml_backend_t backend = backend_for(graph.sched, bank->buffer->buft);
+    ggml_backend_t backend = backend_for(graph.sched, ggml_backend_buffer_get_type(bank->buffer));
     if (ggml_backend_supports_op(backend, product)) {
         ggml_backend_sched_set_tensor_backend(graph.sched, product, backend);
     }
@@ -105,7 +104,7 @@ bool copy_to_device(ggml_backend_t      backend,
     if (!cache) {
         return false;
     }
-    if (source_of(weights) == nullptr) {
+    if (!locate(weights)) {
         return enter_rolled_layer(*cache, backend, weights);
     }
     gather_request request = {};

@@ -1,10 +1,9 @@
 #include "hooks/loader.h"
 
-#include "base/settings.h"
+#include "base/library.h"
 #include "load/buffer.h"
 #include "load/cuda-notice.h"
 #include "load/expert-major.h"
-#include "load/flag-rules.h"
 #include "load/lookup-tables.h"
 #include "load/model-load.h"
 
@@ -25,8 +24,8 @@ std::atomic<bool> target_has_experts{ false };
 
 target_scope::target_scope(const std::vector<std::string> & paths) {
     warn_of_missing_cuda();
-    if (!options().enabled) {
-        warn_of_dependent_flags();
+    if (!options().is_enabled) {
+        expert_engine_warn_of_idle_flags();
     } else if (!paths.empty()) {
         load.emplace(paths[0]);
     }
@@ -43,14 +42,15 @@ void note_file(size_t index, const char * path) {
 }
 
 void unpack_expert_major(llama_model_loader & loader) {
-    expert_strides strides = split_packed_experts(loader);
-    if (load && load->is_target()) {
-        load->set_packed_strides(std::move(strides));
-    } else if (!strides.empty()) {
+    if (!has_packed_experts(loader)) {
+        return;
+    }
+    if (!load || !load->is_target()) {
         throw std::runtime_error(
             "this file is expert-major: it runs only as the main model, with --expert-cache. "
             "`expert-arena repack --undo IN OUT` writes a standard file");
     }
+    load->unpack(loader);
 }
 
 void begin_load(const llama_model & model, llama_model_loader & loader) {
@@ -63,7 +63,7 @@ void begin_load(const llama_model & model, llama_model_loader & loader) {
 }
 
 bool may_repack() {
-    return !options().enabled || !target_has_experts;
+    return !options().is_enabled || !target_has_experts;
 }
 
 bool read_by_row(llama_model_loader & loader, const LLM_TN_IMPL & name, const ggml_tensor * tensor, int flags) {

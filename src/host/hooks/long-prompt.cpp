@@ -10,9 +10,6 @@ namespace {
 constexpr int32_t cancelled_result   = 2;
 constexpr int64_t report_interval_ms = 500;
 
-// A cancel loses its pass. A client that times out and asks again would never get through, unless batches are kept.
-constexpr int most_cancels_in_a_row = 2;
-
 }  // namespace
 
 long_prompt::long_prompt() : owner(std::make_unique<prompt_owner>()) {}
@@ -23,10 +20,10 @@ void long_prompt::begin_batch(lone_batch batch) {
     if (batch.task < 0) {
         return;
     }
-    const bool has_had_its_turn = owner->has_had_pass && has_waiting_task;
-    const bool may_be_cancelled = cancels_in_a_row < most_cancels_in_a_row;
+    const expert_engine_lone_batch facts = { cancels_in_a_row, batch.has_more_text, owner->has_had_pass,
+                                             has_waiting_task };
 
-    owner->has_next_batch = batch.has_more_text && may_be_cancelled && !has_had_its_turn;
+    owner->has_next_batch = expert_engine_waits_for_next(&facts);
     owner->is_cancelled   = is_stopping.load();
     owner->on_progress    = [this, report = std::move(batch.on_progress)](llama_pos position) {
         const int64_t now_ms = ggml_time_ms();
@@ -36,8 +33,8 @@ void long_prompt::begin_batch(lone_batch batch) {
         }
     };
     sequence                        = batch.sequence;
-    is_last_batch                   = !batch.has_more_text;
-    current_task                    = may_be_cancelled ? batch.task : -1;
+    has_more_text                   = batch.has_more_text;
+    current_task                    = expert_engine_may_be_cancelled(&facts) ? batch.task : -1;
     backlog::of_this_thread().owner = owner.get();
 }
 
@@ -53,10 +50,9 @@ int32_t long_prompt::end_batch(int32_t result) {
     deferred.owner   = nullptr;
     current_task     = -1;
     needs_next_batch = !deferred.is_empty();
-    if (result == cancelled_result) {
-        ++cancels_in_a_row;
-    } else if (was_lone && is_last_batch) {
-        cancels_in_a_row = 0;
+    if (was_lone) {
+        const expert_engine_lone_batch facts = { cancels_in_a_row, has_more_text, false, false };
+        cancels_in_a_row                     = expert_engine_cancels_after(&facts, result == cancelled_result);
     }
     return result;
 }

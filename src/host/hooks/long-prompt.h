@@ -50,6 +50,9 @@ class LLAMA_API long_prompt {
     void cancel_all();
     void note_waiting_task();
 
+    // While a pass reports its own progress: the position that its work amounts to. Else -1.
+    llama_pos reported_position = -1;
+
   private:
     const std::unique_ptr<prompt_owner> owner;
     std::atomic<int>                    current_task{ -1 };
@@ -57,8 +60,8 @@ class LLAMA_API long_prompt {
     std::atomic<bool>                   has_waiting_task{ false };
     llama_seq_id                        sequence         = -1;
     bool                                needs_next_batch = false;
-    bool                                is_last_batch    = false;
-    int                                 cancels_in_a_row = 0;
+    bool                                has_more_text    = false;
+    uint32_t                            cancels_in_a_row = 0;
     int64_t                             last_report_ms   = 0;
 };
 

@@ -1,14 +1,13 @@
 #include "hooks/moe-cache.h"
 
+#include "base/library.h"
 #include "base/logging.h"
-#include "base/settings.h"
-#include "compute/active-session.h"
-#include "compute/fast-promise.h"
+#include "compute/session.h"
 #include "device/tier.h"
 #include "device/traits.h"
 #include "hooks/graph.h"
 #include "load/buffer.h"
-#include "load/target.h"
+#include "load/model-cache.h"
 #include "src/llama-cparams.h"
 #include "src/llama-model.h"
 
@@ -35,7 +34,7 @@ bool has_cached_experts(const llama_model & model) {
 // Only a unified cache lists its cells, which order_cells() can then sort. Others are in order, unless they wrap around.
 void prepare_for_fast(const llama_model & model, llama_cparams & cparams) {
     if (!model.devices.empty()) {
-        note_that_fast_may_vary("it does not cover what a device computes (see --device none)");
+        expert_engine_note_varying("it does not cover what a device computes (see --device none)");
     }
     if (model.hparams.swa_type == LLAMA_SWA_TYPE_NONE || cparams.kv_unified) {
         return;
@@ -43,7 +42,7 @@ void prepare_for_fast(const llama_model & model, llama_cparams & cparams) {
     if (cparams.n_seq_max == 1) {
         cparams.kv_unified = true;
     } else {
-        note_that_fast_may_vary("several slots with a sliding window need --kv-unified");
+        expert_engine_note_varying("several slots with a sliding window need --kv-unified");
     }
 }
 
@@ -52,8 +51,8 @@ bool gets_l1(const llama_model & model) {
     const auto is_unified = [](const llama_device & device) {
         return has_unified_memory(device.dev);
     };
-    if (!options().has_automatic_l1() || std::none_of(model.devices.begin(), model.devices.end(), is_unified)) {
-        return options().has_l1();
+    if (!options().has_automatic_l1 || std::none_of(model.devices.begin(), model.devices.end(), is_unified)) {
+        return options().has_l1;
     }
     if (cache_of(model)) {
         log_info("there is no L1, as the GPU shares the machine's RAM. --expert-cache-l1-mib N makes one all the same");
@@ -64,20 +63,21 @@ bool gets_l1(const llama_model & model) {
 }  // namespace
 
 void configure_context(const llama_model & model, llama_cparams & cparams) {
-    if (!options().enabled || !has_cached_experts(model)) {
+    if (!options().is_enabled || !has_cached_experts(model)) {
         return;
     }
     if (cparams.moe_cache_size > 0 || cparams.moe_cache_cpu_share > 0) {
         throw std::runtime_error(
             "--moe-cache-mib and its CPU share cannot be used with --expert-cache: use --expert-cache-l1-mib");
     }
-    if (options().is_fast()) {
+    if (options().is_fast) {
         prepare_for_fast(model, cparams);
     }
     // An MTP context has few layers, and runs them from L2.
     if (cparams.ctx_type == LLAMA_CONTEXT_TYPE_DEFAULT && gets_l1(model)) {
         // Any size turns it on, and the real one comes from plan(). So this carries what device_tier_owner needs.
-        cparams.moe_cache_size = std::min<size_t>({ longest_decode_batch, cparams.n_outputs_max, cparams.n_ubatch });
+        cparams.moe_cache_size =
+            std::min<size_t>({ options().longest_decode_batch, cparams.n_outputs_max, cparams.n_ubatch });
     }
 }
 
@@ -115,13 +115,13 @@ std::vector<uint32_t> device_tier_owner::take_pieces(const llama_model & model) 
     if (!is_on()) {
         return {};
     }
-    std::vector<uint32_t> pieces = tier->pieces_of_groups(model, cache.get());
+    std::vector<uint32_t> pieces = tier->pieces_of_groups(model, !cache);
     tier->forget_groups();
     return pieces;
 }
 
 void device_tier_owner::plan_banks(const llama_model & model) {
-    tier->plan(model, cache.get());
+    tier->plan(model, !cache);
     if (cache) {
         cache->attach(*tier);
     }

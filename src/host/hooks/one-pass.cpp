@@ -1,10 +1,10 @@
 #include "hooks/one-pass.h"
 
+#include "base/library.h"
 #include "base/logging.h"
-#include "base/settings.h"
 #include "hooks/backlog.h"
 #include "hooks/step.h"
-#include "load/target.h"
+#include "load/model-cache.h"
 #include "src/llama-batch.h"
 #include "src/llama-context.h"
 
@@ -114,8 +114,7 @@ deferral::deferral(llama_context & ctx, const llama_ubatch & batch, uint32_t out
     }
     const expert_arena * arena = current_batch->arena;
     current_batch->tokens_left -= batch.n_tokens;
-    // Outputs are read as soon as the micro-batch returns.
-    ends_pass = outputs > 0 || (current_batch->tokens_left == 0 && !has_next_batch());
+    ends_pass = expert_engine_ends_pass(outputs, current_batch->tokens_left, has_next_batch());
     if (ends_pass && deferred.is_empty()) {
         return;
     }

@@ -3,7 +3,9 @@
 
 #include "llama.h"
 
+#include <functional>
 #include <map>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 
@@ -19,8 +21,6 @@ struct server_setup {
     std::string                          encoder_path;
     int32_t                              prompt_cache_mib = 0;  // 0 for none, and negative for no limit
     int32_t                              checkpoints      = 0;  // for each slot; 0 if the model needs none
-    bool                                 shifts_keys      = false;
-    bool                                 is_waking        = false;
 };
 
 // Puts start() off while a server loads its other models, so that the sizing sees them.
@@ -28,19 +28,19 @@ class LLAMA_API late_start {
   public:
     late_start();
     ~late_start();
-
-    // As start(). But a server that wakes to a shortage of memory carries on, and each request tries again.
-    bool finish(llama_context * ctx, const server_setup & server);
 };
+
+// In place of the start() that was put off.
+LLAMA_API bool start_after_others(llama_context * ctx, const server_setup & server);
 
 // Before an image or a sound is encoded.
 LLAMA_API void make_room_for_encoder();
 
-// Why a request may not ask for n_cache_reuse, or "".
-LLAMA_API std::string objection_to_cache_reuse();
+// Why a request may not have this n_cache_reuse, or "".
+LLAMA_API std::string objection_to_cache_reuse(int32_t least_chunk);
 
-// Why there is no room to load again what was loaded last, or "".
-LLAMA_API std::string obstacle_to_waking();
+// Throws `unavailable` if the server sleeps, and there is no room to load its models again. Keep the lock until it is awake.
+LLAMA_API std::unique_lock<std::mutex> make_room_to_wake(const std::function<bool()> & is_sleeping);
 
 // For a server to answer with 503.
 struct unavailable : std::runtime_error {

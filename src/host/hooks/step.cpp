@@ -2,11 +2,9 @@
 
 #include "base/failure-record.h"
 #include "base/library.h"
-#include "compute/active-session.h"
-#include "compute/fast-promise.h"
-#include "compute/kernels.h"
+#include "compute/session.h"
 #include "hooks/failures.h"
-#include "load/target.h"
+#include "load/model-cache.h"
 #include "src/llama-batch.h"
 
 #include <algorithm>
@@ -21,7 +19,6 @@ thread_local bool is_dry_run = false;
 std::unique_ptr<session> take_session(model_cache & cache) {
     try {
         std::unique_ptr<session> taken = cache.take_session();
-        taken->kernel_mode             = kernel_mode();
         forget_last_failure();
         return taken;
     } catch (const memory_shortage & error) {
@@ -33,13 +30,11 @@ std::unique_ptr<session> take_session(model_cache & cache) {
     }
 }
 
-// Tables that are read by row have no checksums, so any write to the model's files counts against them.
-bool can_trust_tables(const model_cache & cache) {
-    if (cache.table_bytes != 0 && cache.check_files() != EXPERT_ARENA_OK) {
-        record_failure(std::string("stage lookup, cause: ") + expert_arena_last_error());
-        return false;
+bool has_succeeded(expert_arena_status status) {
+    if (status != EXPERT_ARENA_OK) {
+        record_failure(expert_arena_last_error());
     }
-    return true;
+    return status == EXPERT_ARENA_OK;
 }
 
 }  // namespace
@@ -69,10 +64,8 @@ step::step(const llama_model & model, uint32_t tokens) : cache(cache_of(model)) 
     if (!is_dry_run) {
         experts = take_session(*cache);
     }
-    if (experts) {
-        cache->buffers.before_batch(tokens);
-    }
-    enter_graph(experts.get());
+    active_session() = experts.get();
+    expert_engine_begin_step(experts ? experts->stream : nullptr, tokens);
 }
 
 step::~step() {
@@ -80,16 +73,7 @@ step::~step() {
 }
 
 bool step::can_run() const {
-    if (!cache) {
-        return true;
-    }
-    const std::string refusal = lasting_refusal_of_varying();
-    if (!refusal.empty()) {
-        record_failure(refusal);
-        return false;
-    }
-    // Reading a mapped table past the end of a truncated file would kill the process.
-    return can_trust_tables(*cache);
+    return !cache || has_succeeded(expert_engine_check_step());
 }
 
 void step::hold_trace() {
@@ -104,20 +88,19 @@ bool step::finish() {
     if (!cache) {
         return true;
     }
-    leave_graph();
+    active_session() = nullptr;
     if (!experts) {
+        expert_engine_end_step(false);
         // The experts counted as zero, which only a dry run can accept.
         return is_dry_run;
     }
     if (generated != nullptr && cache->drafts.is_holding()) {
         hold_trace();
     }
-    const bool succeeded = experts->end_step(generated != nullptr ? batch_kind::generated : batch_kind::prompt);
+    experts->settle_l1();
+    const bool succeeded = has_succeeded(expert_engine_end_step(generated != nullptr));
     cache->return_session(std::move(experts));
-    if (!succeeded) {
-        return false;
-    }
-    return !has_lost_device() && can_trust_tables(*cache);
+    return succeeded && !has_lost_device();
 }
 
 }  // namespace expert_cache

@@ -1,9 +1,8 @@
 #include "load/buffer.h"
 
-#include "load/target.h"
+#include "ggml/src/ggml-backend-impl.h"
 
 #include <algorithm>
-#include <optional>
 
 #ifdef _WIN32
 #    ifndef NOMINMAX
@@ -38,23 +37,18 @@ void release_addresses(void * base, size_t bytes) {
 }
 #endif
 
-struct buffer_context final : tensor_source {
-    void * const                       base;
-    const size_t                       bytes;
-    std::shared_ptr<model_cache>       cache;
-    std::optional<target_registration> registration;
+struct buffer_context {
+    void * const                 base;
+    const size_t                 bytes;
+    std::shared_ptr<model_cache> cache;
 
     buffer_context(void * reserved, size_t size) : base(reserved), bytes(size) {}
 
     ~buffer_context() { release_addresses(base, bytes); }
-
-    cached_tensor locate(const ggml_tensor * weights) const override { return cache->locate(weights); }
-
-    expert_stream & current_stream() const override { return cache->current_stream(); }
 };
 
 buffer_context * context_of(ggml_backend_buffer_t buffer) {
-    return static_cast<buffer_context *>(static_cast<tensor_source *>(buffer->context));
+    return static_cast<buffer_context *>(buffer->context);
 }
 
 void free_buffer(ggml_backend_buffer_t buffer) {
@@ -81,7 +75,7 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, ggml_tensor ** t
     methods.free_buffer           = free_buffer;
     methods.get_tensor            = refuse_read;
 
-    tensor_source *       context = new buffer_context(base, bytes);
+    buffer_context *      context = new buffer_context(base, bytes);
     ggml_backend_buffer_t buffer  = ggml_backend_buffer_init(type, methods, context, 0);
     for (int i = 0; i < count; ++i) {
         tensors[i]->buffer = buffer;
@@ -93,7 +87,7 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, ggml_tensor ** t
 ggml_backend_buffer_type make_buffer_type() {
     ggml_backend_buffer_type type = {};
     type.iface.get_name           = [](ggml_backend_buffer_type_t) {
-        return buffer_type_name;
+        return "ExpertCache";
     };
     type.iface.alloc_buffer = [](ggml_backend_buffer_type_t, size_t) -> ggml_backend_buffer_t {
         return nullptr;
@@ -120,9 +114,7 @@ ggml_backend_buffer_type_t buffer_type() {
 }
 
 void bind_buffer(ggml_backend_buffer_t buffer, std::shared_ptr<model_cache> cache) {
-    buffer_context * context = context_of(buffer);
-    context->registration.emplace(cache);
-    context->cache = std::move(cache);
+    context_of(buffer)->cache = std::move(cache);
 }
 
 }  // namespace expert_cache

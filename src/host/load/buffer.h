@@ -11,7 +11,7 @@ namespace expert_cache {
 
 ggml_backend_buffer_type_t buffer_type();
 
-// Makes the buffer's model the target, until the model frees the buffer. Throws if another model is the target.
+// Keeps the cache until the model frees the buffer.
 void bind_buffer(ggml_backend_buffer_t buffer, std::shared_ptr<model_cache> cache);
 
 }  // namespace expert_cache

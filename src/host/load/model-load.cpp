@@ -3,15 +3,13 @@
 #include "base/backends.h"
 #include "base/library.h"
 #include "base/logging.h"
-#include "base/settings.h"
 #include "device/front-banks.h"
 #include "load/buffer.h"
-#include "load/flag-rules.h"
+#include "load/expert-major.h"
 #include "src/llama-model-loader.h"
 #include "src/llama-model.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <stdexcept>
@@ -40,40 +38,24 @@ void count_as_loaded(llama_model_loader & loader, ggml_context * context) {
     }
 }
 
-// The library opens the files again by name, and must have got the ones whose headers the loader read.
-void check_not_replaced([[maybe_unused]] const llama_model_loader &       loader,
-                        [[maybe_unused]] const std::vector<std::string> & paths) {
-#ifndef _WIN32
-    for (size_t i = 0; i < loader.files.size(); ++i) {
-        struct stat opened        = {};
-        struct stat named         = {};
-        const int   opened_status = fstat(loader.files[i]->file_id(), &opened);
-        const int   named_status  = stat(paths[i].c_str(), &named);
-        if (opened_status != 0 || named_status != 0 || opened.st_ino != named.st_ino) {
-            throw std::runtime_error(paths[i] + " was replaced while it was loading");
+bool holds_tables(const model_load::pending_group & group, const llama_model_loader & loader) {
+    return !group.second.empty() && loader.lazy.has(ggml_get_first_tensor(group.first));
+}
+
+uint64_t table_bytes_in(const model_load::pending_groups & groups, const llama_model_loader & loader) {
+    uint64_t bytes = 0;
+    for (const model_load::pending_group & group : groups) {
+        for (ggml_backend_buffer_t buffer : group.second) {
+            bytes += holds_tables(group, loader) ? ggml_backend_buffer_get_size(buffer) : 0;
         }
     }
-#endif
+    return bytes;
 }
 
-// Asks for huge pages under the buffer, and that it is never paged out.
-void keep_resident(ggml_backend_buffer_t buffer) {
-    make_room(ggml_backend_buffer_get_size(buffer));
-    const bool is_locked =
-        expert_arena_keep_resident(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer)) != 0;
-    if (!is_locked) {
-        log_info("dense weights are not locked in RAM, so they could be swapped out; raise `ulimit -l` to lock them");
-    }
-}
-
-// For a group that the loader will load as usual: dense weights, or lookup tables.
-void note_uncached(model_cache & cache, const llama_model_loader & loader, const model_load::pending_group & group) {
-    const auto & [context, buffers] = group;
-    for (ggml_backend_buffer_t buffer : buffers) {
-        if (loader.lazy.has(ggml_get_first_tensor(context))) {
-            cache.table_bytes += ggml_backend_buffer_get_size(buffer);
-        } else if (is_in_ram(ggml_backend_buffer_get_type(buffer))) {
-            keep_resident(buffer);
+void keep_resident(const model_load::pending_group & group) {
+    for (ggml_backend_buffer_t buffer : group.second) {
+        if (is_in_ram(ggml_backend_buffer_get_type(buffer))) {
+            expert_engine_keep_resident(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
         }
     }
 }
@@ -92,19 +74,32 @@ void turn_off_read_ahead([[maybe_unused]] const llama_model_loader & loader) {
 void model_load::note_file(size_t index, const char * path) {
     // Index 0 starts another load.
     paths.resize(index);
+    unpacked_names.clear();
     paths.emplace_back(path);
 }
 
+std::vector<expert_engine_file> model_load::files_of(const llama_model_loader & loader) const {
+    std::vector<expert_engine_file> files;
+    for (size_t index = 0; index < loader.files.size(); ++index) {
+        files.push_back({ paths[index].c_str(), loader.files[index]->file_id() });
+    }
+    return files;
+}
+
+void model_load::unpack(llama_model_loader & loader) {
+    unpacked_names = split_packed_experts(loader, files_of(loader));
+}
+
 void model_load::begin(const llama_model & model, llama_model_loader & loader) {
-    experts       = {};
     caching       = false;
     rolled_blocks = 0;
     rolled_names.clear();
     if (!is_target()) {
         return;
     }
-    check_flag_rules(model);
-    caching = model.hparams.n_expert > 0 || !packed_strides.empty();
+    check(expert_engine_check_flags(model.arch_name().c_str(), !model.devices.empty()), "expert cache: ");
+    expert_engine_warn_of_idle_flags();
+    caching = model.hparams.n_expert > 0 || !unpacked_names.empty();
     if (!caching) {
         return;
     }
@@ -113,7 +108,7 @@ void model_load::begin(const llama_model & model, llama_model_loader & loader) {
 
     // --fit only measures, and is shown the FRONT tensors as if they stayed on their device. Those of MTP blocks, which
     // come after n_layer(), do stay there.
-    if (options().roll && !loader.no_alloc) {
+    if (options().rolls_front && !loader.no_alloc) {
         rolled_blocks = model.hparams.n_layer();
     }
 }
@@ -131,13 +126,9 @@ ggml_backend_buffer_type_t model_load::claim(ggml_backend_buffer_type_t chosen,
         return rolling_buffer_type(chosen);
     }
     // Only the cache can read packed experts, so it takes them wherever they were to be placed.
-    const bool is_packed = packed_strides.count(ggml_get_name(tensor)) > 0;
-    const bool is_cached = is_packed || (is_expert_tensor(op, name, tensor) && is_in_ram(chosen));
-    if (!is_cached) {
-        return chosen;
-    }
-    experts.add(name, tensor);
-    return buffer_type();
+    const bool is_packed = unpacked_names.count(ggml_get_name(tensor)) > 0;
+    const bool is_cached = is_packed || (expert_engine_is_experts(tensor) && is_in_ram(chosen));
+    return is_cached ? buffer_type() : chosen;
 }
 
 bool model_load::is_rolled(const pending_group & group) const {
@@ -147,26 +138,34 @@ bool model_load::is_rolled(const pending_group & group) const {
 
 std::shared_ptr<model_cache> model_load::open_cache(const llama_model &        model,
                                                     const llama_model_loader & loader,
-                                                    const pending_group &      group) const {
-    const auto & [context, buffers]  = group;
-    std::vector<cached_layer> layers = experts.layers(model, loader, context, packed_strides);
-    try {
-        auto cache = std::make_shared<model_cache>(model, paths, std::move(layers));
-        bind_buffer(buffers[0], cache);
-        check_not_replaced(loader, paths);
-        if (loader.check_tensors) {
-            cache->validate_experts();
-        }
-        return cache;
-    } catch (const std::runtime_error & error) {
-        throw std::runtime_error(std::string("expert cache: ") + error.what());
+                                                    const pending_groups &     groups) const {
+    const auto & [context, buffers] = *std::find_if(groups.begin(), groups.end(), holds_experts);
+
+    const std::vector<expert_engine_file> files   = files_of(loader);
+    std::vector<ggml_tensor *>            experts = tensors_in(context);
+    std::vector<uint32_t>                 top_k_by_block;
+    for (size_t block = 0; block < model.layers.size(); ++block) {
+        top_k_by_block.push_back(model.hparams.n_expert_used(block));
     }
+    expert_engine_load load = {};
+    load.files              = files.data();
+    load.file_count         = files.size();
+    load.experts            = experts.data();
+    load.expert_count       = experts.size();
+    load.top_k_by_block     = top_k_by_block.data();
+    load.block_count        = top_k_by_block.size();
+    load.table_bytes        = table_bytes_in(groups, loader);
+    load.gating             = model.hparams.expert_gating_func;
+    load.checks_tensors     = loader.check_tensors;
+
+    const std::shared_ptr<model_cache> cache = model_cache::open(model, load);
+    bind_buffer(buffers[0], cache);
+    return cache;
 }
 
 void model_load::attach(const llama_model & model, llama_model_loader & loader, pending_groups & to_load) const {
-    const auto expert_group = std::find_if(to_load.begin(), to_load.end(), holds_experts);
-    const bool has_experts  = expert_group != to_load.end();
-    if (options().roll && (!has_experts || rolled_names.empty())) {
+    const bool has_experts = std::any_of(to_load.begin(), to_load.end(), holds_experts);
+    if (options().rolls_front && (!has_experts || rolled_names.empty())) {
         throw std::runtime_error(
             "expert cache: --expert-cache-roll needs layers that are on a device, with their experts in host memory "
             "(see -ngl and --cpu-moe)");
@@ -178,7 +177,7 @@ void model_load::attach(const llama_model & model, llama_model_loader & loader, 
         return;
     }
 
-    const std::shared_ptr<model_cache> cache = open_cache(model, loader, *expert_group);
+    const std::shared_ptr<model_cache> cache = open_cache(model, loader, to_load);
 
     pending_groups left_to_loader;
     for (const pending_group & group : to_load) {
@@ -189,7 +188,9 @@ void model_load::attach(const llama_model & model, llama_model_loader & loader, 
             cache->fronts.push_back(std::make_unique<front>(tensors_in(context), loader));
             count_as_loaded(loader, context);
         } else {
-            note_uncached(*cache, loader, group);
+            if (!holds_tables(group, loader)) {
+                keep_resident(group);
+            }
             left_to_loader.push_back(group);
         }
     }

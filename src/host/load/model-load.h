@@ -2,13 +2,15 @@
 #pragma once
 
 #include "ggml-backend.h"
-#include "load/expert-tensors.h"
 #include "load/model-cache.h"
 
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
+
+struct LLM_TN_IMPL;
+struct llama_model_loader;
 
 namespace expert_cache {
 
@@ -26,7 +28,7 @@ class model_load {
     // Whether the files that the loader has opened are the target's.
     bool is_target() const { return !paths.empty() && paths[0] == target_path; }
 
-    void set_packed_strides(expert_strides found) { packed_strides = std::move(found); }
+    void unpack(llama_model_loader & loader);
 
     void begin(const llama_model & model, llama_model_loader & loader);
 
@@ -41,17 +43,17 @@ class model_load {
     void attach(const llama_model & model, llama_model_loader & loader, pending_groups & to_load) const;
 
   private:
-    bool                         is_rolled(const pending_group & group) const;
-    std::shared_ptr<model_cache> open_cache(const llama_model &        model,
-                                            const llama_model_loader & loader,
-                                            const pending_group &      group) const;
+    bool                            is_rolled(const pending_group & group) const;
+    std::vector<expert_engine_file> files_of(const llama_model_loader & loader) const;
+    std::shared_ptr<model_cache>    open_cache(const llama_model &        model,
+                                               const llama_model_loader & loader,
+                                               const pending_groups &     groups) const;
 
     const std::string        target_path;
     std::vector<std::string> paths;
-    expert_strides           packed_strides;
+    std::set<std::string>    unpacked_names;
     bool                     caching       = false;
     int                      rolled_blocks = 0;
-    expert_tensors           experts;
     std::set<std::string>    rolled_names;
 };
 

@@ -6,7 +6,6 @@
 #include "src/llama-memory-hybrid-iswa.h"
 #include "src/llama-memory-hybrid.h"
 
-#include <algorithm>
 #include <filesystem>
 
 namespace expert_cache {
@@ -22,8 +21,8 @@ uint64_t bytes_of(const llama_memory_i & memory) {
 
 }  // namespace
 
-ram_use ram_use_of(const llama_context * ctx) {
-    ram_use use;
+expert_engine_ram_use ram_use_of(const llama_context * ctx) {
+    expert_engine_ram_use use = {};
     if (ctx == nullptr) {
         return use;
     }
@@ -37,22 +36,19 @@ ram_use ram_use_of(const llama_context * ctx) {
     return use;
 }
 
-ram_use ram_use_of_encoder(const std::map<ggml_backend_dev_t, size_t> & usage, const std::string & path) {
-    uint64_t total = 0;
+void add_encoder(expert_engine_host_use &                     host,
+                 const std::map<ggml_backend_dev_t, size_t> & usage,
+                 const std::string &                          path) {
     for (const auto & [device, bytes] : usage) {
         if (is_cpu(device)) {
-            total += bytes;
+            host.encoder_bytes += bytes;
         }
     }
     std::error_code error;
     const uint64_t  file_bytes = std::filesystem::file_size(std::filesystem::u8path(path), error);
 
-    // With its weights on a device, all that it has in RAM is for compute.
     const bool has_weights_in_ram = !error && usage.size() == 1;
-    ram_use    use;
-    use.weight_bytes  = has_weights_in_ram ? std::min(total, file_bytes) : 0;
-    use.compute_bytes = total - use.weight_bytes;
-    return use;
+    host.encoder_file_bytes       = has_weights_in_ram ? file_bytes : 0;
 }
 
 uint64_t checkpoint_bytes_of(const llama_context * ctx) {

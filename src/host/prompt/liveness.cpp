@@ -1,6 +1,6 @@
 #include "prompt/liveness.h"
 
-#include "compute/expert-stream.h"
+#include "base/library.h"
 #include "ggml/src/ggml-impl.h"
 
 #include <algorithm>
@@ -139,7 +139,7 @@ class analysis {
             }
             return;
         }
-        const bool is_expert_copy = life.copied_from != nullptr && source_of(life.copied_from) != nullptr;
+        const bool is_expert_copy = life.copied_from != nullptr && locate(life.copied_from);
         if (is_expert_copy && life.uses.size() > 1) {
             throw order_obstacle("a layer's experts stay on a device while other layers run");
         }

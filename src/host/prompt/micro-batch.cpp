@@ -63,7 +63,7 @@ std::vector<expert_upload> micro_batch::uploads() const {
     for (size_t index = 0; index < segments.size(); ++index) {
         for (const recorded_split & split : segments[index].splits) {
             for (const scheduled_copy & copy : split.copies) {
-                if (source_of(copy.from) != nullptr) {
+                if (locate(copy.from)) {
                     found.push_back({ split.backend, index, copy.from, copy.to });
                 }
             }

@@ -1,6 +1,6 @@
 #include "prompt/segments.h"
 
-#include "compute/expert-stream.h"
+#include "base/library.h"
 
 namespace expert_cache {
 namespace {
@@ -36,17 +36,13 @@ class cutter {
 
     // Does nothing unless these are cached experts of another layer.
     void cut_before(const ggml_tensor * weights) {
-        const tensor_source * source = source_of(weights);
-        if (source == nullptr) {
-            return;
-        }
-        const int64_t layer = source->locate(weights).layer;
-        if (layer == segments.back().layer) {
+        const std::optional<cached_tensor> cached = locate(weights);
+        if (!cached || cached->layer == segments.back().layer) {
             return;
         }
         ggml_backend_t backend   = part().backend;
         const int      next_node = part().nodes.end;
-        segments.push_back({ layer, {} });
+        segments.push_back({ cached->layer, {} });
         begin_part(backend, next_node);
     }
 };

@@ -1,101 +1,63 @@
 #include "server/http-endpoints.h"
 
 #include "base/library.h"
-#include "base/settings.h"
-#include "expert_arena.h"
-#include "load/target-status.h"
 #include "server/kernel-switch.h"
-#include "store/prompt-store.h"
 #include "tools/server/server-context.h"
-
-#include <atomic>
 
 namespace expert_cache {
 namespace {
 
-constexpr const char * stats_path = "/expert-cache";
-constexpr const char * map_path   = "/expert-cache/map";
+using handler = server_http_context::handler_t;
 
-std::atomic<bool> has_view{ false };
+// Global: the server's routing is set up apart from its routes. It is written before any request is served.
+std::string view_path;
 
-server_http_res_ptr serve_view(const server_http_req &) {
-    auto reply                                = std::make_unique<server_http_res>();
-    reply->content_type                       = "text/html; charset=utf-8";
-    reply->data                               = view_page();
-    reply->headers["Content-Security-Policy"] = view_security_policy();
-    return reply;
-}
+handler handler_for(const std::string & path) {
+    return [path](const server_http_req &) {
+        expert_engine_reply answer = {};
+        check(expert_engine_answer(path.c_str(), &answer));
 
-void add_view(const server_http_context & http) {
-    http.get(view_path, serve_view);
-    has_view = true;
-}
-
-// Relative, so that it holds behind a proxy that adds a prefix of its own.
-std::string way_to_view(const std::string & path, const common_params & params, web_ui ui) {
-    const bool is_root_free = params.ui && params.public_path.empty() && ui == web_ui::absent;
-    if (is_root_free && path == params.api_prefix + "/") {
-        return std::string(".") + view_path;
-    }
-    if (path == params.api_prefix + stats_path + "/") {
-        return "view";
-    }
-    if (path == params.api_prefix + view_path + "/") {
-        return "../view";
-    }
-    return "";
-}
-
-// Both are JSON objects, and `prompts` may be "".
-std::string with_prompts(const std::string & report, const std::string & prompts) {
-    if (prompts.empty()) {
-        return report;
-    }
-    const std::string separator = report == "{}" ? "" : ",";
-    return "{\"prompts\":" + prompts + separator + report.substr(1);
-}
-
-server_http_context::handler_t json_report_handler(uint32_t kind) {
-    return [kind](const server_http_req &) {
-        auto reply  = std::make_unique<server_http_res>();
-        reply->data = target_report(kind);
-        // A dense model, or one that is asleep, has no arena.
-        if (reply->data.empty()) {
-            reply->data = "{}";
-        }
-        if (kind == EXPERT_ARENA_REPORT_JSON) {
-            reply->data = with_prompts(reply->data, prompts_report(kind));
+        auto reply          = std::make_unique<server_http_res>();
+        reply->content_type = answer.content_type;
+        reply->data         = answer.body;
+        if (answer.security_policy[0] != '\0') {
+            reply->headers["Content-Security-Policy"] = answer.security_policy;
         }
         return reply;
     };
 }
 
-server_http_context::handler_t with_cache_metrics(const server_http_context::handler_t & host_metrics) {
+// With a `proxy`, the routes that hold data are passed on to it.
+void add_routes(const server_http_context & http, const handler & proxy) {
+    bool holds_data = false;
+    for (size_t index = 0; const char * text = expert_engine_route_at(index, &holds_data); ++index) {
+        const std::string path = text;
+        http.get(path, holds_data && proxy ? proxy : handler_for(path));
+        if (!holds_data) {
+            view_path = path;
+        }
+    }
+}
+
+handler with_cache_metrics(const handler & host_metrics) {
     return [host_metrics](const server_http_req & request) {
         server_http_res_ptr reply = host_metrics(request);
         if (reply->status == 200) {
-            reply->data += target_report(EXPERT_ARENA_REPORT_PROMETHEUS);
-            reply->data += prompts_report(EXPERT_ARENA_REPORT_PROMETHEUS);
+            reply->data += expert_engine_metrics();
         }
         return reply;
     };
-}
-
-bool has_kernel_switch() {
-    return options().enabled && options().control;
 }
 
 }  // namespace
 
 void add_endpoints(const server_http_context & http, server_routes & routes, serving mode) {
-    if (!options().enabled) {
+    if (!options().is_enabled) {
         return;
     }
-    http.get(stats_path, json_report_handler(EXPERT_ARENA_REPORT_JSON));
-    http.get(map_path, json_report_handler(EXPERT_ARENA_REPORT_MAP));
-    add_view(http);
+    add_routes(http, nullptr);
     routes.get_metrics = with_cache_metrics(routes.get_metrics);
-    if (!has_kernel_switch()) {
+    if (!options().has_kernel_switch) {
         return;
     }
     if (mode == serving::single_model) {
@@ -105,27 +67,33 @@ void add_endpoints(const server_http_context & http, server_routes & routes, ser
     }
 }
 
-void add_proxy_endpoints(const server_http_context & http, const server_http_context::handler_t & proxy_get) {
+void add_proxy_endpoints(const server_http_context & http, const handler & proxy_get) {
     // Any one model may have the cache, whatever this process's own flags are.
-    http.get(stats_path, proxy_get);
-    http.get(map_path, proxy_get);
-    add_view(http);
-    if (has_kernel_switch()) {
+    add_routes(http, proxy_get);
+    if (options().has_kernel_switch) {
         add_unsupported_kernel_switch(http);
     }
+}
+
+bool is_view(const std::string & path, const common_params & params) {
+    return !view_path.empty() && path == params.api_prefix + view_path;
 }
 
 std::string view_redirect(const std::string &   path,
                           const std::string &   target,
                           const common_params & params,
-                          web_ui                ui) {
-    const std::string way   = has_view ? way_to_view(path, params, ui) : "";
-    const size_t      query = target.find('?');
+                          bool                  has_web_ui) {
+    if (view_path.empty() || !string_starts_with(path, params.api_prefix)) {
+        return "";
+    }
+    const bool        is_root_free = params.ui && params.public_path.empty() && !has_web_ui;
+    const std::string way          = expert_engine_way_to_view(path.c_str() + params.api_prefix.size(), is_root_free);
+    const size_t      query        = target.find('?');
     return way.empty() || query == std::string::npos ? way : way + target.substr(query);
 }
 
 bool is_local_only(const std::string & path) {
-    return has_kernel_switch() && string_ends_with(path, kernel_switch_path);
+    return options().has_kernel_switch && string_ends_with(path, kernel_switch_path);
 }
 
 std::string local_only_refusal() {

@@ -8,8 +8,6 @@ struct server_routes;
 
 namespace expert_cache {
 
-constexpr const char * view_path = "/expert-cache/view";
-
 enum class serving { single_model, multi_model };
 
 // For a server that has a model. It also wraps some of `routes`, so call it before those are registered.
@@ -18,13 +16,13 @@ void add_endpoints(const server_http_context & http, server_routes & routes, ser
 // For a server that passes requests on to one process per model.
 void add_proxy_endpoints(const server_http_context & http, const server_http_context::handler_t & proxy_get);
 
-enum class web_ui { absent, built_in };
+bool is_view(const std::string & path, const common_params & params);
 
 // Where to send a GET that means the live page, or "". `target` is `path` as it was sent, with its query.
 std::string view_redirect(const std::string &   path,
                           const std::string &   target,
                           const common_params & params,
-                          web_ui                ui);
+                          bool                  has_web_ui);
 
 // Whether a request must come from this machine, and not from another site's page.
 bool is_local_only(const std::string & path);

@@ -1,8 +1,6 @@
 #include "server/kernel-switch.h"
 
-#include "base/kernel-modes.h"
-#include "compute/kernels.h"
-#include "load/target-status.h"
+#include "base/library.h"
 #include "tools/server/server-context.h"
 
 #include <mutex>
@@ -23,7 +21,7 @@ struct switch_state {
     // Call it under the mutex.
     json describe() const {
         return {
-            { "mode",       kernel_names[kernel_mode()] },
+            { "mode",       expert_engine_kernel_name() },
             { "generation", generation                  }
         };
     }
@@ -136,21 +134,16 @@ server_http_res_ptr show_kernel(switch_state & state) {
 }
 
 server_http_res_ptr switch_kernel(switch_state & state, const server_http_req & request) {
-    const std::string             name = mode_named_in(request.body);
-    const std::optional<uint32_t> mode = kernel_mode_named(name);
-    if (!mode) {
-        return refuse(400, "invalid_request_error",
-                      "expected {\"mode\": MODE}, where MODE is auto, baseline, hoisted or vnni");
-    }
-    const std::string objection = kernel_objection(*mode);
+    const std::string name      = mode_named_in(request.body);
+    const std::string objection = objection_in(expert_engine_switch_kernel(name.c_str(), true));
     if (!objection.empty()) {
-        return refuse(400, "invalid_request_error", name + " is not supported: " + objection);
+        return refuse(400, "invalid_request_error", objection);
     }
     std::lock_guard<std::mutex> lock(state.mutex);
     if (state.active_requests > 0) {
         return refuse(409, "conflict_error", "a request is running or queued; try again when the server is idle");
     }
-    kernel_mode() = *mode;
+    check(expert_engine_switch_kernel(name.c_str(), false));
     ++state.generation;
     return answer(200, state.describe());
 }

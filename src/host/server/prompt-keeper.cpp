@@ -1,6 +1,6 @@
 #include "server/prompt-keeper.h"
 
-#include "base/settings.h"
+#include "base/library.h"
 #include "log.h"
 #include "server/saved-states.h"
 #include "server/slot-state.h"
@@ -51,25 +51,33 @@ std::vector<llama_token> ids_of(const server_tokens & tokens) {
     return ids;
 }
 
-// An activated adapter changes only the end of a prompt, so such a state is not that of one set of adapters.
-bool takes_part(const slot_view & slot) {
-    const server_task * task = slot.task;
-    if (task == nullptr || task->is_child() || !task->params.cache_prompt) {
-        return false;
+expert_engine_slot_request request_in(const slot_view & slot, const slot_progress & done) {
+    if (slot.task == nullptr) {
+        return {};
     }
-    const bool is_text = task->type == SERVER_TASK_TYPE_COMPLETION || task->type == SERVER_TASK_TYPE_INFILL;
-    return is_text && !lora_all_alora(slot.prompt.lora);
+    const server_task_type type = slot.task->type;
+
+    expert_engine_slot_request request = {};
+    request.id                         = slot.task->id;
+    request.begun_id                   = done.begun;
+    request.saved_id                   = done.saved;
+    request.allows_caching             = slot.task->params.cache_prompt;
+    request.is_completion              = type == SERVER_TASK_TYPE_COMPLETION || type == SERVER_TASK_TYPE_INFILL;
+    request.is_child                   = slot.task->is_child();
+    request.has_activated_adapter      = lora_all_alora(slot.prompt.lora);
+    return request;
 }
 
-// Not so once the slot has been cleared, shifted or given another state, or if a failure has left it part-way.
 bool holds_text_of_its_task(const slot_view & slot) {
-    const server_tokens & held  = slot.prompt.tokens;
-    const server_tokens & asked = slot.task->tokens;
-    if (held.empty() || held.get_text_tokens().size() != held.size()) {
-        return false;
-    }
-    const llama_pos last = llama_memory_seq_pos_max(llama_get_memory(slot.target), slot.id);
-    return size_t(last + 1) == held.size() && held.get_common_prefix(asked) == std::min(held.size(), asked.size());
+    const server_tokens & held = slot.prompt.tokens;
+
+    expert_engine_slot_contents contents = {};
+    contents.held                        = held.size();
+    contents.text                        = held.get_text_tokens().size();
+    contents.computed                    = llama_memory_seq_pos_max(llama_get_memory(slot.target), slot.id) + 1;
+    contents.asked                       = slot.task->tokens.size();
+    contents.shared                      = held.get_common_prefix(slot.task->tokens);
+    return expert_engine_is_text_of_its_request(&contents);
 }
 
 // Up to the end of a chat's first message from the user, or else the whole request.
@@ -116,12 +124,13 @@ struct prompt_keeper::open_store {
     }
 
     bool is_unsaved(const slot_view & slot) const {
-        const slot_progress & done = progress[slot.id];
-        return takes_part(slot) && done.begun == slot.task->id && done.saved != slot.task->id;
+        const expert_engine_slot_request request = request_in(slot, progress[slot.id]);
+        return expert_engine_awaits_saving(&request);
     }
 
     bool awaits_lookup(const slot_view & slot) const {
-        return slot.is_starting && takes_part(slot) && progress[slot.id].looked_up != slot.task->id;
+        const expert_engine_slot_request request = request_in(slot, progress[slot.id]);
+        return slot.is_starting && expert_engine_uses_store(&request) && progress[slot.id].looked_up != request.id;
     }
 
     prompt_outline outline_of_held(const slot_view & slot) const {
@@ -262,7 +271,7 @@ prompt_keeper::prompt_keeper(saved_states & in_memory) : states(in_memory) {}
 prompt_keeper::~prompt_keeper() = default;
 
 bool prompt_keeper::open(const common_params & params, bool is_waking) {
-    if (!options().enabled || options().prompts_directory.empty()) {
+    if (!options().keeps_prompts) {
         return true;
     }
     try {

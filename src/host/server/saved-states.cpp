@@ -1,6 +1,6 @@
 #include "server/saved-states.h"
 
-#include "base/settings.h"
+#include "base/library.h"
 #include "load/target-status.h"
 #include "tools/server/server-slot-sched.h"
 
@@ -71,15 +71,18 @@ saved_states::listing saved_states::list() const {
 }
 
 bool saved_states::make_room(size_t bytes, size_t tokens) {
-    if (!options().enabled) {
+    const expert_arena * arena = target_arena();
+    if (arena == nullptr) {
         return true;
     }
-    const listing       held = list();
-    const way_for_state way  = make_way(bytes, tokens, held.states);
+    const listing        held = list();
+    std::vector<uint8_t> is_dropped(held.states.size());
+    uint32_t             is_clear = 1;
+    expert_arena_make_way(arena, bytes, tokens, held.states.data(), held.states.size(), is_dropped.data(), &is_clear);
     // Backwards, so that a cached prompt outlives its checkpoints.
     for (size_t index = held.places.size(); index-- > 0;) {
         const listing::place & place = held.places[index];
-        if (way.is_dropped[index] == 0) {
+        if (is_dropped[index] == 0) {
             continue;
         }
         if (place.checkpoint != nullptr) {
@@ -88,14 +91,14 @@ bool saved_states::make_room(size_t bytes, size_t tokens) {
             prompt_cache->states.remove_if([&](const auto & each) { return &each.prompt == place.prompt; });
         }
     }
-    return way.is_clear;
+    return is_clear != 0;
 }
 
 bool saved_states::make_room_for_checkpoint(llama_context * target,
                                             llama_context * draft,
                                             llama_seq_id    slot,
                                             int64_t         tokens) {
-    if (!options().enabled) {
+    if (!options().is_enabled) {
         return true;
     }
     const auto &  earlier       = prompts_in_slots[slot]->checkpoints;
@@ -105,14 +108,15 @@ bool saved_states::make_room_for_checkpoint(llama_context * target,
 }
 
 void saved_states::before_batch(llama_context * target, uint32_t tokens) {
-    const uint64_t bytes = untouched_compute_bytes(std::min(tokens, llama_n_ubatch(target)));
+    const uint64_t bytes = expert_engine_untouched_bytes(std::min(tokens, llama_n_ubatch(target)));
     if (bytes != 0) {
         make_room(bytes, 0);
     }
 }
 
 void saved_states::report() const {
-    if (!options().enabled) {
+    const expert_arena * arena = target_arena();
+    if (arena == nullptr) {
         return;
     }
     uint64_t checkpoint_bytes = 0;
@@ -121,7 +125,7 @@ void saved_states::report() const {
             checkpoint_bytes += checkpoint->size();
         }
     }
-    note_saved(prompt_cache != nullptr ? prompt_cache->size() : 0, checkpoint_bytes);
+    expert_arena_note_saved(arena, prompt_cache != nullptr ? prompt_cache->size() : 0, checkpoint_bytes);
 }
 
 }  // namespace expert_cache

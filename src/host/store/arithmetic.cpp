@@ -1,6 +1,6 @@
 #include "store/arithmetic.h"
 
-#include "base/settings.h"
+#include "base/library.h"
 #include "expert_arena.h"
 #include "src/llama-context.h"
 #include "src/llama-model.h"
@@ -81,8 +81,8 @@ std::string arithmetic_of(const llama_context * ctx) {
 std::string arithmetic_of_process() {
     std::ostringstream text;
     add_line(text, EXPERT_CACHE_ARITHMETIC, LLAMA_STATE_SEQ_VERSION, llama_print_system_info());
-    add_line(text, options().has_l1(), options().has_l1() && options().prefill, options().roll);
-    add_line(text, options().is_fast() ? expert_arena_fast_revision() : 0);
+    add_line(text, options().has_l1, options().has_l1 && options().prefills_on_device, options().rolls_front);
+    add_line(text, options().is_fast ? expert_arena_fast_revision() : 0);
     add_variables(text);
     return text.str();
 }

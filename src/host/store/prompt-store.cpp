@@ -2,16 +2,10 @@
 
 #include "base/library.h"
 #include "base/logging.h"
-#include "base/settings.h"
 #include "src/llama-impl.h"
-
-#include <atomic>
 
 namespace expert_cache {
 namespace {
-
-// Global: the HTTP endpoints cannot reach the server's context. A handle that has just been freed only gives an error.
-std::atomic<expert_arena_prompts *> open_store{ nullptr };
 
 // The library has ended a save, and has counted it.
 struct save_ended {
@@ -84,21 +78,10 @@ prompt_store::prompt_store(const std::vector<std::string> & paths) {
     for (const std::string & path : paths) {
         names.push_back(path.c_str());
     }
-    expert_arena_prompts_spec spec = {};
-    spec.size                      = sizeof(spec);
-    spec.directory                 = options().prompts_directory.c_str();
-    spec.budget_bytes              = options().prompts_size.of_disks({ options().prompts_directory });
-    spec.paths                     = names.data();
-    spec.path_count                = names.size();
-    spec.log                       = log_from_library;
-    spec.max_age_seconds           = options().prompts_max_age_seconds;
-    check(expert_arena_check_abi(EXPERT_ARENA_ABI_VERSION));
-    check(expert_arena_prompts_open(&spec, &handle));
-    open_store = handle;
+    check(expert_engine_open_prompts(names.data(), names.size(), &handle));
 }
 
 prompt_store::~prompt_store() {
-    open_store = nullptr;
     expert_arena_prompts_free(handle);
 }
 
@@ -141,7 +124,7 @@ void prompt_store::stop_looking() {
 
 std::string prompt_store::erase(const prompt_outline & prompt) {
     const expert_arena_prompt described = describe(prompt);
-    return expert_arena_prompts_erase(handle, &described) == EXPERT_ARENA_OK ? "" : expert_arena_last_error();
+    return objection_in(expert_arena_prompts_erase(handle, &described));
 }
 
 void prompt_store::restore(const prompt_outline & request, const prompt_outline & held, const state_reader & read) {
@@ -164,11 +147,6 @@ void prompt_store::restore(const prompt_outline & request, const prompt_outline 
     } catch (const std::exception & error) {
         log_warning(format("a stored prompt is not used: %s", error.what()));
     }
-}
-
-std::string prompts_report(uint32_t kind) {
-    const char * text = nullptr;
-    return expert_arena_prompts_report(open_store, kind, &text) == EXPERT_ARENA_OK ? text : "";
 }
 
 }  // namespace expert_cache

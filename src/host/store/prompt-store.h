@@ -1,4 +1,4 @@
-// The library's store of prompts, for the server, which links only to libllama.
+// The library's store of prompts, with exceptions and streams of bytes.
 #pragma once
 
 #include "expert_arena.h"
@@ -56,8 +56,5 @@ class LLAMA_API prompt_store {
   private:
     expert_arena_prompts * handle = nullptr;
 };
-
-// `kind` is EXPERT_ARENA_REPORT_JSON or _PROMETHEUS. "" while no store is open.
-LLAMA_API std::string prompts_report(uint32_t kind);
 
 }  // namespace expert_cache

@@ -27,7 +27,7 @@ mod sight;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub(crate) use problem::{Attention, CacheFormat, CacheRows, Order, STRANDS, Strided};
+pub(crate) use problem::{Attention, CacheFormat, CacheRows, Order, STRANDS, Strided, TILE};
 
 use crate::error::{Error, Result};
 use problem::{AttentionKernel, MAX_HEAD_WIDTH};

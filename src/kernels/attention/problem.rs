@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::ggml_type::GgmlType;
 
 /// The host's tile, in tokens and in positions.
-pub(super) const TILE: usize = 64;
+pub(crate) const TILE: usize = 64;
 /// Positions that `by_position` takes at a time.
 pub(super) const BLOCK: usize = 16;
 /// Of the `fast` order.
@@ -56,7 +56,7 @@ pub(crate) struct Strided {
 }
 
 impl Strided {
-    pub(super) fn row(self, index: usize, head: usize) -> *const u8 {
+    pub(crate) fn row(self, index: usize, head: usize) -> *const u8 {
         self.start.wrapping_add(index * self.stride + head * self.head_stride)
     }
 }

@@ -4,17 +4,19 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::product::{Use, Wave};
-use crate::plugin::ggml::{Cpu, MAX_NODES, Tensor, Thread};
+use crate::engine::experts::{Output, Stream, Use, Wave};
+use crate::engine::ggml::Tensor;
+use crate::engine::products::Thread;
+use crate::plugin::ggml::{Cpu, MAX_NODES};
 use crate::tier::ram::ExpertLease;
 
 /// Experts go together until they have this many uses, which bounds the copies of their rows.
 const ENOUGH_USES: usize = 512;
 
 /// The node that multiplies `operands`, which are weights, an input and ids. It keeps `model`'s op and settings.
-pub(super) fn product_node(model: &Tensor, operands: &[Tensor; 3], result: *mut f32) -> Tensor {
+fn product_node(model: &Tensor, operands: &[Tensor; 3], result: *mut f32) -> Tensor {
     let [weights, input, _] = operands;
     let mut node = Tensor::of_floats([weights.shape[1], 1, input.shape[2]], result);
     node.op = model.op;
@@ -41,12 +43,21 @@ fn rows_in(memory: &mut Vec<f32>, width: usize, rows: usize) -> Tensor {
     Tensor::of_floats([width, 1, rows], memory.as_mut_ptr())
 }
 
-/// How many of the wave's first experts go in one graph: one at least, and then those that need no wait.
-fn group_size(wave: Wave) -> usize {
+/// The experts of a wave that have yet to be computed.
+#[derive(Clone, Copy)]
+struct Rest<'a> {
+    stream: &'a Stream,
+    wave: &'a Wave,
+    outputs: &'a [Output<'a>],
+    leases: &'a [ExpertLease],
+}
+
+/// How many of the first go in one graph: one at least, and then those that need no wait.
+fn group_size(Rest { stream, wave, outputs, leases }: Rest) -> usize {
     let mut size = 1;
-    let mut uses = wave.uses.of(wave.leases[0].expert()).len();
-    for lease in wave.leases.iter().take(MAX_NODES / wave.outputs.len()).skip(1) {
-        if uses >= ENOUGH_USES || !wave.has_been_read(lease) {
+    let mut uses = wave.uses.of(leases[0].expert()).len();
+    for lease in leases.iter().take(MAX_NODES / outputs.len()).skip(1) {
+        if uses >= ENOUGH_USES || !outputs.iter().all(|output| stream.has_been_read(lease, output.part)) {
             break;
         }
         size += 1;
@@ -55,9 +66,12 @@ fn group_size(wave: Wave) -> usize {
     size
 }
 
-fn compute_group(cpu: &mut Cpu, wave: Wave, group: &[ExpertLease], buffers: &mut Buffers) -> Result<()> {
+fn compute_group(
+    cpu: &mut Cpu,
+    Rest { stream, wave, outputs, leases: group }: Rest,
+    buffers: &mut Buffers,
+) -> Result<()> {
     let Buffers { uses, inputs, results, ids, operands, nodes } = buffers;
-    let Wave { outputs, .. } = wave;
     uses.clear();
     uses.extend(group.iter().flat_map(|lease| wave.uses.of(lease.expert())));
     ids.resize(ids.len().max(uses.len()), 0);
@@ -77,7 +91,8 @@ fn compute_group(cpu: &mut Cpu, wave: Wave, group: &[ExpertLease], buffers: &mut
         let count = wave.uses.of(lease.expert()).len();
         let input = Tensor::of_floats([width, 1, count], inputs.row(0, first_use));
         for (output, result) in outputs.iter().zip(&results) {
-            let weights = output.weights.one_matrix_at(wave.weights(lease, output)?);
+            let weights =
+                output.weights.one_matrix_at(stream.wait(lease, output.part).context("an expert was not read")?);
             operands.push([weights, input, Tensor::of_ids([1, count, 1], ids.as_ptr())]);
             nodes.push(product_node(output.node, &operands[nodes.len()], result.row(0, first_use)));
         }
@@ -86,11 +101,10 @@ fn compute_group(cpu: &mut Cpu, wave: Wave, group: &[ExpertLease], buffers: &mut
 
     let gather = |thread: Thread| {
         for index in thread.share_of(uses.len()) {
-            let row = outputs[0].input.row(outputs[0].input_rank(uses[index]), uses[index].token);
+            let row = outputs[0].input.nth_row(outputs[0].input_row(uses[index]));
             // SAFETY: both rows are that wide, and the copy's is this thread's alone.
             unsafe { copy_nonoverlapping(row, inputs.row(0, index), width) };
         }
-        Ok(())
     };
     let scatter = |thread: Thread| {
         for index in thread.share_of(uses.len()) {
@@ -99,21 +113,22 @@ fn compute_group(cpu: &mut Cpu, wave: Wave, group: &[ExpertLease], buffers: &mut
                 unsafe { copy_nonoverlapping(result.row(0, index), output.column(uses[index]), result.shape[0]) };
             }
         }
-        Ok(())
     };
     // SAFETY: the group is small enough, its weights are leased, and the other operands are in the buffers.
     unsafe { cpu.run(&gather, nodes, &scatter) }
 }
 
-pub(super) fn compute(cpu: &mut Cpu, mut wave: Wave, buffers: &mut Buffers) -> Result<()> {
-    while let Some(first) = wave.leases.first() {
+pub(super) fn compute(cpu: &mut Cpu, stream: &Stream, outputs: &[Output], buffers: &mut Buffers) -> Result<()> {
+    let wave = stream.wave();
+    let mut rest = Rest { stream, wave: &wave, outputs, leases: &wave.leases };
+    while let Some(first) = rest.leases.first() {
         // Others may arrive during this wait.
-        for output in wave.outputs {
-            wave.weights(first, output)?;
+        for output in outputs {
+            stream.wait(first, output.part);
         }
-        let (group, rest) = wave.leases.split_at(group_size(wave));
-        compute_group(cpu, wave, group, buffers)?;
-        wave.leases = rest;
+        let (group, later) = rest.leases.split_at(group_size(rest));
+        compute_group(cpu, Rest { leases: group, ..rest }, buffers)?;
+        rest.leases = later;
     }
     Ok(())
 }

@@ -1,12 +1,7 @@
-//! Products of cached experts. Each value comes from the host's own op, or from a kernel that was checked against it.
+//! The parts of a graph that are ours: the engine's expert op, and the host's own nodes between two of those.
 
 mod by_host;
-mod by_kernel;
-mod kernel_check;
-mod product;
-mod stream;
-mod weights;
+mod context;
+mod threads;
 
-pub(super) use kernel_check::checked_kernel;
-pub(super) use stream::Stream;
-pub(super) use weights::{CachedWeights, Experts};
+pub(super) use context::Context;

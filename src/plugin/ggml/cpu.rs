@@ -1,16 +1,15 @@
 //! Running the host's nodes, and tasks of our own, on the host's CPU threads.
 
 use std::ffi::{c_int, c_void};
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
-use super::api::Object;
-use super::host::{Host, Scratch};
-use super::tensor::Tensor;
+use super::host::Host;
+use crate::engine::ggml::{Object, Scratch, Tensor};
+use crate::engine::products::Thread;
 use crate::error::Error;
 use crate::ggml_type::GgmlType;
 
@@ -18,19 +17,7 @@ use crate::ggml_type::GgmlType;
 pub(crate) const MAX_NODES: usize = 64;
 const EVERY_THREAD: c_int = -1;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Thread {
-    pub number: usize,
-    pub count: usize,
-}
-
-impl Thread {
-    pub(crate) fn share_of(self, total: usize) -> Range<usize> {
-        total * self.number / self.count..total * (self.number + 1) / self.count
-    }
-}
-
-type Work<'a> = &'a (dyn Fn(Thread) -> crate::Result<()> + Sync);
+type Work<'a> = &'a (dyn Fn(Thread) + Sync);
 
 struct Task<'a> {
     work: Work<'a>,
@@ -45,8 +32,8 @@ extern "C" fn run_task(_: *mut Tensor, _: *const Tensor, number: c_int, count: c
     let task = unsafe { &*slot.cast::<TaskSlot>().read().cast::<Task>() };
     let thread = Thread { number: number as usize, count: count as usize };
     let outcome = catch_unwind(AssertUnwindSafe(|| (task.work)(thread)));
-    if let Err(error) = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) {
-        task.failure.lock().get_or_insert(error);
+    if let Err(panic) = outcome {
+        task.failure.lock().get_or_insert(Error::from_panic(&*panic));
     }
 }
 
@@ -66,9 +53,9 @@ pub(crate) struct Cpu {
 impl Cpu {
     pub(crate) fn new(host: &'static Host) -> Result<Self> {
         // SAFETY: the device is the host's own.
-        let own_backend = unsafe { host.api.ggml_backend_dev_init(host.cpu_device, null()) };
+        let own_backend = unsafe { host.ggml.api.ggml_backend_dev_init(host.ggml.cpu_device, null()) };
         ensure!(!own_backend.is_null(), "the host's CPU back end did not start");
-        let scratch = Scratch::new(host);
+        let scratch = host.ggml.scratch();
         let task_slots = Box::into_raw(Box::new([null(); 2]));
         let task_nodes = [0, 1].map(|index| {
             let input = scratch.tensor(GgmlType::F32, [1, 1, 1]);
@@ -76,7 +63,7 @@ impl Cpu {
             // SAFETY: the node and its slot live as long as `self`. A task reads and writes neither tensor.
             unsafe {
                 let node = host.api.ggml_map_custom1(scratch.context, input, run_task, EVERY_THREAD, slot);
-                (*node).flags |= host.compute_flag;
+                (*node).flags |= host.ggml.compute_flag;
                 node
             }
         });
@@ -97,13 +84,8 @@ impl Cpu {
     }
 
     pub(crate) fn use_own_threads(&mut self, count: c_int) -> Result<()> {
-        let name = c"ggml_backend_set_n_threads".as_ptr();
-        // SAFETY: the registry gives null, or the function of that name, which takes one of its back ends.
-        unsafe {
-            let found = self.host.api.ggml_backend_reg_get_proc_address(self.host.cpu_registry, name);
-            let set_threads: Option<unsafe extern "C" fn(Object, c_int)> = std::mem::transmute(found);
-            set_threads.context("the host's CPU back end takes no number of threads")?(self.own_backend, count);
-        }
+        // SAFETY: it is a CPU back end.
+        unsafe { self.host.ggml.set_threads(self.own_backend, count) }?;
         self.backend = self.own_backend;
         Ok(())
     }
@@ -158,14 +140,14 @@ impl Cpu {
     }
 
     unsafe fn compute(&mut self, nodes: impl IntoIterator<Item = *const Tensor>) -> Result<()> {
-        let api = &self.host.api;
+        let Host { api, ggml, .. } = self.host;
         // SAFETY: the graph has room for all of them, and whoever gave each has vouched for it.
         let status = unsafe {
             api.ggml_graph_clear(self.graph);
             for node in self.deferred.drain(..).chain(nodes) {
                 api.ggml_graph_add_node(self.graph, node);
             }
-            api.ggml_backend_graph_compute(self.backend, self.graph)
+            ggml.api.ggml_backend_graph_compute(self.backend, self.graph)
         };
         ensure!(status == 0, "the host's CPU back end ended with status {status}");
         Ok(())
@@ -176,7 +158,7 @@ impl Drop for Cpu {
     fn drop(&mut self) {
         // SAFETY: both were made in `new`, and no graph is running.
         unsafe {
-            self.host.api.ggml_backend_free(self.own_backend);
+            self.host.ggml.api.ggml_backend_free(self.own_backend);
             drop(Box::from_raw(self.task_slots));
         }
     }

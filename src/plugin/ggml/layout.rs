@@ -4,7 +4,8 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 
-use super::api::{Api, Object, Word};
+use super::api::{BackendApi, Word};
+use crate::engine::ggml::Object;
 
 /// The API version, the words in each table of functions, and the bytes of a tensor with its header.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,22 +32,56 @@ pub(crate) struct Layout {
     pub accelerator: i32,
 }
 
-const fn row(hosts: &'static str, version: i32, tables: [usize; 4], slots: [usize; 5], accelerator: i32) -> Layout {
-    let [buffer_type, buffer, backend, device] = tables;
-    let [get_alignment, get_alloc_size, clear, graph_compute, type_in_properties] = slots;
-    let fingerprint = Fingerprint { version, buffer_type, buffer, backend, device, tensor_bytes: 368 };
-    Layout { hosts, fingerprint, get_alignment, get_alloc_size, clear, graph_compute, type_in_properties, accelerator }
-}
+/// `ggml_tensor` and its header. It has been the same in every version.
+const TENSOR_BYTES: usize = 368;
 
-/// To support another host, add its row from its ggml-backend-impl.h. The self-test then says whether that is right.
-const LAYOUTS: [Layout; 6] = [
-    row("b5649 to b6402", 1, [6, 9, 13, 15], [2, 4, 7, 10, 4], 2),
-    row("b6441", 1, [6, 9, 14, 15], [2, 4, 7, 10, 4], 2),
-    row("b7423 to b8646", 2, [6, 9, 14, 15], [2, 4, 7, 10, 4], 3),
-    row("b9222", 2, [6, 11, 16, 15], [2, 4, 9, 12, 4], 3),
-    row("the version that `expert-arena setup` builds", 3, [8, 14, 16, 15], [3, 5, 9, 12, 4], 3),
-    row("ollama 0.24's llama runner", 2, [7, 9, 17, 16], [2, 4, 7, 10, 5], 3),
-];
+const B5649: Layout = Layout {
+    hosts: "b5649 to b6402",
+    fingerprint: Fingerprint {
+        version: 1,
+        buffer_type: 6,
+        buffer: 9,
+        backend: 13,
+        device: 15,
+        tensor_bytes: TENSOR_BYTES,
+    },
+    get_alignment: 2,
+    get_alloc_size: 4,
+    clear: 7,
+    graph_compute: 10,
+    type_in_properties: 4,
+    accelerator: 2,
+};
+const B6441: Layout = Layout { hosts: "b6441", fingerprint: Fingerprint { backend: 14, ..B5649.fingerprint }, ..B5649 };
+const B7423: Layout = Layout {
+    hosts: "b7423 to b8646",
+    fingerprint: Fingerprint { version: 2, ..B6441.fingerprint },
+    accelerator: 3,
+    ..B6441
+};
+const B9222: Layout = Layout {
+    hosts: "b9222",
+    fingerprint: Fingerprint { buffer: 11, backend: 16, ..B7423.fingerprint },
+    clear: 9,
+    graph_compute: 12,
+    ..B7423
+};
+const PINNED: Layout = Layout {
+    hosts: "the version that `expert-arena setup` builds",
+    fingerprint: Fingerprint { version: 3, buffer_type: 8, buffer: 14, ..B9222.fingerprint },
+    get_alignment: 3,
+    get_alloc_size: 5,
+    ..B9222
+};
+const OLLAMA: Layout = Layout {
+    hosts: "ollama 0.24's llama runner",
+    fingerprint: Fingerprint { buffer_type: 7, backend: 17, device: 16, ..B7423.fingerprint },
+    type_in_properties: 5,
+    ..B7423
+};
+
+/// To support another host, add its layout from its ggml-backend-impl.h. The self-test then says whether that is right.
+const LAYOUTS: [Layout; 6] = [B5649, B6441, B7423, B9222, PINNED, OLLAMA];
 
 /// Builds near these are supported too, as long as their tables are the same.
 pub fn supported_hosts() -> String {
@@ -63,7 +98,7 @@ impl fmt::Display for Fingerprint {
 impl Layout {
     /// A struct's table ends where the pointer to its owner lies. Each accessor of such a pointer is given a struct
     /// whose words hold their own numbers, so nothing of the host's is read beyond its end.
-    pub(super) fn measure(api: &Api, version: i32) -> Result<&'static Self> {
+    pub(super) fn measure(api: &BackendApi, version: i32) -> Result<&'static Self> {
         let mut numbered: [Word; 256] = std::array::from_fn(|number| number);
         let ruler: Object = numbered.as_mut_ptr().cast();
         // SAFETY: each of these only reads one field, and the ruler is longer than any of the structs.

@@ -1,13 +1,11 @@
-//! The host's ggml, of whichever version. Nothing is linked: its functions are found, and its tables measured.
+//! ggml's side of a back end, in whichever version. Its functions are found, and its tables measured.
 
 mod api;
 mod cpu;
 mod host;
 mod layout;
-mod tensor;
 
-pub(super) use api::{ByValue, Object, Word};
-pub(super) use cpu::{Cpu, MAX_NODES, Thread};
-pub(super) use host::{Host, Quantise, Scratch};
+pub(super) use api::{ByValue, Word};
+pub(super) use cpu::{Cpu, MAX_NODES};
+pub(super) use host::Host;
 pub use layout::supported_hosts;
-pub(super) use tensor::Tensor;

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use super::files::{self, HostModel};
-use super::model::{CachedModel, Claims};
-use crate::gguf::IF_REALLY_ZERO;
+use super::model::PluginModel;
+use crate::engine::ggml::Tensor;
+use crate::engine::kernel_choice::Chooser;
+use crate::engine::load::{CachedModel, Claims, OpenModel, Stated};
+use crate::engine::settings::Settings;
+use crate::gguf::header::MAGIC;
 use crate::os;
-use crate::plugin::ggml::{Host, Tensor};
-use crate::plugin::settings::Settings;
+use crate::plugin::ggml::Host;
 use crate::plugin::{log, monitor};
 use crate::source::{Scratch, Storage};
 
 struct Target {
-    found: HostModel,
+    found: OpenModel,
     /// These go to `cached` once that is made.
     files: Vec<Box<dyn Storage>>,
     is_mapped: bool,
@@ -23,16 +25,16 @@ struct Target {
     buffers: Vec<usize>,
     claims: Claims,
     /// There is none until the host has loaded it, and makes a context.
-    cached: Option<Arc<CachedModel>>,
+    cached: Option<Arc<PluginModel>>,
 }
 
 impl Target {
-    fn new(found: HostModel) -> Result<Self> {
+    fn new(found: OpenModel) -> Result<Self> {
         let is_mapped = os::mapped_files().iter().any(|path| found.gguf.paths.contains(path));
         if is_mapped {
             log::warn("the host has mapped the model, so it may read every expert as it loads: turn its mmap off");
         }
-        let files = found.open_files()?;
+        let files = found.open_files(&log::for_library())?;
         Ok(Self { found, files, is_mapped, buffers: Vec::new(), claims: Claims::new(), cached: None })
     }
 }
@@ -43,7 +45,7 @@ pub(crate) fn is_free() -> bool {
     TARGET.lock().is_none()
 }
 
-pub(crate) fn cached_model() -> Option<Arc<CachedModel>> {
+pub(crate) fn cached_model() -> Option<Arc<PluginModel>> {
     TARGET.lock().as_ref()?.cached.clone()
 }
 
@@ -52,7 +54,7 @@ pub(crate) fn claim(loaded: &Tensor) -> Result<()> {
     let mut target = TARGET.lock();
     let buffer = loaded.buffer.addr();
     if !target.as_ref().is_some_and(|target| target.buffers.contains(&buffer)) {
-        let found = HostModel::with(loaded)?;
+        let found = OpenModel::among(&os::open_files_starting_with(MAGIC), loaded)?;
         let is_another = |target: &Target| target.cached.is_some() || target.found.gguf.paths != found.gguf.paths;
         ensure!(!target.as_ref().is_some_and(is_another), "two models are being loaded at once");
         if target.is_none() {
@@ -61,9 +63,7 @@ pub(crate) fn claim(loaded: &Tensor) -> Result<()> {
         target.as_mut().expect("it has just been made").buffers.push(buffer);
     }
     let target = target.as_mut().expect("it has the buffer");
-    let stored = files::stored_as(&target.found.gguf, loaded);
-    let stored = stored.with_context(|| format!("{} is not as the model's file has it", loaded.name()))?;
-    target.claims.insert(loaded.address(), stored.clone());
+    target.claims.insert(loaded.address(), target.found.find(loaded)?);
     Ok(())
 }
 
@@ -80,19 +80,16 @@ pub(crate) fn finish_loading(host: &'static Host, settings: impl FnOnce() -> Res
     let mut target = TARGET.lock();
     let Some(target) = target.as_mut().filter(|target| target.cached.is_none()) else { return Ok(()) };
     let settings = settings()?;
-    let listen = settings.listen;
     let gguf = &target.found.gguf;
-    if let Some(complaint) = target.found.hole.as_ref().filter(|_| !settings.allows_holes) {
-        bail!("{complaint}{IF_REALLY_ZERO} --expert-cache-allow-holes");
-    }
     let (count, path) = (target.claims.len(), gguf.paths[0].display());
     log::info(&format!("{}, as a plug-in, has {count} tensors of experts from {path}", crate::BUILD_ID));
     let files = std::mem::take(&mut target.files);
     ensure!(!files.is_empty(), "{path} could not be cached: free it, and load it again");
-    let mut cached = CachedModel::open(host, gguf, files, &target.claims, settings)?;
-    cached.is_mapped_by_host = target.is_mapped;
-    target.cached = Some(Arc::new(cached));
-    if let Some(address) = listen {
+    let chooser = Chooser { ggml: &host.ggml, settings: &settings, log: &log::for_library() };
+    let cached = CachedModel::open(&chooser, &target.found, files, &target.claims, &Stated::default())?;
+    let name = gguf.paths[0].file_name().unwrap_or_default().to_string_lossy().into_owned();
+    target.cached = Some(Arc::new(PluginModel::new(cached, name, target.is_mapped)?));
+    if let Some(address) = settings.listen {
         monitor::start(address, || cached_model().map(|model| (model.name.clone(), model.arena_for_report())));
     }
     Ok(())

@@ -5,8 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::Result;
 
+use crate::engine::ggml::Object;
 use crate::error::Error;
-use crate::plugin::ggml::{Object, Word};
+use crate::plugin::ggml::Word;
 use crate::plugin::log;
 
 /// More words than any host's table and the pointers after it.

@@ -7,8 +7,9 @@ use std::sync::{Once, OnceLock};
 use memmap2::MmapMut;
 
 use super::boundary::{Table, logged, name, pointer_in, status, word};
-use crate::gguf::experts;
-use crate::plugin::ggml::{ByValue, Host, Object, Tensor};
+use crate::engine::ggml::{Object, Tensor};
+use crate::engine::load::is_experts;
+use crate::plugin::ggml::{ByValue, Host};
 use crate::plugin::{load, log};
 
 const ALIGNMENT: usize = 64;
@@ -24,10 +25,6 @@ pub(super) fn buffer_type() -> Object {
 pub(super) fn is_ours(tensor: &Tensor) -> bool {
     // SAFETY: a tensor's buffer outlives it.
     !tensor.buffer.is_null() && unsafe { Host::get().api.ggml_backend_buffer_get_type(tensor.buffer) } == buffer_type()
-}
-
-pub(super) fn is_experts(tensor: &Tensor) -> bool {
-    tensor.shape[3] == 1 && experts::is_name_of_experts(tensor.name())
 }
 
 /// Its data is in the model's file, and not where it points.

@@ -11,7 +11,8 @@ use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
 use super::boundary::word;
-use crate::plugin::ggml::{Host, Object, Word};
+use crate::engine::ggml::Object;
+use crate::plugin::ggml::{Host, Word};
 
 const SET_POOL: &CStr = c"ggml_backend_cpu_set_threadpool";
 const GET_REPACKING_TYPES: &CStr = c"ggml_backend_dev_get_extra_bufts";
@@ -55,10 +56,10 @@ extern "C" fn get_proc_address(registry: Object, name: *const c_char) -> Word {
 
 /// Call it once.
 pub(super) fn wrap(host: &Host) {
-    let slot = host.cpu_registry.cast::<GetProcAddress>().wrapping_add(GET_PROC_ADDRESS);
+    let slot = host.ggml.cpu_registry.cast::<GetProcAddress>().wrapping_add(GET_PROC_ADDRESS);
     // SAFETY: the entry is a writable static of that layout. Back ends are loaded before anything computes.
     unsafe {
-        let found = host.api.ggml_backend_reg_get_proc_address(host.cpu_registry, SET_POOL.as_ptr());
+        let found = host.ggml.api.ggml_backend_reg_get_proc_address(host.ggml.cpu_registry, SET_POOL.as_ptr());
         let set_pool = std::mem::transmute::<Word, Option<SetPool>>(found);
         WRAPPED.get_or_init(|| Wrapped { get_proc_address: slot.read(), set_pool });
         slot.write(get_proc_address);

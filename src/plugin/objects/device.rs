@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 
 use super::boundary::{Table, logged, name, word};
 use super::{backend, buffer, cpu_registry, ops};
-use crate::plugin::ggml::{Host, Object, Tensor, Word};
+use crate::engine::ggml::{Object, Tensor};
+use crate::plugin::ggml::{Host, Word};
 
 struct Objects {
     registry: Box<Table>,
@@ -55,7 +56,7 @@ extern "C" fn our_buffer_type(_: Object) -> Object {
 extern "C" fn cpu_buffer_type(_: Object) -> Object {
     let host = Host::get();
     // SAFETY: the device is the host's own.
-    unsafe { host.api.ggml_backend_dev_buffer_type(host.cpu_device) }
+    unsafe { host.api.ggml_backend_dev_buffer_type(host.ggml.cpu_device) }
 }
 
 extern "C" fn supports_op(_: Object, node: &Tensor) -> bool {

@@ -2,9 +2,11 @@
 
 use std::sync::Once;
 
-use super::buffer::{is_experts, is_ours};
+use super::buffer::is_ours;
+use crate::engine::ggml::Tensor;
+use crate::engine::load::is_experts;
 use crate::gguf::experts;
-use crate::plugin::ggml::{Host, Tensor};
+use crate::plugin::ggml::Host;
 use crate::plugin::{load, log};
 
 /// Ops that architectures put between the products. The host computes them on the CPU without us, too.
@@ -12,7 +14,7 @@ const BETWEEN_PRODUCTS: [&str; 9] = ["GLU", "UNARY", "ADD_ID", "ADD", "MUL", "SC
 const LONGEST_CHAIN: u32 = 5;
 
 fn follows_gate_or_up(host: &Host, node: &Tensor, steps_left: u32) -> bool {
-    let op = host.op_of(node);
+    let op = host.ggml.op_of(node);
     if op == "MUL_MAT_ID" {
         return node.source(0).is_some_and(|weights| is_ours(weights) && experts::feeds_another_part(weights.name()));
     }
@@ -39,7 +41,7 @@ fn takes_weights(weights: &Tensor) -> bool {
 }
 
 pub(super) fn is_supported(host: &Host, node: &Tensor) -> bool {
-    match host.op_of(node) {
+    match host.ggml.op_of(node) {
         "NONE" => is_ours(node),
         "MUL_MAT_ID" => node.source(0).is_some_and(|weights| is_ours(weights) && takes_weights(weights)),
         _ => follows_gate_or_up(host, node, LONGEST_CHAIN),

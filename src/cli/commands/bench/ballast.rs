@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Result, ensure};
-use expert_arena::{available_memory, settled_available_memory};
+use expert_arena::internal::{available_memory, settled_available_memory};
 
 use crate::report::MIB;
 
@@ -34,7 +34,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut held = Vec::new();
     while let Some(excess) = excess_over(args.free_mib * MIB) {
         let mut block = memmap2::MmapMut::map_anon(excess.min(STEP_BYTES) as usize)?;
-        expert_arena::keep_resident(block.as_ptr().addr(), block.len());
+        expert_arena::internal::keep_resident(block.as_ptr().addr(), block.len());
         for page in block.chunks_mut(4096) {
             page[0] = 1;
         }

@@ -21,7 +21,7 @@ use crate::{cache_dir, hub, version};
 pub(crate) use args::Args;
 use ballast::Ballast;
 use comparison::{Agreement, Arm, Comparison};
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 use race::Race;
 use record::{ModelIdentity, Record};
 

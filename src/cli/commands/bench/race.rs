@@ -10,7 +10,7 @@ use super::comparison::Arm;
 use super::trial::{Sample, Workload};
 use crate::progress::Progress;
 use crate::server::Server;
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 pub(crate) struct Race<'a> {
     pub model: &'a Gguf,
@@ -22,7 +22,7 @@ pub(crate) struct Race<'a> {
 impl Race<'_> {
     fn start_cold(&self, arm: &Arm, level: u32) -> Result<Server> {
         for path in &self.model.paths {
-            expert_arena::drop_from_page_cache(path)?;
+            expert_arena::internal::drop_from_page_cache(path)?;
         }
         let tokens = self.workload.most_tokens_in_context();
         Server::for_measuring(Path::new(&arm.program), &self.model.paths[0], level, tokens, &arm.flags)

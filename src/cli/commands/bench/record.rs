@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 use super::comparison::{Comparison, Metric};
 use super::verdict::Verdict;
 use crate::machine::Machine;
-use expert_arena::gguf::Gguf;
-use expert_arena::gguf::header::Header;
+use expert_arena::internal::gguf::Gguf;
+use expert_arena::internal::gguf::header::Header;
 
 pub(crate) const VERSION: u32 = 1;
 

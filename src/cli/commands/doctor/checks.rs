@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use expert_arena::sizing::Budget;
+use expert_arena::internal::sizing::Budget;
 
 use super::report::{Host, Report};
 use crate::machine::{Disk, has_swap};
@@ -15,7 +15,7 @@ use crate::plugin_host::prove;
 use crate::process::ask;
 use crate::report::size;
 use crate::{cache_dir, gpu_check, programs};
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 /// Below this, misses cost more than an SSD tier would.
 const SLOW_DISK_BYTES_PER_SECOND: f64 = 400e6;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use expert_arena::typed::Size;
+use expert_arena::internal::typed::Size;
 
 use crate::programs::Programs;
 use crate::report::Output;

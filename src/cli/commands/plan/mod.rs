@@ -8,7 +8,7 @@ mod report;
 use std::path::Path;
 
 use anyhow::Result;
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 use crate::hub::{self, Name};
 pub(crate) use args::Args;

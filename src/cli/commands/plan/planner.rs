@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use expert_arena::PolicyKind;
-use expert_arena::gguf::Gguf;
-use expert_arena::sizing::Budget;
-use expert_arena::typed::Size;
+use expert_arena::internal::gguf::Gguf;
+use expert_arena::internal::sizing::Budget;
+use expert_arena::internal::typed::Size;
 
 use super::args::Args;
 use super::report::{Measured, Plan, Predicted, Source};

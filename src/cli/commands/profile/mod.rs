@@ -16,7 +16,7 @@ use crate::planning::speed;
 use crate::programs::Programs;
 use crate::report::Output;
 use crate::server::Server;
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 use report::{Profile, PromptProfile, Stage};
 
 /// Show where a generated token's time goes, and a prompt's, beside the least that each part could take here

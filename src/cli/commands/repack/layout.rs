@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use expert_arena::gguf::Gguf;
-use expert_arena::gguf::expert_major::{self, GRAIN, PREFIX};
-use expert_arena::gguf::header::{ALIGNMENT, Header};
-use expert_arena::gguf::tensor::Tensor;
-use expert_arena::gguf::value::Value;
+use expert_arena::internal::gguf::Gguf;
+use expert_arena::internal::gguf::expert_major::{self, GRAIN, PREFIX};
+use expert_arena::internal::gguf::header::{ALIGNMENT, Header};
+use expert_arena::internal::gguf::tensor::Tensor;
+use expert_arena::internal::gguf::value::Value;
 
 /// What `--undo` needs to give back the very same file: each packed part's position, and the alignment, or 0 for none.
 const POSITIONS: &str = "expert_arena.repack.v1.positions";

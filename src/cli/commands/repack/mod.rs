@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use crate::report::{Output, size};
-use expert_arena::gguf::{Gguf, IF_REALLY_ZERO};
+use expert_arena::internal::gguf::{Gguf, IF_REALLY_ZERO};
 use layout::Layout;
 
 /// Write a model in the expert-major layout, where one read fetches a whole expert, or back in the standard one

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use expert_arena::GgmlType;
+use expert_arena::internal::GgmlType;
 
 use super::layout::Layout;
 use crate::progress::Progress;
 use crate::report::size;
-use expert_arena::gguf::Gguf;
+use expert_arena::internal::gguf::Gguf;
 
 const CHUNK_BYTES: usize = 4 << 20;
 
@@ -98,7 +98,7 @@ fn copy_runs(model: &Gguf, layout: &Layout, writer: &mut Checksummed<impl Write>
 }
 
 fn checksum_on_disk(path: &Path, bytes: u64) -> Result<u32> {
-    expert_arena::drop_from_page_cache(path)?;
+    expert_arena::internal::drop_from_page_cache(path)?;
     let mut reader = Checksummed::new(io::sink(), "Verifying", bytes);
     reader.copy_from(File::open(path)?, bytes)?;
     Ok(reader.finish()?)

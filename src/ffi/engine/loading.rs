@@ -1,0 +1,150 @@
+//! What the host's loader asks, and the target that it makes.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use anyhow::{Context, Result};
+
+use super::outcome::status;
+use crate::MAX_FILES;
+use crate::engine::ggml::Tensor;
+use crate::engine::kernel_choice::made_up_blocks;
+use crate::engine::load::{OpenModel, Stated, is_experts};
+use crate::ffi::boundary::c_string;
+use crate::ffi::pointers::{In, Out};
+use crate::ggml_type::GgmlType;
+use crate::gguf::{expert_major, tables};
+use crate::os::{self, FileRoute};
+use crate::patched::marks::Mark;
+use crate::patched::{process, target};
+
+#[repr(C)]
+struct File {
+    path: In<c_char>,
+    descriptor: c_int,
+}
+
+#[repr(C)]
+struct Part {
+    name: *const c_char,
+    kind: u32,
+    file: u32,
+    offset: u64,
+    width: i64,
+    rows: i64,
+    experts: i64,
+}
+
+type PartFn = extern "C" fn(user: *mut c_void, part: &Part);
+
+#[repr(C)]
+struct Load {
+    files: In<File>,
+    file_count: usize,
+    experts: *mut *mut Tensor,
+    expert_count: usize,
+    top_k_by_block: In<u32>,
+    block_count: usize,
+    table_bytes: u64,
+    gating: u32,
+    checks_tensors: bool,
+}
+
+fn routes_to(files: In<File>, count: usize) -> Result<Vec<FileRoute>> {
+    let route_to = |file: &File| {
+        let name = file.path.path("path")?;
+        let route = os::route_through(file.descriptor, &name);
+        route.with_context(|| format!("{} was replaced while it was loading", name.display()))
+    };
+    files.slice(count, MAX_FILES, "files")?.iter().map(route_to).collect()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_is_experts(tensor: &Tensor) -> bool {
+    is_experts(tensor)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_is_packed(name: In<c_char>) -> bool {
+    name.text("name").is_ok_and(expert_major::is_packed_name)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_is_large_table(
+    name: In<c_char>,
+    bytes: u64,
+    has_output: bool,
+    is_known_table: bool,
+) -> bool {
+    let is_table = is_known_table || name.text("name").is_ok_and(|name| tables::is_read_by_row(name, has_output));
+    is_table && tables::stays_on_disk(bytes)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_unpack(files: In<File>, count: usize, add: PartFn, user: *mut c_void) -> i32 {
+    status(|| {
+        let found = OpenModel::of(&routes_to(files, count)?)?;
+        for stored in found.gguf.tensors.iter().filter(|stored| stored.stride.is_some()) {
+            let name = c_string(&stored.name);
+            let [width, rows, experts] = [0, 1, 2].map(|index| stored.dimension(index) as i64);
+            let (kind, file) = (stored.kind.number(), stored.file as u32);
+            add(user, &Part { name: name.as_ptr(), kind, file, offset: stored.offset, width, rows, experts });
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_open(load: &Load) -> i32 {
+    status(|| {
+        let top_k_by_block = load.top_k_by_block.slice(load.block_count, usize::MAX, "top_k_by_block")?;
+        // SAFETY: the host lists so many tensors, each once, and closes the target before it frees them.
+        unsafe {
+            target::open(target::Loaded {
+                files: &routes_to(load.files, load.file_count)?,
+                experts: std::slice::from_raw_parts_mut(load.experts.cast(), load.expert_count),
+                stated: Stated { top_k_by_block, gating: Some(load.gating.into()) },
+                table_bytes: load.table_bytes,
+                checks_tensors: load.checks_tensors,
+            })
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_close() {
+    status(|| {
+        target::close();
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_locate(weights: &Tensor, layer: &mut u32, part: &mut u32) -> bool {
+    let Some(cached) = Mark::experts_on(weights) else { return false };
+    *layer = cached.layer;
+    *part = cached.part;
+    true
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_keep_resident(address: *const c_void, bytes: usize) {
+    status(|| {
+        // If no room can be made, the host must try all the same.
+        let _ = process::make_room(bytes as u64);
+        if !os::keep_resident(address.addr(), bytes) {
+            let advice = "raise `ulimit -l` to lock them";
+            process::log()
+                .info(&format!("dense weights are not locked in RAM, so they could be swapped out; {advice}"));
+        }
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_make_up(kind: u32, seed: u64, bytes: Out<u8>, count: usize) -> i32 {
+    status(|| {
+        let kind = GgmlType::from_number(kind).context("the type is unknown")?;
+        bytes.check("bytes")?.slice(count).copy_from_slice(&made_up_blocks(process::ggml()?, kind, count, seed)?);
+        Ok(())
+    })
+}

@@ -1,0 +1,9 @@
+//! `src/host/engine.h`, which only our own C++ calls. So its pointers are taken as references, and are not checked.
+
+mod flags;
+mod loading;
+mod memory;
+mod ops;
+mod outcome;
+mod server;
+mod steps;

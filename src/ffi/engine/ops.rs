@@ -1,0 +1,44 @@
+//! The ops, which each of ggml's threads calls once for a node.
+
+use std::ffi::c_int;
+
+use super::outcome::value;
+use crate::engine::ggml::Tensor;
+use crate::patched::ops::{self, Upcoming, Worker};
+
+const FAILED: c_int = -1;
+
+fn count<T: Into<usize>>(call: impl FnOnce() -> anyhow::Result<T>) -> c_int {
+    value(|| Ok(Some(call()?.into() as c_int))).unwrap_or(FAILED)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_compute(worker: &Worker, node: &Tensor) -> c_int {
+    // SAFETY: ggml calls each of these for the node whose turn has come.
+    count(|| unsafe { ops::compute(worker, node) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_fuse(worker: &Worker, upcoming: &Upcoming) -> c_int {
+    // SAFETY: as above.
+    count(|| unsafe { ops::fuse(worker, upcoming) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_attend(worker: &Worker, node: &Tensor, is_tiled: bool) -> c_int {
+    // SAFETY: as above.
+    count(|| unsafe { ops::attend(worker, node, is_tiled) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_attend_to_stretch(
+    worker: &Worker,
+    node: &Tensor,
+    first_position: usize,
+    end_position: usize,
+    parts: *mut f32,
+    floats_per_head: usize,
+) -> c_int {
+    // SAFETY: as above, and the parts are ggml's own for this thread.
+    count(|| unsafe { ops::attend_to_stretch(worker, node, first_position..end_position, parts, floats_per_head) })
+}

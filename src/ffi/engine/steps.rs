@@ -1,0 +1,97 @@
+//! Streams, and the steps that use them.
+
+use std::ffi::c_char;
+
+use anyhow::Context;
+
+use super::outcome::{status, value};
+use crate::engine::experts::Stream;
+use crate::engine::ggml::{Object, Tensor};
+use crate::ffi::arena::ARENAS;
+use crate::ffi::device::{TIERS, TierHandle};
+use crate::ffi::handles::{Handle, Table, exclusively};
+use crate::ffi::pointers::{In, Out};
+use crate::ffi::session::{SESSIONS, SessionHandle};
+use crate::patched::marks::Mark;
+use crate::patched::{stand_ins, step};
+use crate::tier::device::Batch;
+use crate::{Arena, Code, Error, Session};
+
+static STREAMS: Table<Stream> = Table::new("stream");
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_stream_new(
+    arena: Handle<Arena>,
+    stream: Out<Handle<Stream>>,
+    session: Out<SessionHandle>,
+) -> i32 {
+    status(|| {
+        let made = Stream::new(&*ARENAS.get(arena)?);
+        session.check("session")?.set(SESSIONS.insert(made.session().context("it has an arena")?.clone()));
+        stream.check("stream")?.set(STREAMS.insert(made));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_stream_free(stream: Handle<Stream>) {
+    value(|| Ok(STREAMS.remove(stream)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_stream_fail(stream: Handle<Stream>, cause: In<c_char>) {
+    status(|| {
+        STREAMS.get(stream)?.fail(Error::new(Code::Device, cause.bytes("cause")?.to_string_lossy()));
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_stream_has_failed(stream: Handle<Stream>) -> bool {
+    STREAMS.get(stream).map_or(true, |stream| stream.has_failed())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_stream_route(
+    stream: Handle<Stream>,
+    tier: TierHandle,
+    weights: &Tensor,
+    ids: &Tensor,
+    slots: Out<i32>,
+) -> bool {
+    value(|| {
+        let cached = Mark::experts_on(weights).context("the weights are not cached")?;
+        let layer = cached.layer;
+        let tier = TIERS.get_optional(tier)?;
+        let tell = |session: &mut Session, ids: &[i32], top_k| {
+            let Some(tier) = &tier else { return session.route(layer, ids, top_k) };
+            let mut slots = slots.check("slots")?;
+            let slots = slots.slice(weights.shape[2]);
+            slots.fill(-1);
+            exclusively(tier)?.lend(session, Batch { layer, ids, top_k }, slots)
+        };
+        // SAFETY: the host has copied the ids into RAM.
+        Ok(unsafe { STREAMS.get(stream)?.route((layer, 1 << cached.part), ids, tier.is_some(), tell) })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_mark(graph: Object) -> i32 {
+    // SAFETY: the host has just built it.
+    status(|| unsafe { stand_ins::mark(graph) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_begin_step(stream: Handle<Stream>, tokens: u32) {
+    value(|| Ok(STREAMS.get_optional(stream).map(|stream| step::begin(stream, tokens))?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_check_step() -> i32 {
+    status(step::check)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_end_step(is_generated: bool) -> i32 {
+    status(|| Ok(step::end(is_generated)?))
+}

@@ -1,0 +1,298 @@
+/* The engine, as the patched llama.cpp calls it. This is no public interface: it changes freely, and trusts its caller.
+ *
+ * Text that a call gives lasts until the thread's next call that gives any, unless it is said to last. */
+#pragma once
+
+#include "expert_arena.h"
+
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct ggml_cgraph;
+struct ggml_tensor;
+struct ggml_threadpool;
+
+/* Gives one of ggml's functions, or for "cpu_registry" the CPU's entry. */
+typedef void * (*expert_engine_find_fn)(const char * name);
+
+/* It fails unless the library was built with this very header, whose SHA-256 it is given in hex. */
+expert_arena_status expert_engine_connect(const char * digest, expert_arena_log_fn log, expert_engine_find_fn find);
+
+/* ---- Flags ---- */
+
+/* Its texts last. Those that it does not have are NULL. */
+typedef struct expert_engine_flag {
+    const char * name;
+    const char * negation;
+    const char * value_hint;
+    const char * variable;
+    const char * help;
+    bool         adds_up; /* its values on one command line are joined, a line each */
+} expert_engine_flag;
+
+/* False past the last. */
+bool expert_engine_flag_at(size_t index, expert_engine_flag * flag);
+
+/* A switch's value is "on" or "off". */
+expert_arena_status expert_engine_set_flag(size_t index, const char * value);
+
+/* All that the host's own code goes by. */
+typedef struct expert_engine_options {
+    bool     is_enabled;
+    bool     is_fast;
+    bool     has_l1;
+    bool     has_automatic_l1;
+    bool     prefills_on_device;
+    bool     rolls_front;
+    bool     one_pass;
+    bool     has_kernel_switch;
+    bool     keeps_prompts;
+    uint32_t longest_decode_batch;
+} expert_engine_options;
+
+expert_engine_options expert_engine_get_options(void);
+
+expert_arena_status expert_engine_check_flags(const char * architecture, bool has_device);
+void                expert_engine_warn_of_idle_flags(void);
+
+/* A percentage is of `device_bytes`. An automatic L1's budget is left at 0. */
+void expert_engine_tier_config(uint64_t device_bytes, expert_arena_tier_config * config);
+
+expert_arena_status expert_engine_open_prompts(const char * const * paths, size_t count, expert_arena_prompts ** store);
+
+/* The first keeps the reason, and fails every later step unless the user has asked to go on. The second judges a
+ * reason of its own, or for NULL the one that was kept. */
+void                expert_engine_note_varying(const char * reason);
+expert_arena_status expert_engine_check_varying(const char * reason);
+
+/* ---- Loading ---- */
+
+typedef struct expert_engine_file {
+    const char * path;
+    int          descriptor;
+} expert_engine_file;
+
+bool expert_engine_is_experts(const struct ggml_tensor * tensor);
+bool expert_engine_is_packed(const char * name);
+bool expert_engine_is_large_table(const char * name, uint64_t bytes, bool has_output, bool is_known_table);
+
+typedef struct expert_engine_part {
+    const char * name;
+    uint32_t     kind;
+    uint32_t     file;
+    uint64_t     offset;
+    int64_t      width;
+    int64_t      rows;
+    int64_t      experts;
+} expert_engine_part;
+
+typedef void (*expert_engine_part_fn)(void * user, const expert_engine_part * part);
+
+/* Lists the standard tensors that lie within an expert-major model's packed ones. */
+expert_arena_status expert_engine_unpack(const expert_engine_file * files,
+                                         size_t                     count,
+                                         expert_engine_part_fn      add,
+                                         void *                     user);
+
+typedef struct expert_engine_load {
+    const expert_engine_file * files;
+    size_t                     file_count;
+    struct ggml_tensor **      experts;
+    size_t                     expert_count;
+    const uint32_t *           top_k_by_block;
+    size_t                     block_count;
+    uint64_t                   table_bytes; /* of lookup tables that are mapped, and read by row */
+    uint32_t                   gating;
+    bool                       checks_tensors;
+} expert_engine_load;
+
+/* Makes this model the target, until it is closed. There is one at a time. */
+expert_arena_status expert_engine_open(const expert_engine_load * load);
+void                expert_engine_close(void);
+
+/* False unless the tensor is one of the target's experts. */
+bool expert_engine_locate(const struct ggml_tensor * weights, uint32_t * layer, uint32_t * part);
+
+/* For dense weights that are about to be read. */
+void expert_engine_keep_resident(const void * address, size_t bytes);
+
+/* Bytes of a type that have modest values. */
+expert_arena_status expert_engine_make_up(uint32_t kind, uint64_t seed, uint8_t * bytes, size_t count);
+
+/* ---- Memory. src/engine/policy/host_memory.rs explains the fields ---- */
+
+typedef struct expert_engine_ram_use {
+    uint64_t weight_bytes;
+    uint64_t kv_cache_bytes;
+    uint64_t compute_bytes;
+} expert_engine_ram_use;
+
+typedef struct expert_engine_host_use {
+    expert_engine_ram_use target;
+    expert_engine_ram_use draft;
+    uint64_t              encoder_bytes;
+    uint64_t              encoder_file_bytes;
+    uint64_t              checkpoint_bytes;
+    uint64_t              ring_bytes;
+    uint64_t              unified_l1_bytes;
+    int32_t               prompt_cache_mib;
+    int32_t               checkpoints;
+    uint32_t              micro_batch_tokens;
+    bool                  has_l1_on_cuda;
+} expert_engine_host_use;
+
+typedef struct expert_engine_device_use {
+    uint64_t compute_bytes;
+    uint64_t draft_bytes;
+    uint64_t encoder_bytes;
+    uint64_t fit_target_bytes;
+    uint64_t added_to_fit_target;
+} expert_engine_device_use;
+
+/* In this order. A failed start can be tried again. The caller frees the arena's handle. */
+void                expert_engine_note_host(const expert_engine_host_use * host);
+expert_arena_status expert_engine_start(expert_arena ** arena);
+void                expert_engine_report_start(void);
+
+uint64_t            expert_engine_device_reserve(const char * name, const expert_engine_device_use * device);
+uint64_t            expert_engine_untouched_bytes(uint32_t tokens);
+void                expert_engine_make_room_for_encoder(void);
+expert_arena_status expert_engine_make_room_to_wake(void);
+
+/* ---- Steps ---- */
+
+typedef struct expert_engine_stream expert_engine_stream;
+
+/* One graph's experts, and the session behind them. The caller frees both. */
+expert_arena_status expert_engine_stream_new(const expert_arena *    arena,
+                                             expert_engine_stream ** stream,
+                                             expert_arena_session ** session);
+void                expert_engine_stream_free(expert_engine_stream * stream);
+
+/* Only a step's first failure is kept. */
+void expert_engine_stream_fail(expert_engine_stream * stream, const char * cause);
+bool expert_engine_stream_has_failed(expert_engine_stream * stream);
+
+/* For a part that goes to a device; `ids` are in RAM. With a `tier`, it is as expert_arena_tier_lend(), but `slots` are
+ * left as they are if the routes are those of the layer's last part. False on failure. */
+bool expert_engine_stream_route(expert_engine_stream *     stream,
+                                expert_arena_tier *        tier,
+                                const struct ggml_tensor * weights,
+                                const struct ggml_tensor * ids,
+                                int32_t *                  slots);
+
+/* Marks the nodes that one of the library's kernels can compute. */
+expert_arena_status expert_engine_mark(struct ggml_cgraph * graph);
+
+/* Around a graph, on the thread that starts it. With no stream, its experts count as zero. If the check fails, the
+ * graph must not be computed; if the end fails, its output must not be used. */
+void                expert_engine_begin_step(expert_engine_stream * stream, uint32_t tokens);
+expert_arena_status expert_engine_check_step(void);
+expert_arena_status expert_engine_end_step(bool is_generated);
+
+/* ---- Ops. src/patched/ops explains them. Each returns 0 to leave the node to ggml, and -1 on failure ---- */
+
+typedef void (*expert_engine_barrier_fn)(struct ggml_threadpool * pool);
+typedef void (*expert_engine_set_chunk_fn)(struct ggml_threadpool * pool, int value);
+typedef int (*expert_engine_add_chunk_fn)(struct ggml_threadpool * pool, int value);
+typedef size_t (*expert_engine_tiled_bytes_fn)(int threads, struct ggml_tensor * op);
+typedef bool (*expert_engine_tiled_fn)(const void *, struct ggml_tensor *, const int32_t *, size_t, char *);
+typedef int (*expert_engine_use_count_fn)(const struct ggml_cgraph * graph, int node);
+
+typedef struct expert_engine_worker {
+    int                          number;
+    int                          count;
+    void *                       work;
+    size_t                       work_bytes;
+    bool                         is_reference;
+    struct ggml_threadpool *     pool;
+    const void *                 params;
+    expert_engine_barrier_fn     barrier;
+    expert_engine_set_chunk_fn   set_chunk;
+    expert_engine_add_chunk_fn   add_chunk;
+    expert_engine_tiled_bytes_fn tiled_bytes;
+    expert_engine_tiled_fn       multiply_tiled;
+    expert_arena_math_fn         exp;
+    expert_arena_math_fn         tanh;
+} expert_engine_worker;
+
+typedef struct expert_engine_upcoming {
+    const struct ggml_cgraph * graph;
+    int                        first;
+    int                        count;
+    struct ggml_tensor **      nodes;
+    expert_engine_use_count_fn use_count;
+} expert_engine_upcoming;
+
+int expert_engine_compute(const expert_engine_worker * worker, const struct ggml_tensor * node);
+int expert_engine_fuse(const expert_engine_worker * worker, const expert_engine_upcoming * upcoming);
+int expert_engine_attend(const expert_engine_worker * worker, const struct ggml_tensor * node, bool is_tiled);
+int expert_engine_attend_to_stretch(const expert_engine_worker * worker,
+                                    const struct ggml_tensor *   node,
+                                    size_t                       first_position,
+                                    size_t                       end_position,
+                                    float *                      parts,
+                                    size_t                       floats_per_head);
+
+/* ---- A server's decisions. src/engine/policy explains them ---- */
+
+typedef struct expert_engine_lone_batch {
+    uint32_t cancels_in_a_row;
+    bool     has_more_text;
+    bool     has_had_pass;
+    bool     has_waiting_task;
+} expert_engine_lone_batch;
+
+bool     expert_engine_may_be_cancelled(const expert_engine_lone_batch * batch);
+bool     expert_engine_waits_for_next(const expert_engine_lone_batch * batch);
+uint32_t expert_engine_cancels_after(const expert_engine_lone_batch * batch, bool was_cancelled);
+bool     expert_engine_ends_pass(uint32_t outputs, uint32_t tokens_left_in_batch, bool waits_for_next_batch);
+
+typedef struct expert_engine_slot_request {
+    int32_t id;
+    int32_t begun_id;
+    int32_t saved_id;
+    bool    allows_caching;
+    bool    is_completion;
+    bool    is_child;
+    bool    has_activated_adapter;
+} expert_engine_slot_request;
+
+typedef struct expert_engine_slot_contents {
+    size_t held;
+    size_t text;
+    size_t computed;
+    size_t asked;
+    size_t shared;
+} expert_engine_slot_contents;
+
+bool expert_engine_uses_store(const expert_engine_slot_request * request);
+bool expert_engine_awaits_saving(const expert_engine_slot_request * request);
+bool expert_engine_is_text_of_its_request(const expert_engine_slot_contents * contents);
+
+/* ---- HTTP. Paths are without the server's prefix ---- */
+
+/* NULL past the last. One that holds no data needs no key. */
+const char * expert_engine_route_at(size_t index, bool * holds_data);
+
+typedef struct expert_engine_reply {
+    const char * content_type;
+    const char * security_policy; /* "" for none */
+    const char * body;
+} expert_engine_reply;
+
+expert_arena_status expert_engine_answer(const char * path, expert_engine_reply * reply);
+const char *        expert_engine_metrics(void);
+
+/* "" unless the path should lead to the live page. */
+const char * expert_engine_way_to_view(const char * path, bool is_root_free);
+
+const char *        expert_engine_kernel_name(void);
+expert_arena_status expert_engine_switch_kernel(const char * name, bool is_only_checked);
+
+#ifdef __cplusplus
+}
+#endif

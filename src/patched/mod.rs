@@ -1,0 +1,10 @@
+//! The engine as the patched llama.cpp calls it, through `src/host/engine.h`.
+//!
+//! Its state is global, as llama.cpp's parameters have no room to carry any from the parser to the loader to a graph.
+
+pub(crate) mod marks;
+pub(crate) mod ops;
+pub(crate) mod process;
+pub(crate) mod stand_ins;
+pub(crate) mod step;
+pub(crate) mod target;
