@@ -187,7 +187,6 @@ expert_arena_status expert_arena_policy_from_name(const char *name, uint32_t *po
 #define EXPERT_ARENA_STAGING_ONLY 8 /* no L2: only the room that reads need on their way to a device */
 #define EXPERT_ARENA_SSD_INCLUSIVE 16 /* experts enter the SSD tier as they are read, not as RAM evicts them */
 #define EXPERT_ARENA_ELASTIC 32 /* since ABI 3: the budget is a ceiling, and memory is given back when it is short */
-#define EXPERT_ARENA_YIELD_TO_HOST 64 /* since ABI 4: even if it is not elastic, it shrinks for expert_arena_make_way() */
 
 /* Since ABI 3. What the host has been promised and has not touched yet, so that the OS still counts it as available. */
 typedef struct expert_arena_host_memory {
@@ -232,30 +231,6 @@ expert_arena_status expert_arena_free(expert_arena *arena);
  * An arena that cannot shrink and has no stated budget leaves room for both at start. */
 expert_arena_status expert_arena_host_limits(const expert_arena *arena, uint64_t held_bytes,
                                              uint64_t *prompt_cache_bytes, uint32_t *checkpoints);
-
-#define EXPERT_ARENA_SAVED_CONVERSATION 0 /* in the prompt cache. Its checkpoints are dropped with it */
-#define EXPERT_ARENA_SAVED_CHECKPOINT 1
-
-/* Since ABI 4. State that the host could drop, and compute again. */
-typedef struct expert_arena_saved_state {
-    uint32_t size;
-    uint32_t kind;
-    uint32_t conversation; /* any number that a conversation's states share */
-    uint64_t bytes;        /* what dropping it would free */
-    uint64_t tokens;       /* what would have to be computed again */
-} expert_arena_saved_state;
-
-/* Since ABI 4. Call it before filling `bytes` with the state of `tokens` tokens, or with 0 tokens for memory that the host
- * cannot do without. The arena shrinks first. If its smallest leaves too little, is_dropped[i] becomes 1 for each state of
- * `held`, which is oldest first, that the host must now drop. If even that would not do, `is_clear` becomes 0, and the new
- * state must not be saved. The tokens that are lost are counted and logged. */
-expert_arena_status expert_arena_make_way(const expert_arena *arena, uint64_t bytes, uint64_t tokens,
-                                          const expert_arena_saved_state *held, size_t held_count, uint8_t *is_dropped,
-                                          uint32_t *is_clear);
-
-/* Since ABI 4. What the host's saved states take, once that has changed. Reports then say if they keep the arena small. */
-expert_arena_status expert_arena_note_saved(const expert_arena *arena, uint64_t prompt_cache_bytes,
-                                            uint64_t checkpoint_bytes);
 
 #define EXPERT_ARENA_REPORT_JSON 0
 #define EXPERT_ARENA_REPORT_PROMETHEUS 1

@@ -27,13 +27,14 @@ mod prompts;
 #[doc(hidden)]
 mod sizing;
 mod source;
+mod store;
 mod telemetry;
 mod tier;
 #[doc(hidden)]
 mod typed;
 mod view;
 
-pub use arena::{Arena, Config, Model, Session, Wave};
+pub use arena::{Arena, Config, Model, Session};
 pub use cache::layout::{
     Layer, MAX_BATCH_IDS, MAX_EXPERTS, MAX_EXPERTS_PER_LAYER, MAX_FILES, MAX_LAYERS, MAX_PART_BYTES, MAX_PARTS, Part,
 };
@@ -46,7 +47,7 @@ pub use telemetry::{
     ConversationStats, DeviceStats, DirectoryStats, DiskStats, FrontStats, LayerMap, LayerStats, Level, Log,
     PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
 };
-pub use tier::ram::ExpertLease;
+pub use tier::ram::{ExpertLease, Wave};
 pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};
 
 /// For the `expert-arena` command, which shares this package. None of it is promised to stay.

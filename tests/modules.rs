@@ -171,6 +171,7 @@ fn the_library_has_no_module_cycles() {
 
     let module = |name: &str| vec![name.to_owned()];
     assert!(graph[&module("arena")].contains(&module("tier/ram")), "the graph has lost its edges");
+    assert!(graph[&module("arena")].contains(&module("tier/device")), "the device tier must lie below the arena");
     graph.entry(module("tier/ram")).or_default().insert(module("arena"));
     assert_ne!(cycles(graph), Graph::new());
 }

@@ -25,7 +25,7 @@ class Backend(enum.Enum):
 def bundle() -> None:
     run("cargo", "build", "--release", "--locked", "--target-dir", ROOT / "target")
     shutil.rmtree(BUNDLE, ignore_errors=True)
-    run(ROOT / "target/release/expert-arena", "write-source", BUNDLE)
+    run("cargo", "run", "--release", "--locked", "--example", "maintain", "--", "write-source", BUNDLE)
 
     def wanted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         return None if entry.name.removeprefix("source/") in UNNEEDED else entry

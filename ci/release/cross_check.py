@@ -15,7 +15,7 @@ WINDOWS = Target("windows-cpu")
 def build_ggml_host() -> Path:
     """Stock ggml alone, which takes minutes where llama.cpp takes half an hour."""
     work = cache() / "packages/windows-ggml"
-    run(rust.own_command(), "write-source", work)
+    run(rust.maintain(), "write-source", work)
     source = llama_build.pinned_source()
     definitions = llama_build.mingw_definitions() | {"BUILD_SHARED_LIBS": "ON", "GGML_NATIVE": "OFF"}
     flags = [f"-D{name}={value}" for name, value in definitions.items()]

@@ -140,17 +140,21 @@ def baseline_isa(release: Release) -> str:
     return f"{len(fixed)} binaries disassembled, and a model run on an emulated CPU with only SSE2"
 
 
-def glue_flags() -> list[str]:
-    """Every string in the glue's flag table that is a flag and nothing more, wherever the formatter has put it."""
+def manuals_flags() -> list[str]:
+    """Every spelling of each flag that the manual gives the patched host."""
     flags = set()
-    for source in (ROOT / "src/host").rglob("*flag*.cpp"):
-        flags.update(re.findall(r'"(--[a-z][\w-]*\w)"', source.read_text(encoding="utf-8")))
-    require(flags, "src/host defines no flags in a file named for them, so there is nothing to look for")
+    for line in (ROOT / "docs/flags.md").read_text(encoding="utf-8").splitlines():
+        row = re.match(r"\| `--(\[no-\])?([\w-]+)", line)
+        if row and "| only |" not in line:
+            flags.add(f"--{row[2]}")
+            if row[1]:
+                flags.add(f"--no-{row[2]}")
+    require(flags, "docs/flags.md lists no flags, so there is nothing to look for")
     return sorted(flags)
 
 
 def help_lists_flags(release: Release) -> str:
-    flags = glue_flags()
+    flags = manuals_flags()
     for program in ("llama-server", "llama-cli"):
         _, text = release.run(program, "--help")
         for flag in flags:

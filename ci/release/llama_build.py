@@ -36,7 +36,7 @@ def compiler(target: Target) -> str:
 
 
 def pinned_source() -> Path:
-    """It is there once `expert-arena write-source` has run."""
+    """It is there once `maintain write-source` has run."""
     commit: str = json.loads((ROOT / "vendor/pin.json").read_text(encoding="utf-8"))["commit"]
     return cache() / "sources" / commit
 

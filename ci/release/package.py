@@ -20,11 +20,11 @@ PROGRAMS = ["llama-server", "llama-cli", "ggml-rpc-server"]
 WHEELS = {"linux-wheel": Target("linux-cpu"), "windows-wheel": Target("windows-cpu")}
 
 
-def build(target: Target, command: Path, folder: Path, is_trial: bool) -> dict[str, Any]:
+def build(target: Target, folder: Path, is_trial: bool) -> dict[str, Any]:
     """Stages the archive's files in `folder`. Returns the facts for its receipts."""
     commit, is_clean = rust.revision()
     library = rust.build(target)
-    run(command, "write-source", target.work)
+    run(rust.maintain(), "write-source", target.work)
     source = target.work / "source"
     web_ui = ui.build(source)
     built = llama_build.build(target, library, PROGRAMS, is_trial)
@@ -73,15 +73,14 @@ def package(target: Target, out: Path, with_gates: bool, is_trial: bool) -> Path
     version = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]["version"]
     folder = target.work / "staged" / f"expert-arena-{version}-{target.name}{'-trial' if is_trial else ''}"
     name = folder.name + (".zip" if target.is_windows else ".tar.gz")
-    command = rust.own_command()
-    facts = build(target, command, folder, is_trial)
+    facts = build(target, folder, is_trial)
 
     with tempfile.TemporaryDirectory() as scratch:
 
         def seal(archive: Path) -> Path:
             say(f"Packing {archive.name}")
             Path(scratch, "facts.json").write_text(json.dumps(facts), encoding="utf-8")
-            run(command, "seal", folder, Path(scratch, "facts.json"), archive)
+            run(rust.maintain(), "seal", folder, Path(scratch, "facts.json"), archive)
             return archive
 
         if with_gates:
@@ -93,7 +92,7 @@ def package(target: Target, out: Path, with_gates: bool, is_trial: bool) -> Path
             raise Failure(f"no archive was written, as these gates failed: {', '.join(failed)}")
         seal(out / name)
     write_sums(out)
-    run(command, "verify", out / name)
+    run(rust.own_command(), "verify", out / name)
     return out / name
 
 

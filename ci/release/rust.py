@@ -66,9 +66,15 @@ def build(target: Target) -> Path:
 
 
 def own_command() -> Path:
-    """`expert-arena` for this machine, which writes the source tree and the receipts."""
+    """`expert-arena` for this machine."""
     run("cargo", "build", "--release", "--locked", "--target-dir", ROOT / "target")
     return ROOT / "target/release/expert-arena"
+
+
+def maintain() -> Path:
+    """The maintainers' tool, which writes the source tree and the receipts."""
+    run("cargo", "build", "--release", "--locked", "--example", "maintain", "--target-dir", ROOT / "target")
+    return ROOT / "target/release/examples/maintain"
 
 
 def revision() -> tuple[str, bool]:

@@ -16,10 +16,12 @@ use super::report::Report;
 use super::threads::Threads;
 use super::tiers::Tiers;
 use super::{background, elastic, start_size};
+use crate::cache::layout::Layout;
 use crate::error::Result;
 use crate::sizing::saved_state::SavedState;
 use crate::sizing::{ArenaLimits, HostLimits, RamRequest};
-use crate::telemetry::{DeviceReport, LayerMap, Stats, TraceWriter};
+use crate::telemetry::{DeviceReport, LayerMap, Log, Stats, TraceWriter};
+use crate::tier::device::TierBelow;
 use crate::tier::ram::RamTier;
 use crate::tier::ssd::SsdConfig;
 
@@ -169,10 +171,6 @@ impl Arena {
         &self.0.tiers.ram
     }
 
-    pub(crate) fn device_report(&self) -> &DeviceReport {
-        &self.0.device
-    }
-
     pub(super) fn tiers(&self) -> &Tiers {
         &self.0.tiers
     }
@@ -184,8 +182,30 @@ impl Arena {
     pub(super) fn add_compute_time(&self, time: Duration) {
         self.0.compute_nanos.fetch_add(time.as_nanos() as u64, Relaxed);
     }
+}
 
-    pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+impl TierBelow for Arena {
+    fn ram(&self) -> &RamTier {
+        &self.0.tiers.ram
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.0.model.layout
+    }
+
+    fn log(&self) -> &Log {
+        &self.0.model.log
+    }
+
+    fn device_report(&self) -> &DeviceReport {
+        &self.0.device
+    }
+
+    fn has_l2(&self) -> bool {
+        !self.0.config.staging_only
+    }
+
+    fn can_shrink(&self) -> bool {
+        self.0.config.can_shrink()
     }
 }

@@ -28,4 +28,4 @@ pub use handle::Arena;
 pub(crate) use handle::JsonReport;
 pub(crate) use make_room::make_room;
 pub use model::Model;
-pub use session::{Session, Wave};
+pub use session::Session;

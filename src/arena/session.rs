@@ -9,7 +9,8 @@ use crate::cache::{Routes, SCAN_TOKENS};
 use crate::error::{Code, Error, Result};
 use crate::prefetch::{Forecaster, Pace};
 use crate::telemetry::StepRoutes;
-use crate::tier::ram::{ExpertLease, Leases, Loan, PolicySees, ReadAhead};
+use crate::tier::device::{Batch, Routing, TierBelow};
+use crate::tier::ram::{Leases, Loan, PolicySees, RamTier, ReadAhead, Wave};
 
 /// The weight of each new layer in the average compute time.
 const PACE_RATE: f32 = 1.0 / 32.0;
@@ -44,29 +45,6 @@ pub struct Session {
     busy_since: Option<Moment>,
     traced: StepRoutes,
     pass: Option<OnePass>,
-}
-
-/// Routed experts that hold slots together. Those that need no read come first.
-pub struct Wave<'a> {
-    leases: &'a Leases,
-    remaining: usize,
-}
-
-impl<'a> Wave<'a> {
-    /// One for each expert.
-    pub fn leases(&self) -> &'a [ExpertLease] {
-        self.leases.list()
-    }
-
-    /// Routed experts left for later waves.
-    pub fn remaining(&self) -> usize {
-        self.remaining
-    }
-
-    /// A part of the wave's `index`th expert, once it has been read. Any number of threads may wait at once.
-    pub fn wait(&self, index: usize, part: u32) -> Result<&'a [u8]> {
-        self.leases.wait(index, part)
-    }
 }
 
 fn check_ids(layer: &LayerLayout, ids: &[i32], top_k: u32) -> Result<()> {
@@ -126,46 +104,7 @@ impl Session {
     /// Moves on to a layer, and ends the leases on the last. `ids` has `top_k` per token; -1 stands for no expert.
     pub fn route(&mut self, layer: u32, ids: &[i32], top_k: u32) -> Result<()> {
         let is_served_above = |_| false;
-        self.route_below(layer, ids, top_k, PolicySees::AllRoutes, is_served_above)
-    }
-
-    /// As `route`, but waves leave out the experts that the tier above serves.
-    pub(crate) fn route_below(
-        &mut self,
-        layer: u32,
-        ids: &[i32],
-        top_k: u32,
-        policy_sees: PolicySees,
-        is_served_above: impl Fn(u32) -> bool,
-    ) -> Result<()> {
-        check_ids(self.arena.model().layout.layer(layer)?, ids, top_k)?;
-        let tokens = ids.len() as u32 / top_k;
-        self.routes.restart(layer as usize, tokens);
-        for &id in ids.iter().filter(|&&id| id >= 0) {
-            self.routes.add(id as u32, 1);
-        }
-        self.wanted.restart(layer as usize, tokens);
-        for &expert in self.routes.experts().iter().filter(|&&expert| !is_served_above(expert)) {
-            self.wanted.add(expert, self.routes.uses(expert).count);
-        }
-        self.is_routed = true;
-        self.busy_since = None;
-        self.pending.clear();
-        self.forecaster.score(&self.routes);
-        self.arena.tiers().usage.record(&self.routes);
-        self.arena.tiers().history.record(&self.wanted);
-        self.leases.release();
-        if let Some(pass) = &mut self.pass {
-            pass.add(self.arena.ram(), policy_sees.choose(&self.routes, &self.wanted))?;
-            return self.arena.ram().route_in_pass(&self.routes, &self.wanted);
-        }
-        // A step that starts further in is a draft head's, not a token's.
-        if self.arena.trace().is_some() && (layer == 0 || !self.traced.is_empty()) {
-            self.traced.push(ids, top_k as usize);
-        }
-        self.arena.ram().route(&self.routes, &self.wanted, policy_sees)?;
-        self.update_pace();
-        Ok(())
+        self.route_below(Batch { layer, ids, top_k }, PolicySees::AllRoutes, is_served_above)
     }
 
     fn update_pace(&mut self) {
@@ -232,30 +171,6 @@ impl Session {
         self.forecaster.prefetch(self.arena.ram(), in_l1, self.routes.layer(), inputs, self.pace)
     }
 
-    /// Whether a forecast from such an input would do anything, for a caller to whom fetching that is a cost.
-    pub(crate) fn would_forecast(&self, layer: usize, tokens: usize, width: usize) -> bool {
-        let has_l2 = !self.arena.config().staging_only;
-        let is_decode = tokens <= SCAN_TOKENS as usize;
-        self.prefetches()
-            && has_l2
-            && is_decode
-            && self.forecaster.would_guess(self.arena.ram(), layer, width, self.pace)
-    }
-
-    /// Starts this layer's own reads first. If they do not fit in one wave, L2 has no room for a prefetch either.
-    pub(crate) fn forecast_behind_reads<'i>(
-        &mut self,
-        parts: u32,
-        inputs: impl ExactSizeIterator<Item = &'i [f32]> + Clone,
-    ) -> Result<()> {
-        if self.wave(parts)?.remaining() == 0 {
-            return self.forecast(inputs);
-        }
-        // The caller's first wave must be the first again.
-        self.pending.clear();
-        Ok(())
-    }
-
     /// Says that the host has finished multiplying by the waves so far. It only feeds `Stats::expert_seconds`.
     pub fn computed(&mut self) {
         let busy = self.take_busy_time();
@@ -287,41 +202,8 @@ impl Session {
         lines
     }
 
-    /// The time since the first of the last waves, less stalls.
-    pub(crate) fn take_busy_time(&mut self) -> Duration {
-        let Some(since) = self.busy_since.take() else { return Duration::ZERO };
-        self.now().computing_since(since)
-    }
-
-    pub(crate) fn routes(&self) -> &Routes {
-        &self.routes
-    }
-
-    pub(crate) fn wanted(&self) -> &Routes {
-        &self.wanted
-    }
-
-    pub(crate) fn is_on(&self, arena: &Arena) -> bool {
-        self.arena.is(arena)
-    }
-
     pub(crate) fn experts_in(&self, layer: u32) -> Result<usize> {
         Ok(self.arena.model().layout.layer(layer)?.experts as usize)
-    }
-
-    /// Whether the leases could outlast the layer and still leave other users of its slots half of them.
-    pub(crate) fn can_spare_leases(&self) -> bool {
-        self.leases.list().len() * 2 <= self.arena.ram().capacity_for(self.routes.layer()) as usize
-    }
-
-    /// Passes the leases on to `heir`, which holds none.
-    pub(crate) fn hand_over(&mut self, heir: &mut Leases) {
-        std::mem::swap(&mut self.leases, heir);
-    }
-
-    /// Ends the leases before the next layer does.
-    pub(crate) fn release(&mut self) {
-        self.leases.release();
     }
 
     fn layer(&self) -> &LayerLayout {
@@ -339,6 +221,95 @@ impl Session {
 
     fn now(&self) -> Moment {
         Moment { at: Instant::now(), stalled: self.arena.ram().read_times().stalled }
+    }
+}
+
+impl Routing for Session {
+    fn route_below(
+        &mut self,
+        Batch { layer, ids, top_k }: Batch,
+        policy_sees: PolicySees,
+        is_served_above: impl Fn(u32) -> bool,
+    ) -> Result<()> {
+        check_ids(self.arena.model().layout.layer(layer)?, ids, top_k)?;
+        let tokens = ids.len() as u32 / top_k;
+        self.routes.restart(layer as usize, tokens);
+        for &id in ids.iter().filter(|&&id| id >= 0) {
+            self.routes.add(id as u32, 1);
+        }
+        self.wanted.restart(layer as usize, tokens);
+        for &expert in self.routes.experts().iter().filter(|&&expert| !is_served_above(expert)) {
+            self.wanted.add(expert, self.routes.uses(expert).count);
+        }
+        self.is_routed = true;
+        self.busy_since = None;
+        self.pending.clear();
+        self.forecaster.score(&self.routes);
+        self.arena.tiers().usage.record(&self.routes);
+        self.arena.tiers().history.record(&self.wanted);
+        self.leases.release();
+        if let Some(pass) = &mut self.pass {
+            pass.add(self.arena.ram(), policy_sees.choose(&self.routes, &self.wanted))?;
+            return self.arena.ram().route_in_pass(&self.routes, &self.wanted);
+        }
+        // A step that starts further in is a draft head's, not a token's.
+        if self.arena.trace().is_some() && (layer == 0 || !self.traced.is_empty()) {
+            self.traced.push(ids, top_k as usize);
+        }
+        self.arena.ram().route(&self.routes, &self.wanted, policy_sees)?;
+        self.update_pace();
+        Ok(())
+    }
+
+    fn would_forecast(&self, layer: usize, tokens: usize, width: usize) -> bool {
+        let has_l2 = !self.arena.config().staging_only;
+        let is_decode = tokens <= SCAN_TOKENS as usize;
+        self.prefetches()
+            && has_l2
+            && is_decode
+            && self.forecaster.would_guess(self.arena.ram(), layer, width, self.pace)
+    }
+
+    fn forecast_behind_reads(&mut self, parts: u32, inputs: std::slice::Chunks<f32>) -> Result<()> {
+        if self.wave(parts)?.remaining() == 0 {
+            return self.forecast(inputs);
+        }
+        // The caller's first wave must be the first again.
+        self.pending.clear();
+        Ok(())
+    }
+
+    fn take_busy_time(&mut self) -> Duration {
+        let Some(since) = self.busy_since.take() else { return Duration::ZERO };
+        self.now().computing_since(since)
+    }
+
+    fn routes(&self) -> &Routes {
+        &self.routes
+    }
+
+    fn wanted(&self) -> &Routes {
+        &self.wanted
+    }
+
+    fn is_on(&self, ram: &RamTier) -> bool {
+        std::ptr::eq(self.arena.ram(), ram)
+    }
+
+    fn can_spare_leases(&self) -> bool {
+        self.leases.list().len() * 2 <= self.arena.ram().capacity_for(self.routes.layer()) as usize
+    }
+
+    fn hand_over(&mut self, heir: &mut Leases) {
+        std::mem::swap(&mut self.leases, heir);
+    }
+
+    fn release(&mut self) {
+        self.leases.release();
+    }
+
+    fn next_wave(&mut self, parts: u32) -> Result<Wave<'_>> {
+        self.wave(parts)
     }
 }
 

@@ -10,7 +10,6 @@ mod kept;
 mod llama_build;
 mod lock;
 mod machine;
-mod maintainers;
 mod planning;
 mod plugin_host;
 mod process;
@@ -31,7 +30,6 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use commands::{
     bench, cache, clean, completions, demo, disk, doctor, plan, profile, repack, replay, run, serve, setup, verify,
 };
-use maintainers::{refresh_patches, seal, write_source};
 
 /// Run mixture-of-experts models that are larger than memory, exactly and fast.
 #[derive(Parser)]
@@ -52,14 +50,6 @@ enum Command {
     Disk(disk::Args),
     Clean(clean::Args),
     Completions(completions::Args),
-
-    // For maintainers.
-    #[command(hide = true)]
-    RefreshPatches(refresh_patches::Args),
-    #[command(hide = true)]
-    Seal(seal::Args),
-    #[command(hide = true)]
-    WriteSource(write_source::Args),
 
     // For the command itself, which runs these steps in processes of their own.
     #[command(hide = true)]
@@ -87,13 +77,10 @@ fn main() -> ExitCode {
         Command::Cache(args) => cache::run(&args),
         Command::Repack(args) => repack::run(&args),
         Command::HoldMemory(args) => bench::ballast::run(&args),
-        Command::RefreshPatches(args) => refresh_patches::run(&args),
         Command::Verify(args) => verify::run(&args),
         Command::Disk(args) => disk::run(&args),
         Command::Clean(args) => clean::run(&args),
         Command::Completions(args) => completions::run(&args, Command::command()),
-        Command::Seal(args) => seal::run(&args),
-        Command::WriteSource(args) => write_source::run(&args),
         Command::RunCmake(args) => llama_build::cmake::run(&args),
     };
     if let Err(error) = outcome {

@@ -18,9 +18,7 @@ const WARM_PROFILE: u32 = 4;
 const STAGING_ONLY: u32 = 8;
 const SSD_INCLUSIVE: u32 = 16;
 const ELASTIC: u32 = 32;
-const YIELD_TO_HOST: u32 = 64;
-const ALL_FLAGS: u32 =
-    NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE | STAGING_ONLY | SSD_INCLUSIVE | ELASTIC | YIELD_TO_HOST;
+const ALL_FLAGS: u32 = NO_DEFERRED_WAIT | NO_PREFETCH | WARM_PROFILE | STAGING_ONLY | SSD_INCLUSIVE | ELASTIC;
 
 const REPORT_JSON: u32 = 0;
 const REPORT_PROMETHEUS: u32 = 1;
@@ -80,7 +78,6 @@ fn config_from(config: &CConfig, model: &Model) -> Result<Config> {
     Ok(Config {
         budget_bytes: given(config.budget_bytes),
         elastic: config.flags & ELASTIC != 0,
-        yields_to_host: config.flags & YIELD_TO_HOST != 0,
         available_bytes: given(config.available_bytes),
         park_timeout: given(config.park_timeout_ms).map(Duration::from_millis),
         reserved_bytes: config.reserved_bytes,
@@ -121,6 +118,23 @@ extern "C" fn expert_arena_new(model: Handle<Model>, config: In<CConfig>, arena:
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_free(arena: Handle<Arena>) -> i32 {
     guarded(|| ARENAS.remove(arena))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_host_limits(
+    arena: Handle<Arena>,
+    held_bytes: u64,
+    prompt_cache_bytes: Out<u64>,
+    checkpoints: Out<u32>,
+) -> i32 {
+    guarded(|| {
+        let prompt_cache_bytes = prompt_cache_bytes.check("prompt_cache_bytes")?;
+        let checkpoints = checkpoints.check("checkpoints")?;
+        let limits = ARENAS.get(arena)?.host_limits(held_bytes);
+        prompt_cache_bytes.set(limits.prompt_cache_bytes);
+        checkpoints.set(limits.checkpoints);
+        Ok(())
+    })
 }
 
 pub(super) fn report_of(arena: &Arena, kind: u32) -> Result<String> {

@@ -161,7 +161,7 @@ extern "C" fn expert_arena_tier_new(
             .enumerate()
             .map(open)
             .collect::<Result<_>>()?;
-        tier.set(TIERS.insert(Mutex::new(DeviceTier::new(&arena, options, &plan, &schemas, devices)?)));
+        tier.set(TIERS.insert(Mutex::new(DeviceTier::new(&*arena, options, &plan, &schemas, devices)?)));
         Ok(())
     })
 }
@@ -203,7 +203,7 @@ extern "C" fn expert_arena_tier_input(
         let mut tier = exclusively(&tier)?;
         let session = exclusively(&session)?;
         session.experts_in(layer)?;
-        let room = tier.room_for_input(&session, layer, tokens, width);
+        let room = tier.room_for_input(&*session, layer, tokens, width);
         input.set(if room.is_empty() { std::ptr::null_mut() } else { room.as_mut_ptr() });
         Ok(())
     })
@@ -274,7 +274,7 @@ extern "C" fn expert_arena_roller_new(
         let layers =
             layers.iter().map(|layer| RolledLayer { block: layer.block, image: Span::new(layer.image, layer.bytes) });
         let device = device_from(device.read("device")?, 0)?;
-        roller.set(ROLLERS.insert(Mutex::new(Roller::new(&arena, device, layers.collect()))));
+        roller.set(ROLLERS.insert(Mutex::new(Roller::new(&*arena, device, layers.collect()))));
         Ok(())
     })
 }

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
-use crossbeam::utils::CachePadded;
 use parking_lot::RwLock;
 
 use crate::error::{Code, Error, Result};
@@ -33,23 +32,14 @@ impl<T> Clone for Handle<T> {
 
 impl<T> Copy for Handle<T> {}
 
-/// One handle, for as long as nothing leaves its table. A thread that has looked a handle up can tell by this that
-/// it is still live, with no lock and no write to shared memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct HandleStamp {
-    number: usize,
-    removals: usize,
-}
-
 pub(super) struct Table<T> {
     kind: &'static str,
     live: RwLock<BTreeMap<usize, Arc<T>>>,
-    removals: CachePadded<AtomicUsize>,
 }
 
 impl<T> Table<T> {
     pub(super) const fn new(kind: &'static str) -> Self {
-        Self { kind, live: RwLock::new(BTreeMap::new()), removals: CachePadded::new(AtomicUsize::new(0)) }
+        Self { kind, live: RwLock::new(BTreeMap::new()) }
     }
 
     pub(super) fn insert(&self, value: impl Into<Arc<T>>) -> Handle<T> {
@@ -66,18 +56,12 @@ impl<T> Table<T> {
         (!handle.0.is_null()).then(|| self.get(handle)).transpose()
     }
 
-    /// Take it before `get`.
-    pub(super) fn stamp(&self, handle: Handle<T>) -> HandleStamp {
-        HandleStamp { number: handle.0.addr(), removals: self.removals.load(Ordering::Acquire) }
-    }
-
     pub(super) fn remove(&self, handle: Handle<T>) -> Result<()> {
         if handle.0.is_null() {
             return Ok(());
         }
         // Dropped after the lock is let go, since stopping an arena takes time.
         let removed = self.live.write().remove(&handle.0.addr());
-        self.removals.fetch_add(1, Ordering::Release);
         removed.map(drop).ok_or_else(|| self.unknown(handle))
     }
 
@@ -86,12 +70,6 @@ impl<T> Table<T> {
             return Error::invalid(format!("the {} is null or misaligned", self.kind));
         }
         Error::new(Code::Stale, format!("the {0} has been freed, or is no {0}", self.kind))
-    }
-
-    #[cfg(all(test, not(feature = "loom")))]
-    pub(super) fn while_locked<R>(&self, work: impl FnOnce() -> R) -> R {
-        let _live = self.live.write();
-        work()
     }
 }
 

@@ -9,7 +9,6 @@ mod types;
 mod arena;
 mod attention;
 mod boundary;
-mod conversations;
 mod device;
 mod engine;
 mod handles;
@@ -23,6 +22,5 @@ mod pointers;
 mod prompts;
 mod session;
 mod typed;
-mod wait;
 
 pub use library::ABI_VERSION;

@@ -1,5 +1,6 @@
 //! The calls that a host makes for every layer of every token.
 
+use std::ffi::c_void;
 use std::sync::Mutex;
 
 use super::arena::ARENAS;
@@ -59,6 +60,21 @@ extern "C" fn expert_arena_wave(
         leases.set(wave.leases().as_ptr());
         count.set(wave.leases().len());
         remaining.set(wave.remaining());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_arena_wait(
+    arena: Handle<Arena>,
+    lease: In<ExpertLease>,
+    part: u32,
+    bytes: Out<*const c_void>,
+) -> i32 {
+    guarded(|| {
+        let lease = lease.slice(1, 1, "lease")?[0];
+        let bytes = bytes.check("bytes")?;
+        bytes.set(ARENAS.get(arena)?.ram().wait_for_address(&lease, part)?.cast());
         Ok(())
     })
 }

@@ -162,6 +162,19 @@ uint64_t            expert_engine_untouched_bytes(uint32_t tokens);
 void                expert_engine_make_room_for_encoder(void);
 expert_arena_status expert_engine_make_room_to_wake(void);
 
+/* What a server could drop, and compute again. A conversation's checkpoints are dropped with it. */
+typedef struct expert_engine_held_state {
+    uint32_t conversation;
+    bool     is_checkpoint;
+    bool     is_dropped;
+    uint64_t bytes;
+    uint64_t tokens;
+} expert_engine_held_state;
+
+/* `held` is oldest first, and those that must go are marked. False if the new state must not be saved. */
+bool expert_engine_make_way(uint64_t bytes, uint64_t tokens, expert_engine_held_state * held, size_t count);
+void expert_engine_note_saved(uint64_t prompt_cache_bytes, uint64_t checkpoint_bytes);
+
 /* ---- Steps ---- */
 
 typedef struct expert_engine_stream expert_engine_stream;
@@ -191,7 +204,14 @@ expert_arena_status expert_engine_mark(struct ggml_cgraph * graph);
  * graph must not be computed; if the end fails, its output must not be used. */
 void                expert_engine_begin_step(expert_engine_stream * stream, uint32_t tokens);
 expert_arena_status expert_engine_check_step(void);
-expert_arena_status expert_engine_end_step(bool is_generated);
+
+/* If each of the graph's tokens has an output, these are their sequences and positions. Else `tokens` is 0. */
+expert_arena_status expert_engine_end_step(uint32_t tokens, int32_t * const * sequences, const int32_t * positions);
+
+/* Tokens that are decoded between the first and the last reach the trace only then, unless they have been rejected. */
+void expert_engine_begin_drafts(void);
+void expert_engine_reject_drafts(int32_t sequence, int32_t first_position);
+void expert_engine_settle_drafts(void);
 
 /* ---- Ops. src/patched/ops explains them. Each returns 0 to leave the node to ggml, and -1 on failure ---- */
 

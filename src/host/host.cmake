@@ -28,11 +28,11 @@ endfunction()
 
 expert_cache_add(llama
     base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp
-    compute/held-trace.cpp compute/session.cpp
+    compute/session.cpp
     device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp
     device/start-check.cpp device/tier.cpp device/traits.cpp
     load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/lookup-tables.cpp load/model-cache.cpp
-    load/model-load.cpp load/ram-use.cpp load/target-status.cpp
+    load/model-load.cpp load/ram-use.cpp
     prompt/liveness.cpp prompt/micro-batch.cpp prompt/packed-bytes.cpp prompt/pass.cpp prompt/recorded-graph.cpp
     prompt/segments.cpp prompt/staging.cpp
     hooks/backlog.cpp hooks/cell-order.cpp hooks/cell-places.cpp hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp

@@ -47,7 +47,7 @@ pub(crate) use pin_limit::pin_limit;
 pub(crate) use private::{check_own_folder, make_private_folder, private_file};
 pub(crate) use process_files::{LoadedLibraries, mapped_files, open_files_starting_with, route_through};
 pub(crate) use read_buffer::ReadBuffer;
-pub(crate) use stored_files::{Grain, remove_if_there, wait_until_thawed};
+pub(crate) use stored_files::{remove_if_there, wait_until_thawed};
 pub use system::drop_from_page_cache;
 pub(crate) use system::{
     ModelFile, allow_more_open_files, can_open_a_file, create_file, drop_clean_pages, holes, is_out_of_descriptors,

@@ -1,27 +1,8 @@
-//! What the SSD tier and the store of prompts both need, to keep a shared folder within a cap.
+//! Changing a folder that other processes share, on a disk that may be frozen.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{fs, io};
-
-use super::file::SECTOR;
-
-/// A file system's unit of allocation.
-#[derive(Clone, Copy)]
-pub(crate) struct Grain {
-    pub bytes: u64,
-}
-
-impl Grain {
-    pub(crate) fn of(directory: &Path) -> Self {
-        Self { bytes: fs4::allocation_granularity(directory).unwrap_or(0).max(SECTOR as u64) }
-    }
-
-    /// What a file counts for: whole blocks, and one more for the file system's record of it.
-    pub(crate) fn charge(self, file_bytes: u64) -> u64 {
-        file_bytes.next_multiple_of(self.bytes) + self.bytes
-    }
-}
 
 /// Whether the file was there. It is no error if another process has been quicker.
 pub(crate) fn remove_if_there(path: &Path) -> io::Result<bool> {

@@ -2,6 +2,7 @@
 //!
 //! Its state is global, as llama.cpp's parameters have no room to carry any from the parser to the loader to a graph.
 
+pub(crate) mod drafts;
 pub(crate) mod marks;
 pub(crate) mod ops;
 pub(crate) mod process;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{marks, process, target};
+use super::{drafts, marks, process, target};
 use crate::engine::experts::Stream;
 
 thread_local! {
@@ -38,9 +38,13 @@ pub(crate) fn check() -> Result<()> {
     Ok(check_tables()?)
 }
 
-/// Fails if the graph's output must not be used.
-pub(crate) fn end(is_generated: bool) -> crate::Result<()> {
+/// Fails if the graph's output must not be used. `token` gives the sequence and position of each that was generated.
+pub(crate) fn end(generated: usize, token: impl Fn(usize) -> (i32, i32)) -> crate::Result<()> {
     let Some(stream) = ACTIVE.take().filter(|stream| stream.session().is_some()) else { return Ok(()) };
-    stream.end_step(is_generated)?;
+    if generated > 0 {
+        let hold = || stream.with_session(|session| Ok(session.hold_trace())).unwrap_or(0);
+        drafts::hold_if_drafting(hold, |line| token(line.min(generated - 1)));
+    }
+    stream.end_step(generated > 0)?;
     check_tables()
 }

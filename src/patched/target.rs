@@ -48,6 +48,10 @@ pub(crate) fn current() -> Option<Arc<Target>> {
     TARGET.lock().clone()
 }
 
+pub(crate) fn running_arena() -> Option<Arena> {
+    current()?.cached.started_arena().cloned()
+}
+
 /// For `--check-tensors`. It reads every expert.
 fn validate(cached: &CachedModel, claims: &Claims) -> Result<()> {
     type IsValid = unsafe extern "C" fn(u32, *const u8, usize) -> bool;
@@ -133,13 +137,9 @@ impl Target {
         self.cached.arena(|config| self.host.lock().add_to(config, self.table_bytes, self.cached.settings.may_pin_l2()))
     }
 
-    pub(crate) fn started_arena(&self) -> Option<&Arena> {
-        self.cached.started_arena()
-    }
-
     /// Once every tier has started.
     pub(crate) fn report_start(&self) {
-        let Some(arena) = self.started_arena() else { return };
+        let Some(arena) = self.cached.started_arena() else { return };
         let asked = arena.config().host_memory;
         let room = arena.host_limits(0);
         if room.prompt_cache_bytes < asked.prompt_cache_bytes || room.checkpoints < asked.checkpoints {

@@ -1,22 +1,20 @@
-//! The store's own folder, which one user's processes and models may share. Only names that it gives are touched.
+//! The store's own folder, which one user's processes and models may share.
 
-use std::fs::{self, File};
+use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use super::entry::{SUFFIX, Version};
-use crate::os::{self, Grain, SECTOR, remove_if_there};
+use crate::store::{CappedFolder, Readers, is_hex};
 
 const ROOT: &str = "expert-arena-prompts-v1";
 const LOCK: &str = "lock";
-const INCOMING: &str = "incoming";
 /// Every request lists the folder.
 pub(super) const MAX_ENTRIES: usize = 1024;
 /// Enough for the folder's list of that many names.
 const LISTING_BYTES: u64 = 192 << 10;
-const LOCK_POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct StoredFile {
     pub path: PathBuf,
@@ -41,7 +39,6 @@ impl StoredFile {
 
 /// The model and the conversation in `MODEL-CONVERSATION-KEY.prompt`, or in version 1's `MODEL-KEY.prompt`.
 fn names_in(path: &Path) -> Option<(String, Option<String>)> {
-    let is_hex = |text: &str, digits| text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     let parts: Vec<&str> = path.file_name()?.to_str()?.strip_suffix(SUFFIX)?.split('-').collect();
     let (model, conversation, key) = match parts[..] {
         [model, key] => (model, None, key),
@@ -57,24 +54,19 @@ pub(super) fn mark_used(path: &Path) {
 }
 
 #[derive(Clone)]
-pub(super) struct Folder {
-    pub root: PathBuf,
-    grain: OnceLock<Grain>,
+pub(super) struct Folder(CappedFolder);
+
+impl Deref for Folder {
+    type Target = CappedFolder;
+
+    fn deref(&self) -> &CappedFolder {
+        &self.0
+    }
 }
 
 impl Folder {
-    /// It does not touch the disk, which may have hung.
     pub(super) fn within(directory: &Path) -> Self {
-        Self { root: directory.join(ROOT), grain: OnceLock::new() }
-    }
-
-    pub(super) fn directory(&self) -> &Path {
-        self.root.parent().unwrap_or(&self.root)
-    }
-
-    /// Until the folder has been listed, this goes by the usual size of a block.
-    pub(super) fn charge(&self, bytes: u64) -> u64 {
-        self.grain.get().unwrap_or(&Grain { bytes: SECTOR as u64 }).charge(bytes)
+        Self(CappedFolder::new(directory.join(ROOT), LOCK, Readers::OwnerAlone))
     }
 
     /// What the folder counts for, with these files in it.
@@ -82,52 +74,20 @@ impl Folder {
         self.charge(LISTING_BYTES) + files.iter().map(|file| file.charge).sum::<u64>()
     }
 
-    /// Where an entry is written, under the lock, before it gets its name.
-    pub(super) fn incoming(&self) -> PathBuf {
-        self.root.join(INCOMING)
-    }
-
-    /// Those of version 1, and then the least recently used first. Links are not followed, and a folder that is not there has none.
+    /// Those of version 1, and then the least recently used first.
     pub(super) fn files(&self) -> io::Result<Vec<StoredFile>> {
-        let items = match fs::read_dir(&self.root) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            items => items?,
-        };
-        self.grain.get_or_init(|| Grain::of(&self.root));
-        let describe = |item: fs::DirEntry| {
-            let path = item.path();
-            let (model, conversation) = names_in(&path)?;
-            let file = item.metadata().ok().filter(fs::Metadata::is_file)?;
+        let describe = |(path, file): (PathBuf, Metadata)| {
+            let (model, conversation) = names_in(&path).filter(|_| file.is_file())?;
             Some(StoredFile { path, model, conversation, charge: self.charge(file.len()), used: file.modified().ok()? })
         };
-        let mut files: Vec<_> = items.flatten().filter_map(describe).collect();
+        let mut files: Vec<_> = self.items()?.into_iter().filter_map(describe).collect();
         files.sort_by_key(|file| (file.version(), file.used));
         Ok(files)
     }
 
-    fn lock_file(&self) -> io::Result<File> {
-        os::private_file().create(true).truncate(false).open(self.root.join(LOCK))
-    }
-
-    /// The folder grows only under this lock, which the OS lets go of if its holder dies.
+    /// For the writer's thread, which no one waits for without a deadline.
     pub(super) fn lock(&self) -> io::Result<File> {
-        let file = self.lock_file()?;
-        file.lock()?;
-        Ok(file)
-    }
-
-    pub(super) fn lock_within(&self, patience: Duration) -> io::Result<File> {
-        let file = self.lock_file()?;
-        let started = Instant::now();
-        loop {
-            match file.try_lock() {
-                Err(fs::TryLockError::WouldBlock) if started.elapsed() < patience => std::thread::sleep(LOCK_POLL),
-                Err(fs::TryLockError::WouldBlock) => {
-                    return Err(io::Error::new(io::ErrorKind::TimedOut, "a server is still writing a prompt there"));
-                }
-                outcome => return outcome.map(|()| file).map_err(io::Error::from),
-            }
-        }
+        self.lock_within(Duration::MAX)
     }
 
     /// Removes what a killed writer has left, which holds a prompt too.
@@ -135,10 +95,7 @@ impl Folder {
         if !self.incoming().exists() {
             return Ok(());
         }
-        let lock = self.lock_file()?;
-        if lock.try_lock().is_ok() {
-            remove_if_there(&self.incoming())?;
-        }
-        Ok(())
+        let _lock = self.lock_within(Duration::ZERO)?;
+        self.discard_incoming()
     }
 }

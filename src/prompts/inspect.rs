@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::entry::{self, EntryReader};
 use super::folder::{Folder, StoredFile};
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 use crate::os;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -97,12 +97,8 @@ impl PromptFolder {
         Self(Folder::within(directory))
     }
 
-    fn failed(&self) -> impl Fn(io::Error) -> Error {
-        |error| Error::new(Code::Io, format!("{}: {error}", self.0.root.display()))
-    }
-
     fn files(&self) -> Result<Vec<StoredFile>> {
-        self.0.files().map_err(self.failed())
+        self.0.files().map_err(self.0.failed())
     }
 
     /// Every model that has prompts here.
@@ -131,10 +127,10 @@ impl PromptFolder {
                 Ok(()) => checked(&path, true),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) if entry::is_damage(&error) => {
-                    os::remove_if_there(&path).map_err(self.failed())?;
+                    os::remove_if_there(&path).map_err(self.0.failed())?;
                     checked(&path, false);
                 }
-                Err(error) => return Err(self.failed()(error)),
+                Err(error) => return Err(self.0.failed()(error)),
             }
         }
         Ok(())
@@ -145,11 +141,11 @@ impl PromptFolder {
         if !self.0.root.exists() {
             return Ok(());
         }
-        let _lock = self.0.lock_within(LOCK_PATIENCE).map_err(self.failed())?;
+        let _lock = self.0.lock_within(LOCK_PATIENCE).map_err(self.0.failed())?;
         for file in self.files()?.iter().filter(|file| chosen.covers(file)) {
-            os::remove_if_there(&file.path).map_err(self.failed())?;
+            os::remove_if_there(&file.path).map_err(self.0.failed())?;
             removed(file.charge);
         }
-        os::remove_if_there(&self.0.incoming()).map(drop).map_err(self.failed())
+        self.0.discard_incoming().map_err(self.0.failed())
     }
 }

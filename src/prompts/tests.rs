@@ -60,7 +60,7 @@ impl Place {
     }
 
     fn bytes_in_files(&self) -> u64 {
-        let files = fs::read_dir(self.folder().root).unwrap().flatten();
+        let files = fs::read_dir(&self.folder().root).unwrap().flatten();
         files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
     }
 }
@@ -502,7 +502,7 @@ fn a_failed_write_is_logged_once_and_the_next_is_tried() {
     }
     assert_eq!(store.stats().failed_writes, 2);
     assert_eq!(heard.lock().matches("cannot keep a prompt").count(), 1);
-    fs::remove_dir_all(place.folder().root).unwrap();
+    fs::remove_dir_all(&place.folder().root).unwrap();
     save(&store, prompt(3, 100), b"a");
     assert!(has(&store, 3));
     // This closes the entry, which would keep its folder in place under Wine.
@@ -548,7 +548,7 @@ fn files_are_private_and_a_link_is_refused() {
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     let place = Place::new();
-    let root = place.folder().root;
+    let root = place.folder().root.clone();
     fs::create_dir_all(&root).unwrap();
     fs::set_permissions(&root, fs::Permissions::from_mode(0o777)).unwrap();
     save(&place.open(64), prompt(1, 100), b"a");

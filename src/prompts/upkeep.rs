@@ -105,7 +105,7 @@ pub(super) fn store(catalogue: &Catalogue, header: &Header, blocks: &Receiver<Bl
     let folder = &catalogue.folder;
     os::make_private_folder(&folder.root)?;
     let _lock = folder.lock()?;
-    os::remove_if_there(&folder.incoming())?;
+    folder.discard_incoming()?;
     tidy(catalogue)?;
 
     let listed = catalogue.list(|| ())?;
@@ -123,13 +123,13 @@ pub(super) fn store(catalogue: &Catalogue, header: &Header, blocks: &Receiver<Bl
 
     let is_whole = write_incoming(catalogue, &header, blocks);
     if !matches!(is_whole, Ok(true)) {
-        os::remove_if_there(&folder.incoming())?;
+        folder.discard_incoming()?;
         return is_whole.map(drop);
     }
     let path = folder.root.join(header.file_name());
     folder::mark_used(&folder.incoming());
     let _ = os::drop_from_page_cache(&folder.incoming());
-    fs::rename(folder.incoming(), &path)?;
+    folder.publish(&path)?;
     catalogue.forget(&path);
     let outgrown = listed.iter().filter(|entry| entry.is(|stored| stored.is_start_of(&header.prompt)));
     for entry in outgrown.filter(|entry| entry.file.path != path) {

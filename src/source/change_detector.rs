@@ -21,16 +21,14 @@ use parking_lot::{Mutex, RwLock};
 use super::scratch::Scratch;
 use super::storage::{Storage, stamp_of};
 use crate::error::{Code, Error, Result};
-use crate::os::{SECTOR, Stamp};
+use crate::os::Stamp;
+use crate::store::file_identity::{self, checksum};
 
-const SAMPLES: u64 = 128;
 const PROBE_BYTES: usize = 512;
 const CHECK_TIME: Duration = Duration::from_millis(500);
 /// A prime above any number of ranges. Its multiples visit them all in a scattered order, so that the probes that there
 /// is time for are spread over the file.
 const SCATTER: u64 = 2_654_435_761;
-/// Set beside a checksum, so that zero can mean "never read".
-const KNOWN: u64 = 1 << 32;
 
 struct Range {
     offset: u64,
@@ -62,10 +60,6 @@ pub(super) struct ChangeDetector {
     samples: usize,
     /// Held while a new stamp is checked, so that one reader does it for all.
     checking: Mutex<()>,
-}
-
-fn checksum(bytes: &[u8]) -> u64 {
-    KNOWN | u64::from(crc32fast::hash(bytes))
 }
 
 fn changed(storage: &dyn Storage, how: &str) -> Error {
@@ -116,13 +110,10 @@ impl Range {
 impl ChangeDetector {
     pub(super) fn new(storage: &dyn Storage) -> Result<Self> {
         let stamp = stamp_of(storage)?;
-        let sectors = stamp.bytes.div_ceil(SECTOR as u64);
-        let count = sectors.min(SAMPLES);
         let mut scratch = Scratch::default();
         let mut ranges = Vec::new();
-        for sample in 0..count {
-            let offset = sample * sectors / count * SECTOR as u64;
-            let range = Range::new(offset, (stamp.bytes - offset).min(SECTOR as u64) as usize);
+        for (offset, bytes) in file_identity::samples(stamp.bytes) {
+            let range = Range::new(offset, bytes);
             range.checksum.store(checksum(scratch.read(storage, offset, range.bytes)?), Relaxed);
             ranges.push(range);
         }

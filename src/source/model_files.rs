@@ -13,6 +13,7 @@ use crate::cache::Key;
 use crate::cache::layout::{Extent, Layout};
 use crate::error::{Code, Error, Result};
 use crate::os::{DiskId, SECTOR, Stamp};
+use crate::store::file_identity::Identity;
 
 struct WatchedFile {
     storage: Box<dyn Storage>,
@@ -127,17 +128,11 @@ impl Source {
 
     /// Stands for these very files as they were at start: their places, sizes, times and samples.
     pub(crate) fn identity(&self) -> [u8; 16] {
-        let mut digest = Sha256::new();
+        let mut identity = Identity::default();
         for WatchedFile { storage, detector, first_stamp, .. } in &self.files {
-            let place = std::fs::canonicalize(storage.name()).unwrap_or_else(|_| storage.name().into());
-            digest.update(Sha256::digest(place.as_os_str().as_encoded_bytes()));
-            digest.update(detector.file_bytes().to_le_bytes());
-            digest.update(first_stamp.times.map(i64::to_le_bytes).as_flattened());
-            for checksum in detector.sample_checksums() {
-                digest.update(checksum.to_le_bytes());
-            }
+            identity.add(storage.name().as_ref(), first_stamp, detector.sample_checksums());
         }
-        *digest.finalize().first_chunk().expect("SHA-256 has 32 bytes")
+        identity.finish()
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -1,7 +1,8 @@
-//! Checks the hand-written header against the Rust side: the same functions, parameters, fields and numbers.
+//! Checks the two hand-written headers against the Rust side: the same functions, parameters, fields and numbers.
 #![cfg(unix)]
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use quote::ToTokens;
 use syn::{Fields, FnArg, ForeignItem, Item, Signature};
@@ -13,14 +14,23 @@ fn text(tokens: &impl ToTokens) -> String {
 }
 
 /// A type as the calling convention sees it.
-fn class(kind: &str) -> &str {
-    let is_pointer = ["*", "In<", "Out<", "Handle<"].iter().any(|start| kind.starts_with(start));
+fn class(kind: &str) -> String {
+    let kind = kind.trim_start_matches("::std::os::raw::");
+    let starts = ["*", "&", "Object", "Option<&", "In<", "Out<", "Handle<", "unsafeextern", "Option<unsafeextern"];
+    let is_pointer = starts.iter().any(|start| kind.starts_with(start));
     match kind {
-        "expert_arena_status" => "i32",
-        "SlotId" => "u32",
-        _ if is_pointer || kind.ends_with("Handle") || kind.ends_with("_fn") || kind.ends_with("Fn") => "pointer",
-        _ => kind,
+        "expert_arena_status" | "c_int" => "i32".into(),
+        "SlotId" => "u32".into(),
+        _ if is_pointer || kind.ends_with("Handle") || kind.ends_with("_fn") || kind.ends_with("Fn") => {
+            "pointer".into()
+        }
+        _ => snake_case(kind.trim_start_matches("expert_engine_")),
     }
+}
+
+fn snake_case(name: &str) -> String {
+    let words = name.chars().map(|letter| if letter.is_uppercase() { format!("_{letter}") } else { letter.into() });
+    words.collect::<String>().to_lowercase().trim_start_matches('_').to_owned()
 }
 
 fn signature(function: &Signature) -> (String, Vec<String>) {
@@ -28,7 +38,7 @@ fn signature(function: &Signature) -> (String, Vec<String>) {
         FnArg::Typed(typed) => format!("{}: {}", text(&typed.pat), class(&text(&typed.ty))),
         FnArg::Receiver(_) => unreachable!(),
     };
-    let result = class(text(&function.output).trim_start_matches("->")).to_owned();
+    let result = class(text(&function.output).trim_start_matches("->"));
     (function.ident.to_string(), function.inputs.iter().map(parameter).chain([result]).collect())
 }
 
@@ -38,50 +48,93 @@ fn fields(fields: &Fields) -> Vec<String> {
 
 /// `CModelSpec` is `expert_arena_model_spec`.
 fn c_name(name: &str) -> String {
-    let words =
-        name[1..].chars().map(|letter| if letter.is_uppercase() { format!("_{letter}") } else { letter.to_string() });
-    format!("expert_arena{}", words.collect::<String>().to_lowercase())
+    format!("expert_arena_{}", snake_case(&name[1..]))
 }
 
-fn header() -> Vec<Item> {
-    let bindings = bindgen::builder()
-        .header("include/expert_arena.h")
-        .allowlist_item("(expert_arena|EXPERT_ARENA).*")
-        .layout_tests(false);
+fn declarations(path: &str, names: &str) -> Vec<Item> {
+    let bindings = bindgen::builder().header(path).clang_arg("-Iinclude").allowlist_item(names).layout_tests(false);
     syn::parse_file(&bindings.generate().unwrap().to_string()).unwrap().items
 }
 
+fn header() -> Vec<Item> {
+    declarations("include/expert_arena.h", "(expert_arena|EXPERT_ARENA).*")
+}
+
+fn engine_header() -> Vec<Item> {
+    declarations("src/host/engine.h", "expert_engine.*")
+}
+
+/// `places` are files, or folders whose own files count.
+fn items_in(places: &[&str]) -> Vec<Item> {
+    let mut files: Vec<PathBuf> = Vec::new();
+    for place in places {
+        match std::fs::read_dir(place) {
+            Ok(entries) => files.extend(entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file())),
+            Err(_) => files.push(place.into()),
+        }
+    }
+    files.iter().flat_map(|path| syn::parse_file(&std::fs::read_to_string(path).unwrap()).unwrap().items).collect()
+}
+
 fn rust_side() -> Vec<Item> {
-    let files = std::fs::read_dir("src/ffi")
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .chain(["src/tier/ram/lease.rs".into()]);
-    files.flat_map(|path| syn::parse_file(&std::fs::read_to_string(path).unwrap()).unwrap().items).collect()
+    items_in(&["src/ffi", "src/tier/ram/lease.rs"])
+}
+
+fn assert_same_functions(header: Vec<Item>, rust: Vec<Item>) {
+    let foreign =
+        header.into_iter().flat_map(|item| if let Item::ForeignMod(block) = item { block.items } else { vec![] });
+    let declared: Shapes = foreign
+        .filter_map(|item| if let ForeignItem::Fn(function) = item { Some(signature(&function.sig)) } else { None })
+        .collect();
+    let functions =
+        rust.into_iter().filter_map(|item| if let Item::Fn(function) = item { Some(function.sig) } else { None });
+    let defined: Shapes =
+        functions.filter(|function| function.abi.is_some()).map(|function| signature(&function)).collect();
+    assert!(declared.len() > 20);
+    assert_same(&declared, &defined);
+}
+
+fn assert_same(declared: &Shapes, defined: &Shapes) {
+    assert_eq!(Vec::from_iter(declared.keys()), Vec::from_iter(defined.keys()));
+    for (name, shape) in declared {
+        assert_eq!(shape, &defined[name], "{name}");
+    }
+}
+
+/// Opaque ones are left out.
+fn declared_structs(header: Vec<Item>) -> Shapes {
+    let structs = header.into_iter().filter_map(|item| if let Item::Struct(item) = item { Some(item) } else { None });
+    structs.map(|item| (item.ident.to_string(), fields(&item.fields))).filter(|(_, fields)| fields.len() > 1).collect()
 }
 
 #[test]
 fn functions_agree() {
-    let foreign =
-        header().into_iter().flat_map(|item| if let Item::ForeignMod(block) = item { block.items } else { vec![] });
-    let declared: Shapes = foreign
-        .filter_map(|item| if let ForeignItem::Fn(function) = item { Some(signature(&function.sig)) } else { None })
-        .collect();
-    let functions = rust_side()
-        .into_iter()
-        .filter_map(|item| if let Item::Fn(function) = item { Some(function.sig) } else { None });
-    let defined: Shapes =
-        functions.filter(|function| function.abi.is_some()).map(|function| signature(&function)).collect();
-    assert!(declared.len() > 20);
-    assert_eq!(declared, defined);
+    assert_same_functions(header(), rust_side());
+}
+
+#[test]
+fn the_engines_functions_agree() {
+    assert_same_functions(engine_header(), items_in(&["src/ffi/engine"]));
+}
+
+#[test]
+fn the_engines_structs_agree() {
+    let mut declared = declared_structs(engine_header());
+    declared.retain(|name, _| name.starts_with("expert_engine"));
+    let mut defined = Shapes::new();
+    for item in items_in(&["src/ffi/engine", "src/engine/policy", "src/patched/ops"]) {
+        if let Item::Struct(item) = item
+            && item.attrs.iter().any(|attribute| text(attribute) == "#[repr(C)]")
+        {
+            defined.insert(format!("expert_engine_{}", snake_case(&item.ident.to_string())), fields(&item.fields));
+        }
+    }
+    assert_same(&declared, &defined);
 }
 
 #[test]
 fn structs_agree() {
-    let structs = header().into_iter().filter_map(|item| if let Item::Struct(item) = item { Some(item) } else { None });
-    let declared: Shapes = structs
-        .map(|item| (item.ident.to_string(), fields(&item.fields)))
-        .filter(|(_, fields)| fields.len() > 1)
-        .collect();
+    let declared = declared_structs(header());
     let mut defined = Shapes::new();
     for item in rust_side() {
         match item {
@@ -96,7 +149,7 @@ fn structs_agree() {
             _ => None,
         };
     }
-    assert_eq!(declared, defined);
+    assert_same(&declared, &defined);
 }
 
 #[test]

@@ -17,8 +17,8 @@ def test_help_lists_only_what_users_run():
         " ".join(sorted(listed))
         == "bench cache clean completions demo disk doctor help plan profile repack replay run serve setup verify"
     )
-    for hidden in ("refresh-patches", "seal", "write-source"):
-        assert f"Usage: expert-arena {hidden}" in command(hidden, "--help").stdout
+    for maintainers in ("refresh-patches", "seal", "write-source"):
+        assert "unrecognized subcommand" in command(maintainers, "--help").stderr
 
 
 def test_the_version_names_the_commit():

@@ -8,7 +8,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from places import COMMAND, HOST, ROOT, SOURCE
+from places import COMMAND, HOST, MAINTAIN, ROOT, SOURCE
 
 from harness.shell import Failure
 from release import components, gates, llama_build, staging, unpacked
@@ -29,7 +29,7 @@ def archive(tmp_path_factory):
         subprocess.run(["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN", binary], check=True)
     facts = {"target": TARGET.name, "builder": "urn:test", "commit": "0", "clean": False, "components": []}
     (scratch / "facts").write_text(json.dumps(facts | {"toolchains": {}, "cmake": {}, "gates": {}}))
-    subprocess.run([COMMAND, "seal", scratch / "top", scratch / "facts", scratch / "top.tar.gz"], check=True)
+    subprocess.run([MAINTAIN, "seal", scratch / "top", scratch / "facts", scratch / "top.tar.gz"], check=True)
     return scratch / "top.tar.gz"
 
 
@@ -114,23 +114,15 @@ def test_help_refuses_a_missing_flag(release):
 
 
 def test_help_refuses_to_pass_when_it_finds_no_flags_to_look_for(release, tmp_path, monkeypatch):
-    (tmp_path / "src/host").mkdir(parents=True)
-    (tmp_path / "src/host/flags.cpp").write_text("// The flags are defined elsewhere.\n")
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/flags.md").write_text("The flags are listed elsewhere.\n")
     monkeypatch.setattr(gates, "ROOT", tmp_path)
-    refuses("help", release, "defines no flags")
-
-
-def test_help_finds_flags_however_they_are_laid_out(release, tmp_path, monkeypatch):
-    (tmp_path / "src/host/server").mkdir(parents=True)
-    source = 'common_arg(\n    {"--expert-cache"},\n    {"--no-such-flag"}, "it needs --expert-cache")'
-    (tmp_path / "src/host/server/flags.cpp").write_text(source)
-    monkeypatch.setattr(gates, "ROOT", tmp_path)
-    refuses("help", release, "does not list --no-such-flag")
+    refuses("help", release, "lists no flags")
 
 
 def test_help_looks_for_every_released_flag():
     released = json.loads((ROOT / "tests/abi/released/surface.json").read_text())["flags of llama.cpp"]
-    assert set(gates.glue_flags()) >= {name for name, kind in released.items() if kind != "variable"}
+    assert set(gates.manuals_flags()) >= {name for name, kind in released.items() if kind != "variable"}
 
 
 def test_help_refuses_a_program_that_never_exits(release):

@@ -8,19 +8,17 @@ from places import ROOT
 
 GLUE = ROOT / "src/host"
 # A folder may include its own headers, and those of the folders before it.
-FOLDERS = ["base", "compute", "device", "load", "prompt", "hooks", "store", "server"]
+FOLDERS = ["engine.h", "base", "compute", "device", "load", "prompt", "hooks", "store", "server"]
 # These are compiled into parts of llama.cpp that cannot link to libllama, or are the server's own.
 OTHER_ENTRY_POINTS = {
-    "compute/attention-op.h",
-    "compute/cpu-op.h",
-    "compute/dense-op.h",
-    "compute/fast-attention-op.h",
-    "compute/sum-op.h",
+    "compute/cpu-ops.h",
     "compute/scheduler.h",
     "device/rpc-loss.h",
     "server/http-endpoints.h",
+    "server/lone-prompt.h",
     "server/prompt-keeper.h",
     "server/saved-states.h",
+    "server/server-start.h",
     "server/signal-relay.h",
     "server/stop-notice.h",
 }
@@ -65,11 +63,12 @@ def test_each_source_file_implements_the_header_of_its_name():
             assert file.with_suffix(".h") in glue_includes(file), file
 
 
-def test_upstream_includes_only_entry_points_that_include_no_more_of_the_glue():
+def test_upstream_reaches_only_entry_points():
     """Otherwise a change inside the glue would recompile upstream's files."""
     series = "".join(patch.read_text() for patch in (ROOT / "patches").glob("*.patch"))
     headers = set(re.findall(r'#include "[./]+expert-cache/([^"]+)"', series))
     assert headers
-    for header in headers:
+    while headers:
+        header = headers.pop()
         assert header.startswith("hooks/") or header in OTHER_ENTRY_POINTS
-        assert not glue_includes(PurePosixPath(header)), header
+        headers |= {str(included) for included in glue_includes(PurePosixPath(header))}

@@ -32,7 +32,8 @@ def test_mixed_types_and_odd_threads(tmp_path, kernel):
     flags = ["-t", 3, "-tb", 5]
     with stock(model, *flags) as plain, PluginServer(model, 3, *flags, "--expert-cache-kernel", kernel) as server:
         assert conversation(server) == conversation(plain)
-        assert "IQ2_XXS experts, 256 wide, use the baseline kernel" in server.log
+        has_kernel = re.search("iq2_xxs experts, 256 wide, use the (vnni|hoisted) kernel", server.log)
+        assert bool(has_kernel) == (kernel == "auto")
 
 
 def test_the_kernels_prefetch_and_the_ssd_tier_are_used(tiny, truth, tmp_path):
@@ -42,7 +43,7 @@ def test_the_kernels_prefetch_and_the_ssd_tier_are_used(tiny, truth, tmp_path):
         assert conversation(server) == truth
         wait_until(lambda: conversation(server) == truth and server.stats()["ssd"]["bytes_read"] > 0)
         assert server.stats()["prefetch"]["issued"] > 0
-        assert re.search("Q8_0 experts, 256 wide, use the (vnni|hoisted) kernel", server.log)
+        assert re.search("q8_0 experts, 256 wide, use the (vnni|hoisted) kernel", server.log)
         # One of ours for each of three layers, and the CPU's around them.
         assert re.search(r"splits = 7\b", server.log)
 

@@ -1,9 +1,10 @@
 """`expert-arena setup` and the patch series, short of a second full build."""
 
 import shutil
+import subprocess
 
 from command import command
-from places import ROOT, SOURCE
+from places import MAINTAIN, ROOT, SOURCE
 
 
 def patched_paths():
@@ -39,11 +40,11 @@ def test_a_source_that_is_not_llama_cpp(tmp_path):
 def test_refreshing_keeps_a_fresh_series_and_follows_an_edit(tmp_path):
     upstream, checkout = small_checkout(tmp_path / "own"), tmp_path / "checkout"
     shutil.copytree(ROOT / "patches", checkout / "patches")
-    refresh = ["refresh-patches", "--checkout", checkout, "--source", upstream]
-    assert command(*refresh).returncode == 0
+    refresh = [MAINTAIN, "refresh-patches", "--checkout", checkout, "--source", upstream]
+    subprocess.run(refresh, check=True)
     for patch in (ROOT / "patches").glob("*.patch"):
         assert (checkout / "patches" / patch.name).read_text() == patch.read_text()
     with (checkout / "vendor/llama.cpp/src/llama.cpp").open("a") as file:
         file.write("// edited\n")
-    assert command(*refresh).returncode == 0
+    subprocess.run(refresh, check=True)
     assert "+// edited" in max((checkout / "patches").glob("*.patch")).read_text()

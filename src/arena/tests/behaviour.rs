@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::fixture::{Fixture, LAYERS, wait_until};
 use crate::prefetch::WarmProfile;
 use crate::source::fake::Fault;
+use crate::tier::device::Routing;
 use crate::{Arena, Code, Config, PolicyKind, Session};
 
 #[test]

@@ -123,7 +123,7 @@ fn any_starting_size_works_under_any_ceiling_with_an_ssd_tier() {
         let most_bytes = random.u64(limits.smallest..limits.full / 2);
         let size = ArenaSize { start_bytes: random.u64(limits.smallest..=most_bytes), most_bytes };
         let config = Config { elastic: true, ssd: Some(SsdConfig::new(directory.path())), ..Config::default() };
-        let (tiers, _) = Tiers::open(&fixture.model, &config, size).unwrap();
+        let (tiers, _) = Tiers::open(&fixture.model, &config, &[], size).unwrap();
         assert!((0..LAYERS as usize).all(|layer| tiers.ram.capacity_for(layer) == TOP_K));
     }
 }

@@ -6,8 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::fixture::wait_until;
+use crate::internal::SsdFolder;
 use crate::source::fake::FakeFile;
-use crate::{Arena, Config, Layer, Log, Model, Part, Session, SsdConfig, SsdFolder};
+use crate::{Arena, Config, Layer, Log, Model, Part, Session, SsdConfig};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/abi/released");
 const PARTS: [Part; 2] =

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::fixture::{EXPERTS, Fixture, LAYERS, wait_until};
-use crate::{Arena, Config, Session, SsdConfig, SsdFolder, Stats};
+use crate::internal::SsdFolder;
+use crate::{Arena, Config, Session, SsdConfig, Stats};
 
 pub(super) const ALL: u64 = (LAYERS * EXPERTS) as u64;
 pub(super) const PLENTY: u64 = 8 << 20;

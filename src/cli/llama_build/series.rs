@@ -73,12 +73,6 @@ fn first_misfit(original: &str, patch: &diffy::Patch<str>) -> anyhow::Error {
     anyhow!("its hunks overlap")
 }
 
-pub(crate) fn diff(path: &str, original: &str, changed: &str) -> String {
-    let mut options = diffy::DiffOptions::new();
-    options.set_original_filename(format!("a/{path}")).set_modified_filename(format!("b/{path}"));
-    options.create_patch(original, changed).to_string()
-}
-
 /// Stands for the code that computes and saves a state. Our own patches keep its bits, so they do not count.
 fn arithmetic_digest(upstream: &Path) -> Result<String> {
     let mut digest = Sha256::new();

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 pub(crate) const STATEMENT: &str = "provenance/statement.intoto.json";
 /// The statement cannot hold its own hash.
@@ -17,21 +16,6 @@ pub(crate) const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 pub(crate) const PREDICATE_TYPE: &str = "https://slsa.dev/provenance/v1";
 /// It ends in the receipts' format version.
 pub(crate) const BUILD_TYPE: &str = "urn:expert-arena:package:v1";
-
-pub(crate) const GATE_NAMES: [&str; 12] = [
-    "imports",
-    "backends",
-    "cuda-fallback",
-    "baseline-isa",
-    "help",
-    "abi",
-    "licences",
-    "ui",
-    "variants",
-    "tokens",
-    "plugin",
-    "vulkan",
-];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -62,10 +46,6 @@ pub(crate) struct Statement {
     pub subject: Vec<Subject>,
     pub predicate_type: String,
     pub predicate: Value,
-}
-
-pub(crate) fn sha256(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
 }
 
 /// The text of `STATEMENT_HASH`, which `sha256sum --check` can read.

@@ -11,6 +11,7 @@ use super::uses::Uses;
 use crate::arena::{Arena, Session};
 use crate::engine::ggml::Tensor;
 use crate::error::{Error, Result};
+use crate::tier::device::Routing;
 use crate::tier::ram::ExpertLease;
 
 /// A larger batch is a prompt's, even if every token has an output.
@@ -87,7 +88,8 @@ impl Stream {
         outcome.map_err(|error| self.fail(error)).ok()
     }
 
-    fn with_session<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Option<T> {
+    /// `None` after any failure.
+    pub(crate) fn with_session<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Option<T> {
         let session = self.session().filter(|_| !self.has_failed())?;
         self.attempt(|| work(&mut *session.lock().map_err(|_| Error::after_panic())?))
     }

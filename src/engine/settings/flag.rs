@@ -58,6 +58,30 @@ pub(super) const SIZE: &str = "SIZE";
 pub(super) const DIRECTORIES: &str = "--expert-cache-ssd";
 
 impl Flag {
+    pub(super) const fn new(name: &'static str, kind: Kind) -> Self {
+        Self { name, kind, purpose: "", otherwise: Otherwise::Unset(""), hosts: Hosts::Both, needs: Needs::Nothing }
+    }
+
+    pub(super) const fn to(self, purpose: &'static str) -> Self {
+        Self { purpose, ..self }
+    }
+
+    pub(super) const fn by_default(self, value: &'static str) -> Self {
+        Self { otherwise: Otherwise::Is(value), ..self }
+    }
+
+    pub(super) const fn else_means(self, meaning: &'static str) -> Self {
+        Self { otherwise: Otherwise::Unset(meaning), ..self }
+    }
+
+    pub(super) const fn needing(self, needs: Needs) -> Self {
+        Self { needs, ..self }
+    }
+
+    pub(super) const fn only_in(self, hosts: Hosts) -> Self {
+        Self { hosts, ..self }
+    }
+
     pub fn negation(&self) -> Option<String> {
         matches!(self.kind, Kind::Switch(_)).then(|| self.name.replacen("--", "--no-", 1))
     }

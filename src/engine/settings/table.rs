@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::chosen::Settings;
+use super::flag::Hosts::{Patched, Plugin};
 use super::flag::Kind::{Path, Switch, Value, Version};
-use super::flag::Otherwise::{Is, Unset};
-use super::flag::{DIRECTORIES, Flag, Hosts, Needs, SIZE};
+use super::flag::{DIRECTORIES, Flag, Needs, Otherwise, SIZE};
 use super::values;
 use crate::typed::{self, Size};
 
@@ -28,275 +28,125 @@ fn set_roll(chosen: &mut Settings, text: &str) -> Result<()> {
     set(&mut chosen.rolls_front, values::is_first_of(text, ["deepseek4", "off"])?)
 }
 
-/// What a row has unless it says otherwise.
-const USUAL: Flag =
-    Flag { name: "", purpose: "", kind: Version, otherwise: Unset(""), hosts: Hosts::Both, needs: Needs::Nothing };
-const PATCHED: Flag = Flag { hosts: Hosts::Patched, ..USUAL };
-
+#[rustfmt::skip]
 pub const FLAGS: &[Flag] = &[
-    Flag {
-        name: "--expert-cache",
-        purpose: "keep a MoE model's experts in a bounded cache, and read the rest from disk as they are needed",
-        kind: Switch(|chosen, is_on| chosen.is_enabled = is_on),
-        otherwise: Is("off"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-l2-mib",
-        purpose: "the most RAM for experts, as 8G, 50% or a number of MiB, or 0 for none under an L1",
-        kind: Value(SIZE, set_l2_size),
-        otherwise: Is("auto"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-elastic",
-        purpose: "give RAM back when other programs need it, and take it again when it is free",
-        kind: Switch(|chosen, is_on| chosen.elastic = is_on),
-        otherwise: Is("on"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-available-mib",
-        purpose: "the memory that is available once the model has loaded, where the system reports too little",
-        kind: Value(SIZE, |chosen, text| set(&mut chosen.available, text.parse()?)),
-        otherwise: Is("auto"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-l2-policy",
-        purpose: "which expert leaves RAM: reuse, lru, lfu, slfu or wtinylfu",
-        kind: Value("P", |chosen, text| set(&mut chosen.l2_policy, text.parse()?)),
-        otherwise: Is("reuse"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-deferred-wait",
-        purpose: "compute resident experts while the others are read",
-        kind: Switch(|chosen, is_on| chosen.deferred_wait = is_on),
-        otherwise: Is("on"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-prefetch",
-        purpose: "read the experts that the coming layers will probably route to",
-        kind: Switch(|chosen, is_on| chosen.prefetch = is_on),
-        otherwise: Is("on"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-one-pass",
-        purpose: "take all of a prompt through a layer before the next, so that its experts are read once",
-        kind: Switch(|chosen, is_on| chosen.one_pass = is_on),
-        otherwise: Is("on"),
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-warm",
-        purpose: "keep a profile of hot experts, and load them in the background at start",
-        kind: Switch(|chosen, is_on| chosen.has_warm_profile = is_on),
-        otherwise: Is("on"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-kernel",
-        purpose: "what computes on the CPU: auto, baseline, hoisted and vnni give the host's bits; fast has its own, which \
-                  are the same for any threads and batches",
-        kind: Value("K", |chosen, text| set(&mut chosen.kernel, values::kernel(text)?)),
-        otherwise: Is("auto"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-allow-varying",
-        purpose: "use the fast kernels even where their output may depend on threads and batches",
-        kind: Switch(|chosen, is_on| chosen.allows_varying = is_on),
-        otherwise: Is("off"),
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-allow-holes",
-        purpose: "serve a model whose file has holes in its tensors, if those weights really are zero",
-        kind: Switch(|chosen, is_on| chosen.allows_holes = is_on),
-        otherwise: Is("off"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-control",
-        purpose: "let programs on this machine switch kernels, at /expert-cache/kernel",
-        kind: Switch(|chosen, is_on| chosen.has_kernel_switch = is_on),
-        otherwise: Is("off"),
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-stall-timeout",
-        purpose: "fail a request when a read of experts brings nothing for N seconds",
-        kind: Value("N", |chosen, text| set(&mut chosen.stall_timeout, values::seconds(text)?)),
-        otherwise: Is("30"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-memory-report",
-        purpose: "print where memory goes, at start",
-        kind: Switch(|chosen, is_on| chosen.has_memory_report = is_on),
-        otherwise: Is("off"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-route-stats",
-        purpose: "print hits and misses by layer, when the model is unloaded",
-        kind: Switch(|chosen, is_on| chosen.has_route_stats = is_on),
-        otherwise: Is("off"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-trace",
-        purpose: "append each generated token's routes to FILE, as a line of JSON",
-        kind: Path("FILE", |chosen, bytes| set(&mut chosen.trace, Some(values::path(bytes)?))),
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-listen",
-        purpose: "serve the counters and the live page on this loopback port",
-        kind: Value("PORT", |chosen, text| set(&mut chosen.listen, Some(values::loopback(text)?))),
-        hosts: Hosts::Plugin,
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-version",
-        purpose: "print the expert cache's build and ABI versions, and exit",
-        kind: Version,
-        ..PATCHED
-    },
-    Flag {
-        name: DIRECTORIES,
-        purpose: "keep experts in DIR from one run to the next. Give it once for each disk",
-        kind: Path("DIR", |chosen, bytes| set(&mut chosen.ssd_directories, values::directories(bytes)?)),
-        otherwise: Unset("no SSD tier"),
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-ssd-mib",
-        purpose: "hard cap on each DIR, for all models; auto adds half of the free space",
-        kind: Value(SIZE, |chosen, text| set(&mut chosen.ssd_size, text.parse()?)),
-        otherwise: Is("auto"),
-        needs: Needs::SsdDirectory,
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-ssd-mode",
-        purpose: "whether experts go to the SSD as RAM evicts them, or as they are first read",
-        kind: Value("exclusive|inclusive", set_ssd_mode),
-        otherwise: Is("exclusive"),
-        needs: Needs::SsdDirectory,
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-ssd-park-timeout",
-        purpose: "on exit, spend at most N seconds writing RAM's experts to DIR, the hottest first",
-        kind: Value("N", |chosen, text| set(&mut chosen.park_timeout, values::seconds(text)?)),
-        otherwise: Is("2"),
-        needs: Needs::SsdDirectory,
-        ..USUAL
-    },
-    Flag {
-        name: "--expert-cache-prompts",
-        purpose: "keep prompt state in DIR through a restart, a sleep or a model swap; it holds what users typed",
-        kind: Path("DIR", |chosen, bytes| set(&mut chosen.prompts_directory, Some(values::directory(bytes)?))),
-        otherwise: Unset("not kept"),
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-prompts-mib",
-        purpose: "hard cap on those prompts, for all models; auto adds half of the free space, up to 16 GiB",
-        kind: Value(SIZE, |chosen, text| set(&mut chosen.prompts_size, text.parse()?)),
-        otherwise: Is("auto"),
-        needs: Needs::PromptsDirectory,
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-prompts-max-age",
-        purpose: "remove those prompts once they have not been used for this long, such as 12h or 30d",
-        kind: Value("AGE", |chosen, text| set(&mut chosen.prompts_max_age, Some(typed::age(text)?))),
-        otherwise: Unset("no limit"),
-        needs: Needs::PromptsDirectory,
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-l1-mib",
-        purpose: "hard budget for experts in device memory, over all devices, or auto for what is free",
-        kind: Value(SIZE, |chosen, text| set(&mut chosen.l1_size, Some(text.parse()?))),
-        otherwise: Unset("no L1"),
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-l1-k",
-        purpose: "the same in slots: how many experts stay in device memory, at least top-k",
-        kind: Value("K", |chosen, text| set(&mut chosen.resident_slots, Some(values::slots(text)?))),
-        otherwise: Unset("no L1"),
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-exchange-r",
-        purpose: "device slots that experts pass through, for each shape of expert",
-        kind: Value("R", |chosen, text| set(&mut chosen.transient_slots, Some(values::slots(text)?))),
-        otherwise: Unset("2 x top-k"),
-        needs: Needs::L1,
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-elevator-p",
-        purpose: "pinned buffers in RAM, for copies to and from the device",
-        kind: Value("P", |chosen, text| set(&mut chosen.ring_buffers, Some(values::slots(text)?))),
-        otherwise: Unset("2 x top-k"),
-        needs: Needs::L1,
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-l1-policy",
-        purpose: "which experts stay in device memory: the same policies as for L2",
-        kind: Value("P", |chosen, text| set(&mut chosen.l1_policy, text.parse()?)),
-        otherwise: Is("reuse"),
-        needs: Needs::L1ToMatter,
-        ..PATCHED
-    },
-    Flag {
-        name: "--admit-k-cold",
-        purpose: "whether an expert's first use may keep it in device memory",
-        kind: Value("on|off", |chosen, text| set(&mut chosen.admits_cold, values::is_on(text)?)),
-        otherwise: Is("on"),
-        needs: Needs::L1ToMatter,
-        ..PATCHED
-    },
-    Flag {
-        name: "--demote-k-hot",
-        purpose: "move experts that leave device memory into RAM, so that the two hold different ones",
-        kind: Value("on|off", |chosen, text| set(&mut chosen.demotes, values::is_on(text)?)),
-        otherwise: Is("off"),
-        needs: Needs::L1,
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-prefill",
-        purpose: "with an L1, compute a prompt's experts on the device",
-        kind: Switch(|chosen, is_on| chosen.prefills_on_device = is_on),
-        otherwise: Is("on"),
-        needs: Needs::L1ToMatter,
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-pin",
-        purpose: "with an L1 on CUDA, pin L2 so that uploads need no copy in RAM; a pinned L2 is not elastic",
-        kind: Switch(|chosen, is_on| chosen.pin = Some(is_on)),
-        otherwise: Unset("on if L2 is fixed"),
-        needs: Needs::L1ToMatter,
-        ..PATCHED
-    },
-    Flag {
-        name: "--expert-cache-roll",
-        purpose: "keep DeepSeek4's attention-input weights in RAM, and pass them through two device banks",
-        kind: Value("off|deepseek4", set_roll),
-        otherwise: Is("off"),
-        ..PATCHED
-    },
+    Flag::new("--expert-cache", Switch(|chosen, is_on| chosen.is_enabled = is_on))
+        .to("keep a MoE model's experts in a bounded cache, and read the rest from disk as they are needed")
+        .by_default("off"),
+    Flag::new("--expert-cache-l2-mib", Value(SIZE, set_l2_size))
+        .to("the most RAM for experts, as 8G, 50% or a number of MiB, or 0 for none under an L1")
+        .by_default("auto"),
+    Flag::new("--expert-cache-elastic", Switch(|chosen, is_on| chosen.elastic = is_on))
+        .to("give RAM back when other programs need it, and take it again when it is free")
+        .by_default("on"),
+    Flag::new("--expert-cache-available-mib", Value(SIZE, |chosen, text| set(&mut chosen.available, text.parse()?)))
+        .to("the memory that is available once the model has loaded, where the system reports too little")
+        .by_default("auto"),
+    Flag::new("--expert-cache-l2-policy", Value("P", |chosen, text| set(&mut chosen.l2_policy, text.parse()?)))
+        .to("which expert leaves RAM: reuse, lru, lfu, slfu or wtinylfu")
+        .by_default("reuse"),
+    Flag::new("--expert-cache-deferred-wait", Switch(|chosen, is_on| chosen.deferred_wait = is_on))
+        .to("compute resident experts while the others are read")
+        .by_default("on"),
+    Flag::new("--expert-cache-prefetch", Switch(|chosen, is_on| chosen.prefetch = is_on))
+        .to("read the experts that the coming layers will probably route to")
+        .by_default("on"),
+    Flag::new("--expert-cache-one-pass", Switch(|chosen, is_on| chosen.one_pass = is_on))
+        .to("take all of a prompt through a layer before the next, so that its experts are read once")
+        .by_default("on").only_in(Patched),
+    Flag::new("--expert-cache-warm", Switch(|chosen, is_on| chosen.has_warm_profile = is_on))
+        .to("keep a profile of hot experts, and load them in the background at start")
+        .by_default("on"),
+    Flag::new("--expert-cache-kernel", Value("K", |chosen, text| set(&mut chosen.kernel, values::kernel(text)?)))
+        .to("what computes on the CPU: auto, baseline, hoisted and vnni give the host's bits; fast has its own, which \
+             are the same for any threads and batches")
+        .by_default("auto"),
+    Flag::new("--expert-cache-allow-varying", Switch(|chosen, is_on| chosen.allows_varying = is_on))
+        .to("use the fast kernels even where their output may depend on threads and batches")
+        .by_default("off").only_in(Patched),
+    Flag::new("--expert-cache-allow-holes", Switch(|chosen, is_on| chosen.allows_holes = is_on))
+        .to("serve a model whose file has holes in its tensors, if those weights really are zero")
+        .by_default("off"),
+    Flag::new("--expert-cache-control", Switch(|chosen, is_on| chosen.has_kernel_switch = is_on))
+        .to("let programs on this machine switch kernels, at /expert-cache/kernel")
+        .by_default("off").only_in(Patched),
+    Flag::new("--expert-cache-stall-timeout", Value("N", |chosen, text|
+            set(&mut chosen.stall_timeout, values::seconds(text)?)))
+        .to("fail a request when a read of experts brings nothing for N seconds")
+        .by_default("30"),
+    Flag::new("--expert-cache-memory-report", Switch(|chosen, is_on| chosen.has_memory_report = is_on))
+        .to("print where memory goes, at start")
+        .by_default("off"),
+    Flag::new("--expert-cache-route-stats", Switch(|chosen, is_on| chosen.has_route_stats = is_on))
+        .to("print hits and misses by layer, when the model is unloaded")
+        .by_default("off"),
+    Flag::new("--expert-cache-trace", Path("FILE", |chosen, bytes| set(&mut chosen.trace, Some(values::path(bytes)?))))
+        .to("append each generated token's routes to FILE, as a line of JSON")
+        .only_in(Patched),
+    Flag::new("--expert-cache-listen", Value("PORT", |chosen, text|
+            set(&mut chosen.listen, Some(values::loopback(text)?))))
+        .to("serve the counters and the live page on this loopback port")
+        .only_in(Plugin),
+    Flag::new("--expert-cache-version", Version)
+        .to("print the expert cache's build and ABI versions, and exit")
+        .only_in(Patched),
+    Flag::new(DIRECTORIES, Path("DIR", |chosen, bytes| set(&mut chosen.ssd_directories, values::directories(bytes)?)))
+        .to("keep experts in DIR from one run to the next. Give it once for each disk")
+        .else_means("no SSD tier"),
+    Flag::new("--expert-cache-ssd-mib", Value(SIZE, |chosen, text| set(&mut chosen.ssd_size, text.parse()?)))
+        .to("hard cap on each DIR, for all models; auto adds half of the free space")
+        .by_default("auto").needing(Needs::SsdDirectory),
+    Flag::new("--expert-cache-ssd-mode", Value("exclusive|inclusive", set_ssd_mode))
+        .to("whether experts go to the SSD as RAM evicts them, or as they are first read")
+        .by_default("exclusive").needing(Needs::SsdDirectory),
+    Flag::new("--expert-cache-ssd-park-timeout", Value("N", |chosen, text|
+            set(&mut chosen.park_timeout, values::seconds(text)?)))
+        .to("on exit, spend at most N seconds writing RAM's experts to DIR, the hottest first")
+        .by_default("2").needing(Needs::SsdDirectory),
+    Flag::new("--expert-cache-prompts", Path("DIR", |chosen, bytes|
+            set(&mut chosen.prompts_directory, Some(values::directory(bytes)?))))
+        .to("keep prompt state in DIR through a restart, a sleep or a model swap; it holds what users typed")
+        .else_means("not kept").only_in(Patched),
+    Flag::new("--expert-cache-prompts-mib", Value(SIZE, |chosen, text| set(&mut chosen.prompts_size, text.parse()?)))
+        .to("hard cap on those prompts, for all models; auto adds half of the free space, up to 16 GiB")
+        .by_default("auto").needing(Needs::PromptsDirectory).only_in(Patched),
+    Flag::new("--expert-cache-prompts-max-age", Value("AGE", |chosen, text|
+            set(&mut chosen.prompts_max_age, Some(typed::age(text)?))))
+        .to("remove those prompts once they have not been used for this long, such as 12h or 30d")
+        .else_means("no limit").needing(Needs::PromptsDirectory).only_in(Patched),
+    Flag::new("--expert-cache-l1-mib", Value(SIZE, |chosen, text| set(&mut chosen.l1_size, Some(text.parse()?))))
+        .to("hard budget for experts in device memory, over all devices, or auto for what is free")
+        .else_means("no L1").only_in(Patched),
+    Flag::new("--expert-cache-l1-k", Value("K", |chosen, text|
+            set(&mut chosen.resident_slots, Some(values::slots(text)?))))
+        .to("the same in slots: how many experts stay in device memory, at least top-k")
+        .else_means("no L1").only_in(Patched),
+    Flag::new("--expert-cache-exchange-r", Value("R", |chosen, text|
+            set(&mut chosen.transient_slots, Some(values::slots(text)?))))
+        .to("device slots that experts pass through, for each shape of expert")
+        .else_means("2 x top-k").needing(Needs::L1).only_in(Patched),
+    Flag::new("--expert-cache-elevator-p", Value("P", |chosen, text|
+            set(&mut chosen.ring_buffers, Some(values::slots(text)?))))
+        .to("pinned buffers in RAM, for copies to and from the device")
+        .else_means("2 x top-k").needing(Needs::L1).only_in(Patched),
+    Flag::new("--expert-cache-l1-policy", Value("P", |chosen, text| set(&mut chosen.l1_policy, text.parse()?)))
+        .to("which experts stay in device memory: the same policies as for L2")
+        .by_default("reuse").needing(Needs::L1ToMatter).only_in(Patched),
+    Flag::new("--admit-k-cold", Value("on|off", |chosen, text| set(&mut chosen.admits_cold, values::is_on(text)?)))
+        .to("whether an expert's first use may keep it in device memory")
+        .by_default("on").needing(Needs::L1ToMatter).only_in(Patched),
+    Flag::new("--demote-k-hot", Value("on|off", |chosen, text| set(&mut chosen.demotes, values::is_on(text)?)))
+        .to("move experts that leave device memory into RAM, so that the two hold different ones")
+        .by_default("off").needing(Needs::L1).only_in(Patched),
+    Flag::new("--expert-cache-prefill", Switch(|chosen, is_on| chosen.prefills_on_device = is_on))
+        .to("with an L1, compute a prompt's experts on the device")
+        .by_default("on").needing(Needs::L1ToMatter).only_in(Patched),
+    Flag::new("--expert-cache-pin", Switch(|chosen, is_on| chosen.pin = Some(is_on)))
+        .to("with an L1 on CUDA, pin L2 so that uploads need no copy in RAM; a pinned L2 is not elastic")
+        .else_means("on if L2 is fixed").needing(Needs::L1ToMatter).only_in(Patched),
+    Flag::new("--expert-cache-roll", Value("off|deepseek4", set_roll))
+        .to("keep DeepSeek4's attention-input weights in RAM, and pass them through two device banks")
+        .by_default("off").only_in(Patched),
 ];
 
 impl Settings {
@@ -304,7 +154,7 @@ impl Settings {
     pub(crate) fn new() -> Self {
         let mut settings = Self::default();
         for flag in FLAGS {
-            if let Is(value) = flag.otherwise {
+            if let Otherwise::Is(value) = flag.otherwise {
                 flag.store(&mut settings, value.as_bytes()).expect("a default is a valid value");
             }
         }

@@ -30,8 +30,7 @@ struct Reply {
 
 fn reports() -> Reports {
     let store = OPEN_STORE.lock().upgrade();
-    let arena = target::current().and_then(|target| target.started_arena().cloned());
-    Reports { arena, prompts: store.map(|store| store.stats()) }
+    Reports { arena: target::running_arena(), prompts: store.map(|store| store.stats()) }
 }
 
 #[unsafe(no_mangle)]

@@ -13,7 +13,7 @@ use crate::ffi::handles::{Handle, Table, exclusively};
 use crate::ffi::pointers::{In, Out};
 use crate::ffi::session::{SESSIONS, SessionHandle};
 use crate::patched::marks::Mark;
-use crate::patched::{stand_ins, step};
+use crate::patched::{drafts, stand_ins, step};
 use crate::tier::device::Batch;
 use crate::{Arena, Code, Error, Session};
 
@@ -92,6 +92,22 @@ extern "C" fn expert_engine_check_step() -> i32 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn expert_engine_end_step(is_generated: bool) -> i32 {
-    status(|| Ok(step::end(is_generated)?))
+extern "C" fn expert_engine_end_step(tokens: u32, sequences: *const *const i32, positions: *const i32) -> i32 {
+    // SAFETY: each token has a position, and a list of at least one sequence.
+    status(|| Ok(step::end(tokens as usize, |token| unsafe { (**sequences.add(token), *positions.add(token)) })?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_begin_drafts() {
+    drafts::begin();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_reject_drafts(sequence: i32, first_position: i32) {
+    drafts::reject(sequence, first_position);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_settle_drafts() {
+    value(|| Ok(drafts::settle()?))
 }

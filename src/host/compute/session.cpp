@@ -70,14 +70,6 @@ void session::load_carry(size_t offset, void * bytes, size_t count) {
     note(expert_arena_load_carry(handle, offset, bytes, count));
 }
 
-size_t session::hold_trace() {
-    size_t lines = 0;
-    if (!has_failed()) {
-        note(expert_arena_hold_trace(handle, &lines));
-    }
-    return lines;
-}
-
 void session::settle_l1() {
     if (tier_used != nullptr) {
         note(expert_arena_tier_end_step(std::exchange(tier_used, nullptr)));

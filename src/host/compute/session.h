@@ -62,9 +62,6 @@ class session {
 
     bool has_failed() const { return expert_engine_stream_has_failed(stream); }
 
-    // Keeps this graph's lines of the trace back. Returns how many there are.
-    size_t hold_trace();
-
     // Once the step's compute has all been queued.
     void settle_l1();
 

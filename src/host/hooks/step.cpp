@@ -7,8 +7,6 @@
 #include "load/model-cache.h"
 #include "src/llama-batch.h"
 
-#include <algorithm>
-
 namespace expert_cache {
 namespace {
 
@@ -76,29 +74,20 @@ bool step::can_run() const {
     return !cache || has_succeeded(expert_engine_check_step());
 }
 
-void step::hold_trace() {
-    const size_t lines = experts->hold_trace();
-    for (size_t line = 0; line < lines; ++line) {
-        const size_t token = std::min<size_t>(line, generated->n_tokens - 1);
-        cache->drafts.add(generated->seq_id[token][0], generated->pos[token]);
-    }
-}
-
 bool step::finish() {
     if (!cache) {
         return true;
     }
     active_session() = nullptr;
     if (!experts) {
-        expert_engine_end_step(false);
+        expert_engine_end_step(0, nullptr, nullptr);
         // The experts counted as zero, which only a dry run can accept.
         return is_dry_run;
     }
-    if (generated != nullptr && cache->drafts.is_holding()) {
-        hold_trace();
-    }
     experts->settle_l1();
-    const bool succeeded = has_succeeded(expert_engine_end_step(generated != nullptr));
+    const llama_ubatch   none      = {};
+    const llama_ubatch & traced    = generated != nullptr ? *generated : none;
+    const bool           succeeded = has_succeeded(expert_engine_end_step(traced.n_tokens, traced.seq_id, traced.pos));
     cache->return_session(std::move(experts));
     return succeeded && !has_lost_device();
 }

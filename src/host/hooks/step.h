@@ -36,8 +36,6 @@ class step {
     bool finish();
 
   private:
-    void hold_trace();
-
     const std::shared_ptr<model_cache> cache;
     const llama_ubatch *               generated = nullptr;  // the batch, if each of its tokens has an output
     std::unique_ptr<session>           experts;

@@ -1,7 +1,6 @@
 // The target: the one model in a process that has the cache. The engine has its experts; this has what llama.cpp owns.
 #pragma once
 
-#include "compute/held-trace.h"
 #include "compute/session.h"
 #include "device/front.h"
 #include "device/tier.h"
@@ -41,7 +40,6 @@ class model_cache {
 
     const llama_model &                 model;
     std::vector<std::unique_ptr<front>> fronts;  // written only while the model loads
-    held_trace                          drafts;
 
   private:
     std::mutex                            mutex;  // guards all below

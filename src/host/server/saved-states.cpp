@@ -1,7 +1,6 @@
 #include "server/saved-states.h"
 
 #include "base/library.h"
-#include "load/target-status.h"
 #include "tools/server/server-slot-sched.h"
 
 #include <algorithm>
@@ -22,12 +21,12 @@ struct saved_states::listing {
         const common_prompt_checkpoint * checkpoint;
     };
 
-    std::vector<expert_arena_saved_state> states;
+    std::vector<expert_engine_held_state> states;
     std::vector<place>                    places;
     uint32_t                              conversations = 0;
 
-    void add(uint32_t kind, uint64_t bytes, uint64_t tokens, place found) {
-        states.push_back({ sizeof(expert_arena_saved_state), kind, conversations, bytes, tokens });
+    void add(uint64_t bytes, uint64_t tokens, place found) {
+        states.push_back({ conversations, found.checkpoint != nullptr, false, bytes, tokens });
         places.push_back(found);
     }
 
@@ -38,8 +37,7 @@ struct saved_states::listing {
             // A slot and the prompt cache can share one, which neither frees alone.
             const bool    is_shared = checkpoint.use_count() > 1;
             const int64_t tokens    = std::max<int64_t>(checkpoint->n_tokens - tokens_before, 0);
-            add(EXPERT_ARENA_SAVED_CHECKPOINT, is_shared ? 0 : checkpoint->size(), tokens,
-                { &prompt, checkpoint.get() });
+            add(is_shared ? 0 : checkpoint->size(), tokens, { &prompt, checkpoint.get() });
             tokens_before = checkpoint->n_tokens;
         }
         ++conversations;
@@ -59,8 +57,7 @@ saved_states::listing saved_states::list() const {
     listing found;
     if (prompt_cache != nullptr) {
         for (server_prompt_cache_state & cached : prompt_cache->states) {
-            found.add(EXPERT_ARENA_SAVED_CONVERSATION, cached.data.size(), cached.prompt.n_tokens(),
-                      { &cached.prompt, nullptr });
+            found.add(cached.data.size(), cached.prompt.n_tokens(), { &cached.prompt, nullptr });
             found.add_checkpoints_of(cached.prompt);
         }
     }
@@ -71,18 +68,15 @@ saved_states::listing saved_states::list() const {
 }
 
 bool saved_states::make_room(size_t bytes, size_t tokens) {
-    const expert_arena * arena = target_arena();
-    if (arena == nullptr) {
+    if (!options().is_enabled) {
         return true;
     }
-    const listing        held = list();
-    std::vector<uint8_t> is_dropped(held.states.size());
-    uint32_t             is_clear = 1;
-    expert_arena_make_way(arena, bytes, tokens, held.states.data(), held.states.size(), is_dropped.data(), &is_clear);
+    listing    held     = list();
+    const bool is_clear = expert_engine_make_way(bytes, tokens, held.states.data(), held.states.size());
     // Backwards, so that a cached prompt outlives its checkpoints.
     for (size_t index = held.places.size(); index-- > 0;) {
         const listing::place & place = held.places[index];
-        if (is_dropped[index] == 0) {
+        if (!held.states[index].is_dropped) {
             continue;
         }
         if (place.checkpoint != nullptr) {
@@ -91,7 +85,7 @@ bool saved_states::make_room(size_t bytes, size_t tokens) {
             prompt_cache->states.remove_if([&](const auto & each) { return &each.prompt == place.prompt; });
         }
     }
-    return is_clear != 0;
+    return is_clear;
 }
 
 bool saved_states::make_room_for_checkpoint(llama_context * target,
@@ -115,8 +109,7 @@ void saved_states::before_batch(llama_context * target, uint32_t tokens) {
 }
 
 void saved_states::report() const {
-    const expert_arena * arena = target_arena();
-    if (arena == nullptr) {
+    if (!options().is_enabled) {
         return;
     }
     uint64_t checkpoint_bytes = 0;
@@ -125,7 +118,7 @@ void saved_states::report() const {
             checkpoint_bytes += checkpoint->size();
         }
     }
-    expert_arena_note_saved(arena, prompt_cache != nullptr ? prompt_cache->size() : 0, checkpoint_bytes);
+    expert_engine_note_saved(prompt_cache != nullptr ? prompt_cache->size() : 0, checkpoint_bytes);
 }
 
 }  // namespace expert_cache

@@ -1,5 +1,6 @@
 //! The device tier (L1): which experts are in device memory, and when that memory may be overwritten. See docs/device.md.
 
+mod below;
 #[allow(unsafe_code)]
 mod cuda;
 mod fences;
@@ -12,7 +13,8 @@ mod roller;
 mod tests;
 mod tier;
 
+pub(crate) use below::{Batch, Routing, TierBelow};
 pub(crate) use cuda::{Cuda, CudaHost};
 pub(crate) use interface::{BankOffset, Device, Event, Span, Stream};
 pub(crate) use roller::{RolledLayer, Roller};
-pub(crate) use tier::{Batch, DeviceTier, Options};
+pub(crate) use tier::{DeviceTier, Options};

@@ -1,8 +1,8 @@
 //! FRONT rolling: each layer's attention-input weights pass through one of two device banks, by the layer's parity.
 
+use super::below::TierBelow;
 use super::fences::{FailurePlace, FencedDevice, Generation};
 use super::interface::{BankOffset, Device, Span};
-use crate::arena::Arena;
 use crate::error::{Error, Result};
 use crate::telemetry::FrontStats;
 
@@ -20,24 +20,25 @@ struct Bank {
 }
 
 pub(crate) struct Roller {
-    arena: Arena,
+    below: Box<dyn TierBelow>,
     device: FencedDevice,
     layers: Vec<RolledLayer>,
     banks: [Bank; 2],
 }
 
 impl Roller {
-    pub(crate) fn new(arena: &Arena, mut device: Box<dyn Device>, layers: Vec<RolledLayer>) -> Self {
+    pub(crate) fn new(
+        below: &(impl TierBelow + Clone + 'static),
+        mut device: Box<dyn Device>,
+        layers: Vec<RolledLayer>,
+    ) -> Self {
         if device.wants_pinned()
             && let Err(error) = layers.iter().try_for_each(|layer| device.pin(layer.image))
         {
-            arena
-                .model()
-                .log
-                .warn(&format!("FRONT's uploads will be slower, as its weights cannot be pinned: {error}"));
+            below.log().warn(&format!("FRONT's uploads will be slower, as its weights cannot be pinned: {error}"));
         }
-        arena.device_report().front.lock().get_or_insert_default();
-        Self { arena: arena.clone(), device: FencedDevice::new(device), layers, banks: Default::default() }
+        below.device_report().front.lock().get_or_insert_default();
+        Self { below: Box::new(below.clone()), device: FencedDevice::new(device), layers, banks: Default::default() }
     }
 
     /// The host has queued all earlier layers, and will now queue this one, which reads bank `index % 2`.
@@ -80,6 +81,6 @@ impl Roller {
     }
 
     fn count(&self, change: impl FnOnce(&mut FrontStats)) {
-        change(self.arena.device_report().front.lock().get_or_insert_default());
+        change(self.below.device_report().front.lock().get_or_insert_default());
     }
 }

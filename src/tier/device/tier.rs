@@ -5,11 +5,11 @@
 
 use std::collections::VecDeque;
 
+use super::below::{Batch, Routing, TierBelow};
 use super::fences::{FailurePlace, FencedDevice, Generation};
 use super::interface::{BankOffset, Device, Span};
 use super::pins::Pins;
 use super::ring::Ring;
-use crate::arena::{Arena, Session, Wave};
 use crate::cache::layout::{LayerLayout, Layout};
 use crate::cache::policy::PolicyKind;
 use crate::cache::{Cache, Key, Lease, PoolShape};
@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::os;
 use crate::sizing::device::{DevicePlan, Schema};
 use crate::telemetry::{DeviceStats, TierStats};
-use crate::tier::ram::{Leases, PolicySees};
+use crate::tier::ram::{Leases, PolicySees, Wave};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
@@ -28,14 +28,6 @@ pub(crate) struct Options {
     pub demote: bool,
     /// Whether L2 is pinned for devices that want it, so that uploads need not pass through P.
     pub pin_l2: bool,
-}
-
-/// One layer's routes: `top_k` ids for each token.
-#[derive(Clone, Copy)]
-pub(crate) struct Batch<'a> {
-    pub layer: u32,
-    pub ids: &'a [i32],
-    pub top_k: u32,
 }
 
 /// A slot's number in its schema's banks.
@@ -84,7 +76,7 @@ pub(crate) struct DeviceTier {
     devices: Vec<FencedDevice>,
     ring: Ring,
     computing: Computing,
-    arena: Arena,
+    below: Box<dyn TierBelow>,
     options: Options,
     cache: Cache,
     /// The bank slot behind each of the core's K slots.
@@ -118,16 +110,16 @@ fn schema_of_each_layer(layout: &Layout, schemas: &[Schema], devices: usize) -> 
 
 impl DeviceTier {
     pub(crate) fn new(
-        arena: &Arena,
+        below: &(impl TierBelow + Clone + 'static),
         options: Options,
         plan: &DevicePlan,
         schemas: &[Schema],
         devices: Vec<Box<dyn Device>>,
     ) -> Result<Self> {
-        if options.demote && arena.config().staging_only {
+        if options.demote && !below.has_l2() {
             return Err(Error::invalid("demotion moves experts into L2, so it needs an L2"));
         }
-        let layout = &arena.model().layout;
+        let layout = below.layout();
         let schema_of_layer = schema_of_each_layer(layout, schemas, devices.len())?;
         let mut shapes = Vec::new();
         let mut banks = Vec::new();
@@ -162,10 +154,10 @@ impl DeviceTier {
                 layer: 0,
                 hits: Vec::with_capacity(layout.most_experts()),
                 staged: Vec::with_capacity(layout.most_experts()),
-                sources: arena.ram().leases(),
+                sources: below.ram().leases(),
                 is_fully_uploaded: false,
             },
-            arena: arena.clone(),
+            below: Box::new(below.clone()),
             options,
             bank_slot: vec![0; cache.slots().len()],
             cache,
@@ -179,19 +171,19 @@ impl DeviceTier {
         };
         tier.pin();
         tier.publish_stats();
-        arena.model().log.info(&tier.stats.summary());
+        below.log().info(&tier.stats.summary());
         Ok(tier)
     }
 
     fn pin(&mut self) {
-        let log = &self.arena.model().log;
+        let log = self.below.log();
         let mut l2_bounds = Vec::new();
         if self.options.pin_l2 && self.devices.iter().any(|device| device.inner.wants_pinned()) {
             // Pinned memory cannot be given back while a copy may be reading it.
-            if self.arena.config().can_shrink() {
+            if self.below.can_shrink() {
                 log.info("L2 is elastic, and so is not pinned: uploads pass through P");
             } else {
-                l2_bounds = self.arena.ram().slot_bounds();
+                l2_bounds = self.below.ram().slot_bounds();
             }
         }
         for device in &mut self.devices {
@@ -205,7 +197,7 @@ impl DeviceTier {
         let layer = self.schema_of_layer.iter().position(|&owner| owner == Some(schema));
         let layer = layer.ok_or_else(|| Error::invalid(format!("schema {schema} has no layers")))?;
         let is_unused = self.stats.tier.hits + self.stats.tier.misses == 0;
-        if !is_unused || parts.len() as u64 != self.arena.model().layout.layers[layer].expert_bytes() {
+        if !is_unused || parts.len() as u64 != self.below.layout().layers[layer].expert_bytes() {
             return Err(Error::invalid("a trial takes one expert's bytes, before the tier is used"));
         }
         self.computing.layer = layer;
@@ -220,7 +212,13 @@ impl DeviceTier {
     }
 
     /// Room for the rows that this layer's router saw, if they would be of use. The next `place` prefetches from them.
-    pub(crate) fn room_for_input(&mut self, session: &Session, layer: u32, tokens: usize, width: usize) -> &mut [f32] {
+    pub(crate) fn room_for_input(
+        &mut self,
+        session: &impl Routing,
+        layer: u32,
+        tokens: usize,
+        width: usize,
+    ) -> &mut [f32] {
         self.input.clear();
         self.input_width = width;
         if session.would_forecast(layer as usize, tokens, width) {
@@ -231,7 +229,7 @@ impl DeviceTier {
 
     /// Gives each routed expert a slot in its schema's banks, and orders the compute stream after any uploads.
     /// The host then queues the layer's compute, before its next call.
-    pub(crate) fn place(&mut self, session: &mut Session, batch: Batch, slots: &mut [i32]) -> Result<()> {
+    pub(crate) fn place(&mut self, session: &mut impl Routing, batch: Batch, slots: &mut [i32]) -> Result<()> {
         let outcome = self.find_residents(session, batch, slots).and_then(|()| self.upload_misses(session, slots));
         self.input.clear();
         self.stats.upload_seconds += session.take_busy_time().as_secs_f64();
@@ -242,7 +240,7 @@ impl DeviceTier {
 
     /// For a batch that the host assembles itself: the slots of the routed experts that are in K, and -1 for the rest,
     /// which it takes from the session. K is only read.
-    pub(crate) fn lend(&mut self, session: &mut Session, batch: Batch, slots: &mut [i32]) -> Result<()> {
+    pub(crate) fn lend(&mut self, session: &mut impl Routing, batch: Batch, slots: &mut [i32]) -> Result<()> {
         self.find_residents(session, batch, slots)?;
         self.stats.bytes_uploaded += session.wanted().experts().len() as u64 * self.layer().expert_bytes();
         self.publish_stats();
@@ -268,7 +266,7 @@ impl DeviceTier {
 
     /// The computing layer, and below, its banks and device.
     fn layer(&self) -> &LayerLayout {
-        &self.arena.model().layout.layers[self.computing.layer]
+        &self.below.layout().layers[self.computing.layer]
     }
 
     fn banks(&mut self) -> &mut Banks {
@@ -289,13 +287,13 @@ impl DeviceTier {
     }
 
     fn key(&self, expert: u32) -> Key {
-        self.arena.model().layout.keys.key(self.computing.layer, expert)
+        self.below.layout().keys.key(self.computing.layer, expert)
     }
 
-    fn find_residents(&mut self, session: &mut Session, batch: Batch, slots: &mut [i32]) -> Result<()> {
-        let experts = self.arena.model().layout.layer(batch.layer)?.experts as usize;
+    fn find_residents(&mut self, session: &mut impl Routing, batch: Batch, slots: &mut [i32]) -> Result<()> {
+        let experts = self.below.layout().layer(batch.layer)?.experts as usize;
         let layer = batch.layer as usize;
-        if self.schema_of_layer[layer].is_none() || slots.len() != experts || !session.is_on(&self.arena) {
+        if self.schema_of_layer[layer].is_none() || slots.len() != experts || !session.is_on(self.below.ram()) {
             let message = format!("layer {layer} is not in the tier, or the slots or the session do not fit it");
             return Err(Error::invalid(message));
         }
@@ -303,9 +301,9 @@ impl DeviceTier {
         self.after_compute()?;
         // With demotion L2 must know how hot K's experts are, for when they arrive. Without, it should forget them.
         let policy_sees = if self.options.demote { PolicySees::AllRoutes } else { PolicySees::WantedRoutes };
-        let keys = &self.arena.model().layout.keys;
+        let keys = &self.below.layout().keys;
         let is_resident = |expert| self.cache.slot_of(keys.key(layer, expert)).is_some();
-        session.route_below(batch.layer, batch.ids, batch.top_k, policy_sees, is_resident)?;
+        session.route_below(batch, policy_sees, is_resident)?;
         self.cache.record(session.routes());
         self.computing.layer = layer;
         self.computing.is_fully_uploaded = false;
@@ -333,14 +331,14 @@ impl DeviceTier {
             let victim = self.cache.victim(self.computing.layer);
             let victim = victim.ok_or_else(|| Error::invalid("the batch routes to more experts than K and R hold"))?;
             let freed = self.cache.evict(victim);
-            self.arena.device_report().resident.remove(victim);
+            self.below.device_report().resident.remove(victim);
             let slot = self.bank_slot[freed as usize];
             self.banks().spare.push_back(slot);
         }
         Ok(())
     }
 
-    fn upload_misses(&mut self, session: &mut Session, slots: &mut [i32]) -> Result<()> {
+    fn upload_misses(&mut self, session: &mut impl Routing, slots: &mut [i32]) -> Result<()> {
         let all_parts = (1 << self.layer().parts()) - 1;
         let place = self.failure_place();
         let reads_l2 = self.device().pins.reads_l2();
@@ -351,7 +349,7 @@ impl DeviceTier {
             session.forecast_behind_reads(all_parts, self.input.chunks(self.input_width))?;
         }
         while remaining > 0 {
-            let wave = session.wave(all_parts)?;
+            let wave = session.next_wave(all_parts)?;
             remaining = wave.remaining();
             let mut outcome = self.upload_wave(&wave, slots);
             if outcome.is_ok() && remaining == 0 {
@@ -420,7 +418,7 @@ impl DeviceTier {
     /// Queues the copies between a ring buffer and a slot of the computing layer's banks.
     fn copy(&mut self, buffer: usize, slot: BankSlot, direction: Direction) -> Result<()> {
         let Banks { device, first_bank, .. } = *self.banks();
-        let layer = &self.arena.model().layout.layers[self.computing.layer];
+        let layer = &self.below.layout().layers[self.computing.layer];
         let mut offset = 0;
         for (bank, bytes) in (first_bank..).zip(layer.part_sizes()) {
             let in_ring = self.ring.lend(buffer, device, offset, bytes);
@@ -483,23 +481,23 @@ impl DeviceTier {
         self.cache.fill(admission.lease);
         self.computing.hits.push(admission.lease);
         self.stats.promotions += 1;
-        self.arena.device_report().resident.insert(staged.key);
+        self.below.device_report().resident.insert(staged.key);
         let vacated = std::mem::replace(&mut self.bank_slot[admission.lease.slot() as usize], staged.slot);
         if let Some(victim) = admission.victim {
             self.banks().spare.push_back(vacated);
-            self.arena.device_report().resident.remove(victim);
+            self.below.device_report().resident.remove(victim);
         }
         if !self.options.demote {
             return Ok(());
         }
-        self.arena.ram().discard(staged.key)?;
+        self.below.ram().discard(staged.key)?;
         admission.victim.map_or(Ok(()), |victim| self.begin_demotion(victim, vacated))
     }
 
     /// The copy stream runs in order, so a later upload into the slot cannot pass this download.
     fn begin_demotion(&mut self, victim: Key, slot: BankSlot) -> Result<()> {
         self.stats.demotions += 1;
-        if self.arena.ram().is_complete(victim) {
+        if self.below.ram().is_complete(victim) {
             return Ok(());
         }
         let place = self.failure_place();
@@ -521,12 +519,12 @@ impl DeviceTier {
         let place = self.failure_place();
         let Demotion { key, buffer } = self.demoting.pop_front().expect("a demotion is under way");
         let arrived = self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("demotion"))?;
-        self.stats.bytes_downloaded += self.arena.model().layout.layer_of(key).expert_bytes();
+        self.stats.bytes_downloaded += self.below.layout().layer_of(key).expert_bytes();
         // It can have been promoted again on its way down.
         if self.cache.slot_of(key).is_some() {
             return Ok(());
         }
-        self.arena.ram().install(key, arrived)
+        self.below.ram().install(key, arrived)
     }
 
     fn publish_stats(&mut self) {
@@ -534,14 +532,14 @@ impl DeviceTier {
         self.stats.tier.resident = self.cache.residents();
         self.stats.tier.leases = self.computing.hits.len() as u64;
         self.stats.fence_waits = self.devices.iter().map(|device| device.fence_waits).sum();
-        *self.arena.device_report().l1.lock() = Some(self.stats);
+        *self.below.device_report().l1.lock() = Some(self.stats);
     }
 }
 
 impl Drop for DeviceTier {
     fn drop(&mut self) {
         for key in self.cache.resident_keys() {
-            self.arena.device_report().resident.remove(key);
+            self.below.device_report().resident.remove(key);
         }
     }
 }

@@ -36,12 +36,12 @@ mod wave;
 mod write_back;
 mod write_back_queue;
 
-pub(crate) use hit_index::HitIndex;
 pub use lease::ExpertLease;
 pub(crate) use loan::Loan;
 pub(crate) use reader::SlotRead;
 pub(crate) use schedule::PrefetchHint;
 pub(crate) use tier::{PolicySees, RamConfig, RamSize, RamTier};
+pub use wave::Wave;
 pub(crate) use wave::{Leases, ReadAhead};
 pub(crate) use write_back::{WriteBack, WriteBacks};
 pub(crate) use write_back_queue::{WriteBackConfig, WriteBackMode};

@@ -96,7 +96,7 @@ pub(super) struct Monitor {
     pub layout: Arc<Layout>,
     pub pools: Vec<Pool>,
     pub memory: Memory,
-    pub hits: Arc<HitIndex>,
+    pub hits: HitIndex,
     pub resident: KeySet,
     pub sleepers: Sleepers,
     pub stall_timeout: Duration,
@@ -133,7 +133,7 @@ impl Monitor {
             has_panicked: false,
         };
         Ok(Self {
-            hits: Arc::new(HitIndex::new(layout.clone(), memory.slot_addresses())),
+            hits: HitIndex::new(layout.clone(), memory.slot_addresses()),
             resident: KeySet::new(&layout.keys),
             sleepers: Sleepers::default(),
             resizing: parking_lot::Mutex::new(ResizeBuffers::new(&pools)),

@@ -110,7 +110,7 @@ impl RamTier {
         WriteBacks(self.0.clone())
     }
 
-    pub(crate) fn hit_index(&self) -> &Arc<HitIndex> {
+    pub(crate) fn hit_index(&self) -> &HitIndex {
         &self.0.hits
     }
 

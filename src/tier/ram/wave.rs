@@ -182,3 +182,26 @@ fn sleep_until_read(monitor: &Monitor, state: &mut Locked, lease: &ExpertLease, 
         state.wait_for_slot(lease.slot, patience)?;
     }
 }
+
+/// Routed experts that hold slots together. Those that need no read come first.
+pub struct Wave<'a> {
+    pub(crate) leases: &'a Leases,
+    pub(crate) remaining: usize,
+}
+
+impl<'a> Wave<'a> {
+    /// One for each expert.
+    pub fn leases(&self) -> &'a [ExpertLease] {
+        self.leases.list()
+    }
+
+    /// Routed experts left for later waves.
+    pub fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    /// A part of the wave's `index`th expert, once it has been read. Any number of threads may wait at once.
+    pub fn wait(&self, index: usize, part: u32) -> Result<&'a [u8]> {
+        self.leases.wait(index, part)
+    }
+}

@@ -1,15 +1,16 @@
-//! The cache's own folder, which any number of processes and models may share. Only names that it gives are touched.
+//! The cache's own folder, which any number of processes and models may share.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek, Write};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use crate::os::{Grain, remove_if_there};
+use crate::os::remove_if_there;
+use crate::store::{CappedFolder, Readers, is_hex, items_in};
 
 const ROOT: &str = "expert-arena-v1";
 const LEDGER: &str = "ledger";
-const INCOMING: &str = "incoming";
 pub(super) const LABEL: &str = "source.json";
 pub(super) const ENTRY_SUFFIX: &str = ".expert";
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -48,10 +49,6 @@ impl ModelDirectory {
     }
 }
 
-fn is_hex(text: &str, length: usize) -> bool {
-    text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
 /// `BLOCK-EXPERT-TAG.expert`
 pub(super) struct EntryName {
     pub block: u32,
@@ -69,71 +66,56 @@ pub(super) fn parse_name(path: &Path) -> Option<EntryName> {
     })
 }
 
-pub(super) struct Folder {
-    pub root: PathBuf,
-    grain: Grain,
+pub(super) struct Folder(CappedFolder);
+
+impl Deref for Folder {
+    type Target = CappedFolder;
+
+    fn deref(&self) -> &CappedFolder {
+        &self.0
+    }
 }
 
 impl Folder {
     pub(super) fn within(directory: &Path) -> Self {
-        Self { root: directory.join(ROOT), grain: Grain::of(directory) }
-    }
-
-    pub(super) fn charge(&self, bytes: u64) -> u64 {
-        self.grain.charge(bytes)
+        Self(CappedFolder::new(directory.join(ROOT), LEDGER, Readers::Anyone))
     }
 
     /// For the folder itself, and for a model's directory before its first entry.
     pub(super) fn overhead(&self) -> u64 {
-        4 * self.grain.bytes
+        4 * self.grain()
     }
 
     pub(super) fn total(&self, directories: &[ModelDirectory]) -> u64 {
         self.overhead() + directories.iter().map(ModelDirectory::charge).sum::<u64>()
     }
 
-    /// Where an entry is written, under the lock, before it gets its name.
-    pub(super) fn incoming(&self) -> PathBuf {
-        self.root.join(INCOMING)
-    }
-
-    /// Links are not followed, and files that vanish meanwhile are left out.
     pub(super) fn directories(&self) -> io::Result<Vec<ModelDirectory>> {
-        let listed = |folder: &Path| {
-            let items = fs::read_dir(folder)?.flatten();
-            io::Result::Ok(items.filter_map(|item| Some((item.path(), item.metadata().ok()?))))
-        };
         let mut directories = Vec::new();
-        for (path, folder) in listed(&self.root)? {
+        for (path, folder) in self.items()? {
             if !folder.is_dir() || !path.file_name().and_then(|name| name.to_str()).is_some_and(|name| is_hex(name, 32))
             {
                 continue;
             }
             let mut entries = Vec::new();
-            for (path, file) in listed(&path)?.filter(|(path, file)| file.is_file() && parse_name(path).is_some()) {
+            for (path, file) in
+                items_in(&path)?.into_iter().filter(|(path, file)| file.is_file() && parse_name(path).is_some())
+            {
                 entries.push(StoredEntry { path, charge: self.charge(file.len()), written: file.modified()? });
             }
             entries.sort_by_key(|entry| entry.written);
             directories.push(ModelDirectory {
                 path,
                 entries,
-                overhead: self.overhead().max(folder.len() + 2 * self.grain.bytes),
+                overhead: self.overhead().max(folder.len() + 2 * self.grain()),
             });
         }
         Ok(directories)
     }
 
-    /// Every change to the folder is made under this lock, which the OS lets go of if its holder dies.
+    /// Every change to the folder is made under it.
     pub(super) fn lock(&self) -> io::Result<Ledger> {
-        let mut file =
-            File::options().read(true).write(true).create(true).truncate(false).open(self.root.join(LEDGER))?;
-        let started = Instant::now();
-        while let Err(error) = file.try_lock() {
-            if !matches!(error, TryLockError::WouldBlock) || started.elapsed() > LOCK_PATIENCE {
-                return Err(io::Error::other(format!("cannot lock its ledger: {error}")));
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        let mut file = self.lock_within(LOCK_PATIENCE)?;
         let mut record = [0; 8];
         let used = file.read_exact(&mut record).ok().map(|()| u64::from_le_bytes(record));
         Ok(Ledger { file, used })

@@ -10,7 +10,6 @@ use sha2::Digest;
 use super::entry::{HEADER_BYTES, Header};
 use super::folder::{Folder, LABEL, ModelDirectory};
 use crate::error::{Code, Error, Result};
-use crate::os;
 
 const MAX_LABEL_BYTES: u64 = 64 << 10;
 const MAX_NAME_CHARS: usize = 512;
@@ -84,12 +83,8 @@ impl SsdFolder {
         Ok(Self(Folder::within(directory)))
     }
 
-    fn failed(&self) -> impl Fn(io::Error) -> Error {
-        |error| Error::new(Code::Io, format!("{}: {error}", self.0.root.display()))
-    }
-
     fn directories(&self) -> Result<Vec<ModelDirectory>> {
-        if self.0.root.exists() { self.0.directories().map_err(self.failed()) } else { Ok(Vec::new()) }
+        self.0.directories().map_err(self.0.failed())
     }
 
     /// Every source that has entries here, by name.
@@ -116,7 +111,9 @@ impl SsdFolder {
             for entry in &directory.entries {
                 let is_sound = match is_sound(&entry.path, &identity_of(&directory)) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(self.failed()(error)),
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                        return Err(self.0.failed()(error));
+                    }
                     outcome => outcome.unwrap_or(false),
                 };
                 checked(&entry.path, is_sound);
@@ -124,7 +121,7 @@ impl SsdFolder {
                     self.0
                         .lock()
                         .and_then(|mut ledger| ledger.remove(&entry.path, entry.charge))
-                        .map_err(self.failed())?;
+                        .map_err(self.0.failed())?;
                 }
             }
         }
@@ -134,13 +131,13 @@ impl SsdFolder {
     /// Removes the entries of the sources whose identities are `chosen`. `removed` hears of each, and its size.
     pub fn clear(&self, chosen: impl Fn(&str) -> bool, mut removed: impl FnMut(u64)) -> Result<()> {
         for directory in self.directories()?.iter().filter(|directory| chosen(&identity_of(directory))) {
-            let mut ledger = self.0.lock().map_err(self.failed())?;
+            let mut ledger = self.0.lock().map_err(self.0.failed())?;
             for entry in &directory.entries {
-                ledger.remove(&entry.path, entry.charge).map_err(self.failed())?;
+                ledger.remove(&entry.path, entry.charge).map_err(self.0.failed())?;
                 removed(entry.charge);
             }
             directory.remove_if_unused();
-            os::remove_if_there(&self.0.incoming()).map_err(self.failed())?;
+            self.0.discard_incoming().map_err(self.0.failed())?;
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ impl SsdWriter {
         match Self::try_open(ssd.clone()) {
             Ok(writer) => Some(writer),
             Err(error) => {
-                let directory = ssd.folder.root.parent().expect("the path was made by joining");
+                let directory = ssd.folder.directory();
                 ssd.log.warn(&format!("nothing will be added to the SSD cache {}: {error}", directory.display()));
                 None
             }
@@ -116,7 +116,7 @@ impl SsdWriter {
         }
         ledger.set(ledger.used() + charge)?;
         if let Err(error) = self.write(key, slot) {
-            os::remove_if_there(&ssd.folder.incoming())?;
+            ssd.folder.discard_incoming()?;
             ledger.set(ledger.used() - charge)?;
             return Err(error);
         }
@@ -152,7 +152,7 @@ impl SsdWriter {
         // Nothing is synced: an entry that a power cut tears fails its sum.
         let incoming = ssd.folder.incoming();
         let attempt = |access| {
-            os::remove_if_there(&incoming)?;
+            ssd.folder.discard_incoming()?;
             let mut file = os::create_file(&incoming, access)?;
             file.write_all(&self.header)?;
             file.write_all(slot)
@@ -161,7 +161,7 @@ impl SsdWriter {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => attempt(Access::Buffered)?,
             outcome => outcome?,
         }
-        fs::rename(&incoming, ssd.path(key, &mut self.buffers))
+        ssd.folder.publish(ssd.path(key, &mut self.buffers))
     }
 
     /// Takes the folder's lock, and removes the entries that readers have found bad.
@@ -185,7 +185,7 @@ impl SsdWriter {
     /// Counts the folder afresh, and brings it within the cap.
     fn recount(&mut self, ledger: &mut Ledger) -> io::Result<()> {
         let ssd = &*self.ssd;
-        os::remove_if_there(&ssd.folder.incoming())?;
+        ssd.folder.discard_incoming()?;
         let mut directories = Vec::new();
         for directory in ssd.folder.directories()? {
             let has_gone = if directory.entries.is_empty() { directory.remove_if_unused() } else { false };

@@ -1,10 +1,11 @@
 /* expert-arena: a bounded cache of a mixture-of-experts model's experts.
  *
  * Describe where the experts lie (a model), give them memory (an arena), and ask for each layer's routed experts (a
- * session). tests/c/example.c is a whole program.
+ * session). tests/abi/example.c is a whole program.
  *
  * Errors     Functions return EXPERT_ARENA_OK or an error code, and then expert_arena_last_error() says why. Null,
- *            misaligned, stale and out-of-range arguments are errors. No call unwinds or aborts.
+ *            misaligned, stale and out-of-range arguments are errors. No call unwinds or aborts. After
+ *            EXPERT_ARENA_PANIC, a handle whose state may be damaged fails every call but _free and reports.
  * Ownership  Each handle has one _free, which accepts NULL. A handle keeps alive what it was made from, so they can be
  *            freed in any order. Arguments are copied; nothing is kept but callbacks, user pointers and images.
  * Threads    A session, tier or roller takes one call at a time (else EXPERT_ARENA_BUSY). Everything else may be
@@ -23,7 +24,7 @@
 extern "C" {
 #endif
 
-#define EXPERT_ARENA_ABI_VERSION 2
+#define EXPERT_ARENA_ABI_VERSION 3
 
 #define EXPERT_ARENA_MAX_FILES 1024
 #define EXPERT_ARENA_MAX_LAYERS 1024
@@ -32,6 +33,7 @@ extern "C" {
 #define EXPERT_ARENA_MAX_PARTS 8
 #define EXPERT_ARENA_MAX_PART_BYTES 2147483648
 #define EXPERT_ARENA_MAX_BATCH_IDS 16777216
+#define EXPERT_ARENA_MAX_SSD_DIRECTORIES 8
 
 typedef int32_t expert_arena_status;
 #define EXPERT_ARENA_OK 0
@@ -53,6 +55,7 @@ typedef struct expert_arena expert_arena;
 typedef struct expert_arena_session expert_arena_session;
 typedef struct expert_arena_tier expert_arena_tier;
 typedef struct expert_arena_roller expert_arena_roller;
+typedef struct expert_arena_prompts expert_arena_prompts;
 
 /* ---- The library ---- */
 
@@ -67,12 +70,35 @@ const char *expert_arena_build_id(void);
 /* Why this thread's last failing call failed. Never NULL; valid until its next failing call. */
 const char *expert_arena_last_error(void);
 
-/* Bytes that this process can still take, within any control-group limit. */
-expert_arena_status expert_arena_available_memory(uint64_t *bytes);
+/* Since ABI 3. Succeeds if `bytes` can be taken at once. If they are not available, it takes memory slowly enough for
+ * elastic arenas in other processes to give way, and lets go of it. It fails within a second of their having stopped. */
+expert_arena_status expert_arena_make_room(uint64_t bytes);
 
 /* Asks the OS for huge pages under the host's own memory, and never to page it out. Best called before it is filled.
  * Returns 1 if the memory is now locked, else 0. */
 uint32_t expert_arena_keep_resident(const void *address, size_t bytes);
+
+/* ---- The live page. Since ABI 3 ---- */
+
+/* One HTML document, to be served as expert-cache/view. It fetches the JSON report from expert-cache, the map from
+ * expert-cache/map, and llama.cpp's v1/models and v1/chat/completions. The text lasts. */
+const char *expert_arena_view_page(void);
+
+/* Its Content-Security-Policy. The text lasts. */
+const char *expert_arena_view_security_policy(void);
+
+/* ---- Values as people type them. Since ABI 3 ---- */
+
+/* Reads 8G, 400MiB, 1.5g, 50%, all, auto, or a bare number of MiB. A percentage is of `whole` bytes, and auto gives 0.
+ * `doubt` is set to NULL, or to a lasting text that says why the user may have meant something else. */
+expert_arena_status expert_arena_parse_size(const char *typed, uint64_t whole, uint64_t *bytes, const char **doubt);
+
+/* The whole for a percentage: the size of the disk that holds `directory`, which need not exist yet. For NULL, the
+ * machine's RAM within any control-group limit. */
+expert_arena_status expert_arena_capacity(const char *directory, uint64_t *bytes);
+
+/* Reads a leading ~/ as the home directory. `path` is valid until this thread next calls this. */
+expert_arena_status expert_arena_parse_path(const char *typed, const char **path);
 
 /* ---- Models ---- */
 
@@ -156,6 +182,18 @@ expert_arena_status expert_arena_policy_from_name(const char *name, uint32_t *po
 #define EXPERT_ARENA_WARM_PROFILE 4 /* keep a profile of hot experts, and load them in the background at start */
 #define EXPERT_ARENA_STAGING_ONLY 8 /* no L2: only the room that reads need on their way to a device */
 #define EXPERT_ARENA_SSD_INCLUSIVE 16 /* experts enter the SSD tier as they are read, not as RAM evicts them */
+#define EXPERT_ARENA_ELASTIC 32 /* since ABI 3: the budget is a ceiling, and memory is given back when it is short */
+
+/* Since ABI 3. What the host has been promised and has not touched yet, so that the OS still counts it as available. */
+typedef struct expert_arena_host_memory {
+    uint32_t size;
+    uint32_t checkpoints;        /* the most context checkpoints that a sequence may keep */
+    uint64_t checkpoint_bytes;   /* one checkpoint for each of the host's sequences */
+    uint64_t compute_bytes;      /* the model's compute buffers */
+    uint64_t companion_bytes;    /* those of a draft model and an image encoder */
+    uint64_t table_bytes;        /* lookup tables that are mapped and read by row; only a little of them is counted */
+    uint64_t prompt_cache_bytes; /* the most that its prompt cache may take. UINT64_MAX: no limit */
+} expert_arena_host_memory;
 
 typedef struct expert_arena_config {
     uint32_t size;
@@ -168,13 +206,26 @@ typedef struct expert_arena_config {
     const char *trace_path;        /* NULL: no trace */
     const char *ssd_directory;     /* NULL: no SSD tier */
     uint64_t ssd_budget_bytes;     /* for every model in the directory. 0: what is there, and half of the free space */
+    /* Since ABI 3. */
+    const expert_arena_host_memory *host_memory; /* counted besides reserved_bytes. NULL: nothing */
+    uint64_t available_bytes; /* what is available now, where the OS reports too little. 0: ask the OS */
+    uint64_t park_timeout_ms; /* how long freeing spends writing RAM to the SSD tier, hottest first. 0: no limit */
+    /* Further directories of the SSD tier, for other disks: fewer than EXPERT_ARENA_MAX_SSD_DIRECTORIES. Each has a
+     * cap of its own, of ssd_budget_bytes. */
+    const char *const *more_ssd_directories;
+    size_t more_ssd_directory_count;
 } expert_arena_config;
 
-/* Takes all its memory now, and reads no experts unless there is a warm profile. */
+/* Takes its memory now, and reads no experts unless there is a warm profile. */
 expert_arena_status expert_arena_new(const expert_arena_model *model, const expert_arena_config *config,
                                      expert_arena **arena);
-/* With an SSD tier, the last handle to go first writes out what RAM holds. */
+/* With an SSD tier, the last handle to go first writes out what RAM holds, within `park_timeout_ms`. */
 expert_arena_status expert_arena_free(expert_arena *arena);
+
+/* Since ABI 3. What the host must hold its prompt cache and each sequence's checkpoints to, now that they hold
+ * `held_bytes`. They are never above those in `host_memory`, and follow the memory available, so ask before each grows. */
+expert_arena_status expert_arena_host_limits(const expert_arena *arena, uint64_t held_bytes,
+                                             uint64_t *prompt_cache_bytes, uint32_t *checkpoints);
 
 #define EXPERT_ARENA_REPORT_JSON 0
 #define EXPERT_ARENA_REPORT_PROMETHEUS 1
@@ -184,6 +235,10 @@ expert_arena_status expert_arena_free(expert_arena *arena);
 
 /* The text belongs to the library, and is valid until this thread's next report. */
 expert_arena_status expert_arena_report(const expert_arena *arena, uint32_t kind, const char **text);
+
+/* Since ABI 3. The same, for the model that the library caches as a ggml back end (docs/plugin.md). It fails if there
+ * is none, and the text is empty until that model has computed something. */
+expert_arena_status expert_arena_plugin_report(uint32_t kind, const char **text);
 
 /* ---- Sessions ---- */
 
@@ -225,6 +280,46 @@ expert_arena_status expert_arena_computed(expert_arena_session *session);
 /* Ends a pass through the model, and the session's leases. If `generated` is not 0, its routes go to the trace. */
 expert_arena_status expert_arena_end_step(expert_arena_session *session, uint32_t generated);
 
+/* Since ABI 3. For a step whose tokens may yet be rejected, as drafts are. Call it before expert_arena_end_step(), which
+ * then writes nothing: the arena holds the step's `lines`, one for each token, after any that it holds already. */
+expert_arena_status expert_arena_hold_trace(expert_arena_session *session, size_t *lines);
+
+/* Since ABI 3. Writes each held line whose item of `keep` is not 0, and forgets them all. `lines` is how many it holds. */
+expert_arena_status expert_arena_settle_trace(const expert_arena *arena, const uint8_t *keep, size_t lines);
+
+/* ---- One pass for a long prompt. Since ABI 3. ---- */
+
+/* A host may take several micro-batches through one layer before any goes on to the next, so that each expert is read
+ * once for them all. It routes and takes waves for each of them as usual. */
+typedef struct expert_arena_pass_size {
+    uint32_t size;
+    uint32_t uploads_experts; /* not 0 if a device computes them */
+    uint64_t batches;
+    uint64_t tokens;
+    uint64_t carry_bytes;  /* what they carry from one layer to the next, which the arena lends */
+    uint64_t record_bytes; /* what the host keeps of them in its own memory */
+} expert_arena_pass_size;
+
+#define EXPERT_ARENA_PASS_FITS 0
+#define EXPERT_ARENA_PASS_TOO_LARGE 1
+#define EXPERT_ARENA_PASS_NEEDLESS 2 /* the experts are resident, or nearly so */
+
+/* Whether so much should go in one pass, with the arena at its present size. */
+expert_arena_status expert_arena_judge_pass(const expert_arena *arena, const expert_arena_pass_size *pass,
+                                            uint32_t *verdict);
+
+/* Not 0 if a device may keep one layer's experts during a pass, so that each is uploaded once. */
+uint32_t expert_arena_may_stage_layer(uint64_t layer_bytes, uint64_t free_device_bytes);
+
+/* Between steps. The pass, and the loan of `carry_bytes`, last until expert_arena_end_step(). It fails with
+ * EXPERT_ARENA_OUT_OF_MEMORY if the arena has shrunk since it judged the pass; the session is then as it was. */
+expert_arena_status expert_arena_begin_pass(expert_arena_session *session, size_t carry_bytes);
+
+/* They copy to and from the lent memory. */
+expert_arena_status expert_arena_store_carry(expert_arena_session *session, size_t offset, const void *bytes,
+                                             size_t count);
+expert_arena_status expert_arena_load_carry(expert_arena_session *session, size_t offset, void *bytes, size_t count);
+
 /* ---- Devices ---- */
 
 /* The host owns device memory, as numbered banks, and the stream that computes. The library decides what goes where and
@@ -249,7 +344,7 @@ typedef struct expert_arena_device {
 
 #define EXPERT_ARENA_NO_COLD_ADMISSION 1 /* an expert's first use never brings it into K */
 #define EXPERT_ARENA_DEMOTE 2            /* K's victims move to L2, and experts leave L2 as they enter K */
-#define EXPERT_ARENA_NO_PINNED_L2 4      /* since ABI 2: CUDA uploads pass through P */
+#define EXPERT_ARENA_NO_PINNED_L2 4      /* since ABI 2: CUDA uploads pass through P, as they do from an elastic arena */
 
 /* Give `k` or `budget_bytes`; either covers all devices together. K >= top-k, and R and P >= 2 x top-k. */
 typedef struct expert_arena_tier_config {
@@ -272,10 +367,22 @@ typedef struct expert_arena_schema {
     uint64_t expert_bytes;
     const uint32_t *layers; /* a plan does not need them */
     size_t layer_count;
+    uint64_t most_bank_slots; /* since ABI 3: how many the device can allocate and index in one bank. 0: no limit */
 } expert_arena_schema;
 
+/* Since ABI 3. The budget that leaves each device room. free_bytes[d] is what device d has now, and reserved_bytes[d]
+ * what the host has yet to allocate there; NULL stands for 1 GiB each. */
+expert_arena_status expert_arena_tier_budget(const expert_arena_schema *schemas, size_t schema_count,
+                                             const uint64_t *free_bytes, const uint64_t *reserved_bytes,
+                                             size_t device_count, uint64_t *budget_bytes);
+
+/* Since ABI 3. Sets pieces[i] to how many schemas the layers of schema i should be shared among, for their banks to hold
+ * what `config` asks for. A plan never exceeds `most_bank_slots` either way. */
+expert_arena_status expert_arena_tier_pieces(const expert_arena_tier_config *config, const expert_arena_schema *schemas,
+                                             size_t schema_count, uint32_t *pieces);
+
 /* Sets slots[i] to the slots that schema i's banks need; the budget also allows for one spare after them. `ring_bytes`
- * is the host memory that the tier will take. */
+ * is the RAM that the tier will take. */
 expert_arena_status expert_arena_tier_plan(const expert_arena_tier_config *config, const expert_arena_schema *schemas,
                                            size_t schema_count, uint32_t *slots, uint64_t *ring_bytes);
 
@@ -285,6 +392,16 @@ expert_arena_status expert_arena_tier_new(const expert_arena *arena, const exper
                                           expert_arena_tier **tier);
 /* End the step first. */
 expert_arena_status expert_arena_tier_free(expert_arena_tier *tier);
+
+/* Since ABI 3. For checking a device before the tier is used. Uploads made-up parts, given end to end, as it would an
+ * expert's, and orders the compute stream after that. Finish computing from `slot` before the tier's next call. */
+expert_arena_status expert_arena_tier_trial(expert_arena_tier *tier, uint32_t schema, const uint8_t *parts, size_t bytes,
+                                            uint32_t *slot);
+
+/* Since ABI 3. Optional, just before _place, for prefetch from the disk. Unless `input` becomes NULL, fill it with the
+ * rows that the layer's router saw, before that call. */
+expert_arena_status expert_arena_tier_input(expert_arena_tier *tier, expert_arena_session *session, uint32_t layer,
+                                            size_t tokens, size_t width, float **input);
 
 /* Routes the session, sets slots[e] for each routed expert e, and orders the compute stream after any uploads. Queue the
  * layer's compute before the tier's next call. `slots` has an initialised item for every expert of the layer. A device's
@@ -318,14 +435,77 @@ expert_arena_status expert_arena_roller_free(expert_arena_roller *roller);
 /* Call it when all earlier compute has been queued. Compute queued next finds layer `index` in bank index % 2. */
 expert_arena_status expert_arena_roller_enter(expert_arena_roller *roller, uint32_t index);
 
+/* ---- Stored prompts, since ABI 3 ---- */
+
+/* A store keeps the host's state after a prompt, as bytes that it does not look into. It has one transfer at a time:
+ * _save and then _write, or _find and then _read; _end ends either. */
+typedef struct expert_arena_prompts_spec {
+    uint32_t size;
+    const char *directory;
+    uint64_t budget_bytes;    /* for every model there. 0: what is there and half of the free space, up to 16 GiB */
+    const char *const *paths; /* every file that a state depends on, the model's first. Load them after _open */
+    size_t path_count;
+    expert_arena_log_fn log;
+    void *log_user;
+} expert_arena_prompts_spec;
+
+typedef struct expert_arena_prompt {
+    uint32_t size;
+    const char *setting;   /* all else that the state depends on. A prompt matches only those with the same text */
+    const int32_t *tokens; /* at most 16,777,216 */
+    size_t token_count;
+    /* At most 4,096 pairs, each a way to carry on from the state: how many tokens a request must share, not counting
+     * its own last, and the most that it is then spared. NULL for a request. */
+    const uint32_t *spans;
+    size_t span_count;
+} expert_arena_prompt;
+
+expert_arena_status expert_arena_prompts_open(const expert_arena_prompts_spec *spec, expert_arena_prompts **prompts);
+/* Waits for what is still to be written: at most three seconds, together with any saves BEFORE_CLOSING. */
+expert_arena_status expert_arena_prompts_free(expert_arena_prompts *prompts);
+
+/* What the host is doing as it saves. That decides how long it waits for the disk, if the state does not fit in memory. */
+#define EXPERT_ARENA_WHILE_IDLE 0     /* ten minutes; call _end as soon as there is work */
+#define EXPERT_ARENA_WHILE_BUSY 1     /* not at all */
+#define EXPERT_ARENA_BEFORE_REQUEST 2 /* two seconds, or not at all if `request` carries on from the prompt */
+#define EXPERT_ARENA_BEFORE_CLOSING 3
+
+/* `is_wanted` becomes 0 if the prompt is too short, or its state too large, to keep. It fails with EXPERT_ARENA_BUSY if
+ * the host may not wait and would have to. `request` is read only BEFORE_REQUEST. */
+expert_arena_status expert_arena_prompts_save(expert_arena_prompts *prompts, const expert_arena_prompt *prompt,
+                                              uint64_t state_bytes, uint32_t occasion,
+                                              const expert_arena_prompt *request, uint32_t *is_wanted);
+
+/* Copies the state's next bytes for a thread to write. While the disk is behind, it takes fewer than `count` and returns
+ * within milliseconds: call it again with the rest. It fails with EXPERT_ARENA_STALLED once the time to wait is up. */
+expert_arena_status expert_arena_prompts_write(expert_arena_prompts *prompts, const uint8_t *bytes, size_t count,
+                                               size_t *taken);
+
+/* Finds the entry that spares `request` the most, if it gains enough over `held`, which may be NULL. `token_count`
+ * becomes 0 if there is none. Its `tokens` are valid until this thread's next _find. */
+expert_arena_status expert_arena_prompts_find(expert_arena_prompts *prompts, const expert_arena_prompt *request,
+                                              const expert_arena_prompt *held, const int32_t **tokens,
+                                              size_t *token_count);
+
+/* Fills `bytes` with the state's next, once they have passed their check. An entry that fails it is removed. */
+expert_arena_status expert_arena_prompts_read(expert_arena_prompts *prompts, uint8_t *bytes, size_t count);
+
+/* `is_whole` says whether every byte has been passed. If not, a save stores nothing. */
+expert_arena_status expert_arena_prompts_end(expert_arena_prompts *prompts, uint32_t *is_whole);
+
+/* As expert_arena_report(), for EXPERT_ARENA_REPORT_JSON and _PROMETHEUS. */
+expert_arena_status expert_arena_prompts_report(const expert_arena_prompts *prompts, uint32_t kind, const char **text);
+
 /* ---- Kernels ---- */
 
 /* They aim to give the same bits as llama.cpp's x86 kernels. Check that against your own before you rely on it. */
 #define EXPERT_ARENA_KERNEL_HOISTED 1
 #define EXPERT_ARENA_KERNEL_VNNI 2
+/* Since ABI 3. This one has bits of its own, and a token's do not depend on how many tokens or rows there are. */
+#define EXPERT_ARENA_KERNEL_FAST 3
 
-/* outputs[token][row] becomes the dot product of weight row `row` and inputs[token]. With Q8_K inputs, sums are rounded
- * in one order for fewer than eight tokens and in another for more, as llama.cpp rounds them. */
+/* outputs[token][row] becomes the dot product of weight row `row` and inputs[token]. With Q8_K inputs, the first two
+ * kernels round in one order for fewer than eight tokens and in another for more, as llama.cpp does. */
 typedef struct expert_arena_product {
     uint32_t size;
     uint32_t mode;
@@ -346,6 +526,71 @@ expert_arena_status expert_arena_set_codebook(uint32_t format, const uint8_t *ta
 /* On failure, the message says what is lacking. */
 expert_arena_status expert_arena_has_kernel(uint32_t mode, uint32_t format, size_t width);
 expert_arena_status expert_arena_multiply(const expert_arena_product *product);
+
+/* Since ABI 3. `sum` becomes the sum, in order, of `count` rows of `width` outputs, each times its weight. Every product
+ * and every sum is rounded. `sum` may overlap neither of the others. */
+expert_arena_status expert_arena_sum_experts(const float *outputs, const float *weights, size_t count, size_t width,
+                                             float *sum);
+
+/* Since ABI 3. A row for each token or cell, and each head. */
+typedef struct expert_arena_rows {
+    uint32_t size;
+    uint32_t format; /* for keys and values, the GGUF type number of F16 or Q8_0 */
+    const void *start;
+    size_t width;  /* for keys and values, a multiple of 64, up to 1,024 */
+    size_t stride; /* in bytes */
+    size_t head_stride;
+} expert_arena_rows;
+
+/* llama.cpp's orders of rounding. */
+#define EXPERT_ARENA_ATTEND_BY_POSITION 0          /* queries are floats for F16 keys, and Q8_0 for Q8_0 */
+#define EXPERT_ARENA_ATTEND_BY_POSITION_IN_PARTS 1 /* an output is the largest score, the weights' sum, then the rest undivided */
+#define EXPERT_ARENA_ATTEND_BY_TILE 2              /* queries are floats, and keys and values F16 */
+
+/* The fast order, in which an output depends only on the keys and values that its token sees, and on their order.
+ * Queries are floats. For one token, threads may instead take a strand each, and then join those, with the same bits. */
+#define EXPERT_ARENA_ATTEND_IN_STRANDS 3
+#define EXPERT_ARENA_ATTEND_TO_ONE_STRAND 4
+#define EXPERT_ARENA_ATTEND_JOIN_STRANDS 5
+#define EXPERT_ARENA_STRANDS 4
+
+typedef float (*expert_arena_math_fn)(float x);
+
+/* Since ABI 3. Some heads of some tokens attend to a range of positions. All ranges count from the rows' starts. */
+typedef struct expert_arena_attention {
+    uint32_t size;
+    uint32_t lanes; /* the floats in one of the host's registers: 8 or 16 */
+    uint32_t order;
+    float scale;
+    float softcap; /* 0 for none */
+    const expert_arena_rows *queries;
+    const expert_arena_rows *keys;
+    const expert_arena_rows *values;
+    const expert_arena_rows *mask;    /* F16 by token and position, for all heads */
+    const expert_arena_rows *outputs; /* floats, which are written */
+    size_t first_token;
+    size_t end_token;
+    size_t first_head;
+    size_t end_head;
+    size_t heads_per_kv_head;
+    size_t first_position;
+    size_t end_position;
+    const int32_t *cells; /* each position's row of the keys and values, or -1; null if that is the position */
+    const float *sinks;   /* by head, or null */
+    expert_arena_math_fn exp; /* the host's own expf and tanhf */
+    expert_arena_math_fn tanh;
+    const expert_arena_rows *parts; /* by strand and head, two floats longer than a value: one strand writes, a join reads */
+    size_t strand;
+} expert_arena_attention;
+
+/* It looks only at formats and widths. On failure, the message says what is lacking. */
+expert_arena_status expert_arena_has_attention(uint32_t lanes, const expert_arena_rows *keys,
+                                               const expert_arena_rows *values);
+
+/* With W for a key's and a value's widths together, `scratch` needs 4,112 + 128 W floats by tile. By position it
+ * needs 16, and a value's width for each head that goes through the cache at a time. In strands it needs 16 floats,
+ * 64 for each unit of the greater width, and 80 and a value's width for each of up to 128 queries at a time. */
+expert_arena_status expert_arena_attend(const expert_arena_attention *attention, float *scratch, size_t scratch_floats);
 
 #ifdef __cplusplus
 }

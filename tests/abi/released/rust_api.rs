@@ -1,5 +1,5 @@
-//! Every public Rust item of the release. If one goes, or changes its type, this file stops compiling.
-#![allow(deprecated, clippy::type_complexity)]
+//! Every Rust item that the release documents. If one goes, or changes its type, this file stops compiling.
+#![allow(clippy::type_complexity)]
 
 use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};
@@ -27,18 +27,10 @@ macro_rules! implement {
     };
 }
 
-// Constants and free functions.
+// Constants.
 
 const _: u32 = ABI_VERSION;
 const _: &str = BUILD_ID;
-const _: fn(u64) -> u64 = comfortable_budget;
-const _: fn() -> u64 = available_memory;
-const _: fn() -> u64 = settled_available_memory;
-const _: fn() -> Option<u64> = memory_headroom;
-const _: fn() -> Option<PathBuf> = cache_directory;
-const _: fn(&Path) -> std::io::Result<()> = drop_from_page_cache;
-const _: fn(usize, usize) -> bool = keep_resident;
-const _: fn(&Path, usize, Duration) -> Result<(f64, bool)> = measure_reads;
 
 // Methods.
 
@@ -58,6 +50,8 @@ const _: fn(&Arc<Model>, &Config) -> Result<Arena> = Arena::new;
 const _: fn(&Arena) -> Stats = Arena::stats;
 const _: fn(&Arena) -> Vec<LayerMap> = Arena::map;
 const _: fn(&Arena) -> String = Arena::memory_report;
+const _: fn(&Arena, u64) -> HostLimits = Arena::host_limits;
+const _: fn(&Arena, Vec<bool>) -> Result<()> = |arena, keep| arena.settle_trace(keep.into_iter());
 
 const _: fn(&Arena) -> Session = Session::new;
 const _: fn(&mut Session, u32, &[i32], u32) -> Result<()> = Session::route;
@@ -65,6 +59,7 @@ const _: fn(&mut Session, u32) -> Result<Wave<'_>> = Session::wave;
 const _: fn(&mut Session, &[f32]) -> Result<()> = |session, rows| session.forecast(rows.chunks(4));
 const _: fn(&mut Session) = Session::computed;
 const _: fn(&mut Session, bool) = Session::end_step;
+const _: fn(&mut Session) -> usize = Session::hold_trace;
 
 // What a wave lends outlives the wave itself.
 const _: for<'a> fn(Wave<'a>) -> &'a [ExpertLease] = |wave| wave.leases();
@@ -72,23 +67,8 @@ const _: for<'a> fn(Wave<'a>, usize, u32) -> Result<&'a [u8]> = |wave, index, pa
 const _: fn(&Wave) -> usize = |wave| wave.remaining();
 const _: fn(&ExpertLease) -> u32 = ExpertLease::expert;
 
-const _: fn(&mut Trace, &[Vec<u32>]) -> Result<()> = Trace::push;
-const _: fn(&Trace) -> usize = Trace::tokens;
-const _: fn(&Trace) -> usize = Trace::layers;
-const _: fn(&Trace) -> u32 = Trace::experts;
-const _: fn(&Trace) -> u32 = Trace::top_k;
-const _: fn(&Trace, u32, PolicyKind) -> Result<f64> = Trace::miss_rate;
-const _: fn(&Trace, u32) -> Result<f64> = Trace::belady_miss_rate;
-
-const _: fn(usize) -> SampleWeights = SampleWeights::new;
-const _: fn(&SampleWeights, u32, usize, usize) -> Result<f64> = SampleWeights::measure;
-
 const _: fn(PathBuf) -> SsdConfig = SsdConfig::new;
 const _: fn(&'static str) -> SsdConfig = SsdConfig::new;
-const _: fn(&Path) -> Result<SsdFolder> = SsdFolder::open;
-const _: fn(&SsdFolder) -> Result<Vec<SsdModel>> = SsdFolder::models;
-const _: fn(&SsdFolder, Box<dyn FnMut(&Path, bool)>) -> Result<()> = SsdFolder::verify;
-const _: fn(&SsdFolder, fn(&str) -> bool, Box<dyn FnMut(u64)>) -> Result<()> = SsdFolder::clear;
 
 const _: fn(&Stats) -> String = Stats::route_report;
 const _: fn(&Stats) -> String = Stats::prometheus;
@@ -102,7 +82,10 @@ const _: fn(u32, Vec<Part>) -> Layer = |number, parts| Layer { block: number, ex
 
 fields!(Config {
     budget_bytes: Option<u64>,
+    elastic: bool,
+    available_bytes: Option<u64>,
     reserved_bytes: u64,
+    host_memory: HostMemory,
     policy: PolicyKind,
     staging_only: bool,
     deferred_wait: bool,
@@ -111,6 +94,8 @@ fields!(Config {
     profile_directory: Option<PathBuf>,
     trace: Option<PathBuf>,
     ssd: Option<SsdConfig>,
+    more_ssds: Vec<SsdConfig>,
+    park_timeout: Option<Duration>,
 });
 fields!(RouterWeights<'static> {
     weights: &[f32],
@@ -119,21 +104,23 @@ fields!(RouterWeights<'static> {
     selection_bias: &[f32],
     input_gains: &[f32],
 });
-fields!(SsdConfig { directory: PathBuf, budget_bytes: Option<u64>, inclusive: bool });
-fields!(SsdModel {
-    identity: String,
-    source: Option<String>,
-    experts: Option<u64>,
-    entries: u64,
-    bytes: u64,
-    in_use: bool,
+fields!(HostMemory {
+    compute_bytes: u64,
+    companion_bytes: u64,
+    table_bytes: u64,
+    prompt_cache_bytes: u64,
+    checkpoint_bytes: u64,
+    checkpoints: u32,
 });
+fields!(HostLimits { prompt_cache_bytes: u64, checkpoints: u32 });
+fields!(SsdConfig { directory: PathBuf, budget_bytes: Option<u64>, inclusive: bool });
 fields!(Stats {
     l1: Option<DeviceStats>,
     l2: TierStats,
     front: Option<FrontStats>,
     ssd: Option<SsdStats>,
     source: SourceStats,
+    disks: Vec<DiskStats>,
     prefetch: PrefetchStats,
     stall_seconds: f64,
     expert_seconds: f64,
@@ -185,15 +172,35 @@ fields!(SourceStats {
     failed_reads: u64,
     busy_seconds: f64,
 });
+fields!(DiskStats {
+    holds_model: bool,
+    directories: Vec<DirectoryStats>,
+    bytes_read: u64,
+    reads: u64,
+    failed_reads: u64,
+    abandoned_reads: u64,
+    hung: bool,
+    busy_seconds: f64,
+    bytes_per_second: f64,
+});
+fields!(DirectoryStats {
+    path: String,
+    budget_bytes: u64,
+    used_bytes: u64,
+    resident: u64,
+    corrupt: u64,
+    bytes_read: u64,
+    bytes_written: u64,
+    failed_writes: u64,
+});
 fields!(PrefetchStats { issued: u64, used: u64, warmed: u64 });
 fields!(LayerStats { layer: u32, experts: u32, resident: u32, l1_hits: u64, hits: u64, misses: u64 });
 fields!(LayerMap { layer: u32, tiers: String, uses: Vec<u64> });
 
 // Traits.
 
-implement!(Model, Session, Wave, SampleWeights, SsdFolder => Send + Sync + Unpin);
+implement!(Model, Session, Wave => Send + Sync + Unpin);
 implement!(Arena => Clone + Send + Sync + Unpin);
-implement!(Trace => Default + Send + Sync);
 implement!(Log => Clone + Default + Send + Sync);
 implement!(Error => Clone + std::error::Error + Send + Sync + 'static);
 implement!(Code, Level, ExpertLease, Part => Copy + Debug + Eq + Send + Sync);
@@ -203,7 +210,7 @@ implement!(PolicyKind => Copy + Debug + Default + Eq + Display + FromStr<Err = E
 implement!(Config => Clone + Debug + Default + Send + Sync);
 implement!(SsdConfig => Clone + Debug + Send + Sync);
 implement!(RouterWeights => Copy + Debug + Default + Send + Sync);
-implement!(LayerMap, SsdModel => Clone + Debug + Serialize + Send + Sync);
+implement!(LayerMap, DiskStats, DirectoryStats => Clone + Debug + Serialize + Send + Sync);
 implement!(Stats, SourceStats => Clone + Debug + Default + Serialize + Send + Sync);
 implement!(TierStats, DeviceStats, FrontStats, SsdStats => Copy + Debug + Default + Serialize + Send + Sync);
 implement!(PrefetchStats, LayerStats => Copy + Debug + Default + Serialize + Send + Sync);
@@ -213,6 +220,7 @@ fn limits_keep_their_values() {
     let sizes: [usize; 5] = [MAX_FILES, MAX_LAYERS, MAX_EXPERTS, MAX_PARTS, MAX_BATCH_IDS];
     assert_eq!(sizes, [1024, 1024, 1 << 20, 8, 1 << 24]);
     assert_eq!(MAX_EXPERTS_PER_LAYER, 16_384_u32);
+    assert_eq!(MAX_SSD_DIRECTORIES, 8_usize);
     assert_eq!(MAX_PART_BYTES, 1_u64 << 31);
 }
 

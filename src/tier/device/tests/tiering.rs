@@ -1,7 +1,7 @@
 use super::simulated::{Fence, Simulated};
 use crate::arena::tests::fixture::{EXPERTS, Fixture, LAYERS, TOP_K};
 use crate::sizing::device::{DevicePlan, DeviceRequest, Schema};
-use crate::tier::device::{BankOffset, Batch, Device, DeviceTier, Options};
+use crate::tier::device::{BankOffset, Batch, Device, DeviceTier, Options, TierBelow};
 use crate::{Arena, Config, PolicyKind, Result, Session};
 
 pub(super) const OPTIONS: Options = Options { policy: PolicyKind::Slfu, admit_cold: true, demote: false, pin_l2: true };

@@ -1,4 +1,4 @@
-//! `expert-arena seal`, for `ci/package`: writes a staged release's receipts, and packs it.
+//! `maintain seal`, for `ci/package`: writes a staged release's receipts, and packs it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::facts::Facts;
+use super::facts::{Facts, GATE_NAMES, sha256};
 use super::pack;
 use crate::llama_build::tree::write_if_changed;
 use crate::release::listing::Listing;
-use crate::release::receipts::{
-    DISPATCH, GATE_NAMES, GATES, SBOM, STATEMENT, STATEMENT_HASH, sha256, statement_hash_line,
-};
+use crate::release::receipts::{DISPATCH, GATES, SBOM, STATEMENT, STATEMENT_HASH, statement_hash_line};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -1,4 +1,4 @@
-//! `expert-arena refresh-patches`
+//! `maintain refresh-patches`
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::llama_build::pin::Pin;
-use crate::llama_build::series::{self, FileDiff, PatchFile, read_text};
+use crate::llama_build::series::{FileDiff, PatchFile, read_text};
 use crate::llama_build::tree::{self, Overlay};
 
-/// Rewrite patches/ from vendor/llama.cpp, unpacking and patching that first if it is absent (for developers)
+/// Rewrite patches/ from vendor/llama.cpp, unpacking and patching that first if it is absent
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The expert-arena checkout
@@ -33,6 +33,12 @@ fn read_series(directory: &Path) -> Result<Vec<PatchFile>> {
     series.sort_by(|a, b| a.name.cmp(&b.name));
     ensure!(!series.is_empty(), "{} holds no patches", directory.display());
     Ok(series)
+}
+
+fn diff(path: &str, original: &str, changed: &str) -> String {
+    let mut options = diffy::DiffOptions::new();
+    options.set_original_filename(format!("a/{path}")).set_modified_filename(format!("b/{path}"));
+    options.create_patch(original, changed).to_string()
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -67,7 +73,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             let original = read_text(&upstream.join(path))?;
             let changed = read_text(&edited.join(path))?;
             if original != changed {
-                text += &series::diff(path, &original, &changed);
+                text += &diff(path, &original, &changed);
             }
         }
         tree::write_if_changed(&directory.join(&patch.name), text.as_bytes())?;

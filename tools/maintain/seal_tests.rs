@@ -4,10 +4,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::facts::sha256;
 use super::seal;
 use crate::release::check::Report;
 use crate::release::listing::Listing;
-use crate::release::receipts::{GATES, Outcome, STATEMENT, sha256};
+use crate::release::receipts::{GATES, Outcome, STATEMENT};
 
 fn sealed(scratch: &Path, archive: &str, gates: Value) -> seal::Args {
     let args = seal::Args { folder: scratch.join("top"), facts: scratch.join("facts"), archive: scratch.join(archive) };

@@ -4,11 +4,29 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::llama_build::{pin, sources};
-use crate::release::receipts::{
-    BUILD_TYPE, GATE_NAMES, Gate, Outcome, PREDICATE_TYPE, STATEMENT_TYPE, Statement, Subject, sha256,
-};
+use crate::release::receipts::{BUILD_TYPE, Gate, Outcome, PREDICATE_TYPE, STATEMENT_TYPE, Statement, Subject};
+
+pub(crate) const GATE_NAMES: [&str; 12] = [
+    "imports",
+    "backends",
+    "cuda-fallback",
+    "baseline-isa",
+    "help",
+    "abi",
+    "licences",
+    "ui",
+    "variants",
+    "tokens",
+    "plugin",
+    "vulkan",
+];
+
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

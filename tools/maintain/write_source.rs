@@ -1,4 +1,4 @@
-//! `expert-arena write-source`, for builds that drive CMake themselves.
+//! `maintain write-source`, for builds that drive CMake themselves.
 
 use std::path::PathBuf;
 
