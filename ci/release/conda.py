@@ -18,7 +18,7 @@ def environment(name: str, *arguments: str) -> Path:
     if made_from.exists() and made_from.read_text(encoding="utf-8") == wanted:
         return prefix
     if shutil.which("micromamba") is None:
-        raise Failure(f"micromamba is needed, to fetch {name} from conda-forge: see docs/releases.md")
+        raise Failure(f"micromamba is needed, to fetch {name} from conda-forge: see docs/internals/releases.md")
     shutil.rmtree(prefix, ignore_errors=True)
     run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--channel", "conda-forge", *arguments)
     made_from.write_text(wanted, encoding="utf-8")

@@ -11,7 +11,7 @@ use super::make_room::make_room;
 use super::tiers::Tiers;
 use crate::MIB;
 use crate::os;
-use crate::sizing::elastic::{self, START_UP_MARGIN};
+use crate::sizing::elastic::{self, START_UP_HEADROOM};
 use crate::sizing::saved_state::{self, KEPT_FREE, SavedState};
 use crate::sizing::{ArenaLimits, HostLimits};
 use crate::telemetry::ConversationStats;
@@ -66,11 +66,11 @@ impl Conversations {
     /// Shrinks the arena until `bytes` can be taken. Returns what is still lacking.
     fn shrink_for(&self, bytes: u64) -> u64 {
         let ram = &self.tiers.ram;
-        let margin = if self.config.is_elastic() { elastic::settled_margin(ram.allocated_bytes()) } else { KEPT_FREE };
+        let headroom = if self.config.is_elastic() { elastic::settled_headroom(ram.allocated_bytes()) } else { KEPT_FREE };
         let started = Instant::now();
         let mut resizer = self.resizer.lock();
         loop {
-            let wanted = bytes.saturating_add(margin).saturating_sub(resizer.gauge.available());
+            let wanted = bytes.saturating_add(headroom).saturating_sub(resizer.gauge.available());
             if wanted > 0 && self.yieldable_bytes() > 0 {
                 resizer.given_to_host += ram.shrink(wanted).unwrap_or(0);
                 // Else waves would go on leaving slots idle, for a shrink that is over.
@@ -93,7 +93,7 @@ impl Conversations {
         let lacking = self.shrink_for(bytes);
         // An elastic neighbour with anything to give would have left more than this available.
         let may_have_neighbour = lacking <= bytes && self.config.available_bytes.is_none();
-        if lacking > 0 && may_have_neighbour && make_room(bytes.saturating_add(KEPT_FREE - START_UP_MARGIN)).is_ok() {
+        if lacking > 0 && may_have_neighbour && make_room(bytes.saturating_add(KEPT_FREE - START_UP_HEADROOM)).is_ok() {
             return 0;
         }
         lacking

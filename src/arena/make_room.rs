@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::MIB;
 use crate::error::{Code, Error, Result};
 use crate::os::{MemoryGauge, SECTOR};
-use crate::sizing::elastic::{self, START_UP_MARGIN};
+use crate::sizing::elastic::{self, START_UP_HEADROOM};
 
 /// How long it waits for a neighbour to give way, before it concludes that none will.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -40,7 +40,7 @@ pub(crate) fn make_room(bytes: u64) -> Result<()> {
     let mut last_step = Instant::now();
     loop {
         let available = gauge.available();
-        if held_bytes + available >= bytes.saturating_add(START_UP_MARGIN) {
+        if held_bytes + available >= bytes.saturating_add(START_UP_HEADROOM) {
             return Ok(());
         }
         let step = if available > untouched && bytes <= MOST_BYTES {
@@ -53,7 +53,7 @@ pub(crate) fn make_room(bytes: u64) -> Result<()> {
             held_bytes += step;
             last_step = Instant::now();
         } else if last_step.elapsed() > PATIENCE {
-            let needed = bytes.saturating_add(START_UP_MARGIN).div_ceil(MIB);
+            let needed = bytes.saturating_add(START_UP_HEADROOM).div_ceil(MIB);
             let message =
                 format!("{needed} MiB of memory are needed, and {} MiB can be had", (held_bytes + available) / MIB);
             return Err(Error::new(Code::OutOfMemory, message));

@@ -1,4 +1,4 @@
-//! Reads the routes that `--expert-cache-trace` records. See docs/formats.md.
+//! Reads the routes that `--expert-cache-trace` records. See docs/internals/formats.md.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};

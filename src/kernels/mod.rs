@@ -1,4 +1,5 @@
-//! Matrix products and attention that give the same bits as llama.cpp's x86 kernels, sooner. See docs/kernels.md.
+//! Matrix products and attention that give the same bits as llama.cpp's x86 kernels, sooner.
+//! See docs/internals/kernels.md.
 //!
 //! Integer sums are exact, so they are regrouped freely. Floating-point operations keep the host's order, lane by lane.
 //! A host must still check a kernel against its own before use: its compiler and CPU variant decide that order.

@@ -1,4 +1,4 @@
-//! The library as a ggml back end, in a llama.cpp that has not been patched. See docs/plugin.md.
+//! The library as a ggml back end, in a llama.cpp that has not been patched. See docs/internals/plugin.md.
 
 #[allow(unsafe_code)]
 mod compute;

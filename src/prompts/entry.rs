@@ -1,4 +1,4 @@
-//! One entry's file, as docs/formats.md has it: a header, then the state in blocks, each followed by a checksum.
+//! One entry's file: a header, then the state in blocks, each followed by a checksum. See docs/internals/formats.md.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};

@@ -1,10 +1,10 @@
 //! When an elastic arena shrinks and grows. See docs/memory.md.
 //!
-//! It keeps a margin of memory free. Below the margin it gives back the shortfall at once. Above the margin and a dead
-//! band it grows by a step a second, but only after a calm spell, which doubles each time that growth is followed by a
-//! shortage. So a neighbour that comes and goes cannot make it swing for long.
+//! It keeps some memory free, its headroom, and gives back any shortfall at once. Above the headroom and a dead band it
+//! grows by a step a second, but only after a calm spell, which doubles each time that growth is followed by a shortage.
+//! So a neighbour that comes and goes cannot make it swing for long.
 //!
-//! Arenas in different processes need no word with each other. They all see the same free memory, and the margin rises
+//! Arenas in different processes need no word with each other. They all see the same free memory, and the headroom rises
 //! with an arena's size, so the larger one shrinks while the smaller one grows. An idle one keeps more free still.
 
 use std::time::Duration;
@@ -12,14 +12,14 @@ use std::time::Duration;
 use crate::MIB;
 
 /// A neighbour that grows at 500 MiB a second takes about twenty looks to use this up.
-pub(super) const LEAST_MARGIN: u64 = 48 * MIB;
+pub(super) const LEAST_HEADROOM: u64 = 48 * MIB;
 /// What must be left over for a process to load something that it cannot do without.
-pub(crate) const START_UP_MARGIN: u64 = LEAST_MARGIN / 2;
+pub(crate) const START_UP_HEADROOM: u64 = LEAST_HEADROOM / 2;
 const LEAST_BAND: u64 = 4 * MIB;
-/// The margin is also one part in this many of the arena, up to `LARGE_ARENA`, and from there rises as the square root.
-const MARGIN_SHARE: u64 = 16;
+/// The headroom is also one part in this many of the arena, up to `LARGE_ARENA`, and from there rises as the square root.
+const HEADROOM_SHARE: u64 = 16;
 const LARGE_ARENA: u64 = 16 << 30;
-/// An idle arena's margin may have this many more such parts.
+/// An idle arena's headroom may have this many more such parts.
 const MOST_IDLE_SHARES: u64 = 3;
 
 const GROWTH_INTERVAL: Duration = Duration::from_secs(1);
@@ -60,9 +60,9 @@ pub(crate) struct Governor {
     largest_slot: u64,
     work_seen: u64,
     last_worked: Option<Duration>,
-    /// What an idle arena adds to its margin. It rises only as others take what was given back, so an arena with no
+    /// What an idle arena adds to its headroom. It rises only as others take what was given back, so an arena with no
     /// rival loses next to nothing by resting.
-    idle_margin: u64,
+    idle_headroom: u64,
     last_shortage: Option<Duration>,
     last_growth: Option<Duration>,
     calm_needed: Duration,
@@ -71,20 +71,20 @@ pub(crate) struct Governor {
     paused_until: Duration,
 }
 
-fn margin_share(arena_bytes: u64) -> u64 {
+fn headroom_share(arena_bytes: u64) -> u64 {
     if arena_bytes <= LARGE_ARENA {
-        return arena_bytes / MARGIN_SHARE;
+        return arena_bytes / HEADROOM_SHARE;
     }
-    (u128::from(arena_bytes) * u128::from(LARGE_ARENA)).isqrt() as u64 / MARGIN_SHARE
+    (u128::from(arena_bytes) * u128::from(LARGE_ARENA)).isqrt() as u64 / HEADROOM_SHARE
 }
 
 fn dead_band(arena_bytes: u64) -> u64 {
-    LEAST_BAND + margin_share(arena_bytes) / MARGIN_SHARE
+    LEAST_BAND + headroom_share(arena_bytes) / HEADROOM_SHARE
 }
 
 /// What a busy arena of this size leaves available once it has settled.
-pub(crate) fn settled_margin(arena_bytes: u64) -> u64 {
-    LEAST_MARGIN + margin_share(arena_bytes) + dead_band(arena_bytes)
+pub(crate) fn settled_headroom(arena_bytes: u64) -> u64 {
+    LEAST_HEADROOM + headroom_share(arena_bytes) + dead_band(arena_bytes)
 }
 
 pub(crate) fn look_interval(available: u64) -> Duration {
@@ -95,7 +95,7 @@ pub(crate) fn look_interval(available: u64) -> Duration {
 /// How much a process that is starting may take before it looks again: little enough that several can do so at once,
 /// and that an elastic neighbour has time to give way. Zero means that it should wait.
 pub(crate) fn start_up_step(available: u64) -> u64 {
-    if available < LEAST_MARGIN { 0 } else { (available - START_UP_MARGIN) / 3 }
+    if available < LEAST_HEADROOM { 0 } else { (available - START_UP_HEADROOM) / 3 }
 }
 
 impl Governor {
@@ -104,7 +104,7 @@ impl Governor {
             largest_slot,
             work_seen: 0,
             last_worked: None,
-            idle_margin: 0,
+            idle_headroom: 0,
             last_shortage: None,
             last_growth: None,
             calm_needed: LEAST_CALM,
@@ -119,17 +119,17 @@ impl Governor {
             self.last_worked = Some(seen.time);
         }
         let is_idle = self.last_worked.is_none_or(|worked| seen.time - worked > IDLE_AFTER);
-        let share = margin_share(seen.arena_bytes);
-        let margin = LEAST_MARGIN + share;
+        let share = headroom_share(seen.arena_bytes);
+        let headroom = LEAST_HEADROOM + share;
         let band = dead_band(seen.arena_bytes);
-        let most_idle_margin = if is_idle { (MOST_IDLE_SHARES * share).max(2 * band) } else { 0 };
-        self.idle_margin = self.idle_margin.max(2 * band).min(most_idle_margin);
+        let most_idle_headroom = if is_idle { (MOST_IDLE_SHARES * share).max(2 * band) } else { 0 };
+        self.idle_headroom = self.idle_headroom.max(2 * band).min(most_idle_headroom);
 
-        if seen.available < margin + self.idle_margin {
-            let shortfall = margin + self.idle_margin + band - seen.available;
-            self.idle_margin += band;
+        if seen.available < headroom + self.idle_headroom {
+            let shortfall = headroom + self.idle_headroom + band - seen.available;
+            self.idle_headroom += band;
             // What it gave up only for being idle, it may take back as soon as it is busy.
-            if seen.available < margin {
+            if seen.available < headroom {
                 self.note_shortage(seen.time);
             }
             return Resize::Shrink(shortfall);
@@ -137,7 +137,7 @@ impl Governor {
         if seen.time < self.paused_until {
             return Resize::Keep;
         }
-        let spare = seen.available.saturating_sub(margin + most_idle_margin + band);
+        let spare = seen.available.saturating_sub(headroom + most_idle_headroom + band);
         let step = (seen.arena_bytes / GROWTH_SHARE).max(LEAST_GROWTH).max(self.largest_slot);
         if self.has_passed_up_room && spare < step / 2 {
             // Had the arena grown, this would be a shortage. Half a step, so that mere noise does not count.
@@ -147,9 +147,9 @@ impl Governor {
             self.has_passed_up_room |= spare >= step && !self.is_calm(seen.time);
             return Resize::Keep;
         }
-        // Growing raises the margin and the band too.
+        // Growing raises the headroom and the band too.
         let shares = if is_idle { 2 + MOST_IDLE_SHARES } else { 2 };
-        match step.min(spare / (MARGIN_SHARE + shares) * MARGIN_SHARE) {
+        match step.min(spare / (HEADROOM_SHARE + shares) * HEADROOM_SHARE) {
             0 => Resize::Keep,
             bytes => Resize::Grow(bytes),
         }

@@ -5,11 +5,11 @@
 
 use std::collections::HashMap;
 
-use super::elastic::LEAST_MARGIN;
+use super::elastic::LEAST_HEADROOM;
 use super::ram::HostMemory;
 
 /// Saved state never takes the last of the memory, which requests need for their own buffers.
-pub(crate) const KEPT_FREE: u64 = LEAST_MARGIN;
+pub(crate) const KEPT_FREE: u64 = LEAST_HEADROOM;
 /// A host takes two near the end of every prompt, and needs both to carry on from it.
 const NEWEST_CHECKPOINTS: u32 = 2;
 

@@ -1,4 +1,4 @@
-//! Route traces: one line of JSON per generated token. See docs/formats.md.
+//! Route traces: one line of JSON per generated token. See docs/internals/formats.md.
 
 use std::fmt::Write as _;
 use std::fs::File;

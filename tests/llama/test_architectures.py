@@ -12,7 +12,7 @@ from harness.shell import Failure
 FLAGS = ("-t", 1, "-c", 256, "--fit", "off", "--no-warmup")
 MUST_INCLUDE = {"deepseek4", "qwen3moe", "qwen35moe", "gpt-oss", "grovemoe", "k2-horizon", "nemotron_h_moe", "gemma4"}
 
-# docs/testing.md gives this number.
+# docs/internals/testing.md gives this number.
 COMPARED = 70
 
 

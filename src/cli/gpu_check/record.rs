@@ -1,4 +1,4 @@
-//! What a check found, and where that is kept. See docs/formats.md.
+//! What a check found, and where that is kept. See docs/internals/formats.md.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,5 @@
-//! The model files that we downloaded or converted, so that `clean` removes nobody else's. See docs/formats.md.
+//! The model files that we downloaded or converted, so that `clean` removes nobody else's.
+//! See docs/internals/formats.md.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

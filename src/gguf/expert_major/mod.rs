@@ -1,4 +1,4 @@
-//! The expert-major layout, in which one read fetches a whole expert. See docs/formats.md.
+//! The expert-major layout, in which one read fetches a whole expert. See docs/internals/formats.md.
 
 mod format;
 mod pack;

@@ -1,4 +1,4 @@
-//! Attention with the bits of llama.cpp's x86 flash attention. See docs/kernels.md.
+//! Attention with the bits of llama.cpp's x86 flash attention. See docs/internals/kernels.md.
 //!
 //! The host has two orders of rounding, and so have we: `by_position` for a few tokens and for quantised caches, and
 //! `by_tile` for many. Each also depends on how many floats the host's registers hold. `in_strands` is the `fast`

@@ -1,4 +1,5 @@
-//! The device tier (L1): which experts are in device memory, and when that memory may be overwritten. See docs/device.md.
+//! The device tier (L1): which experts are in device memory, and when that memory may be overwritten.
+//! See docs/internals/device.md.
 
 mod below;
 #[allow(unsafe_code)]

@@ -1,4 +1,4 @@
-//! One expert's file on the SSD: a header sector, then the bytes of its slot. See docs/formats.md.
+//! One expert's file on the SSD: a header sector, then the bytes of its slot. See docs/internals/formats.md.
 
 use sha2::{Digest, Sha256};
 

@@ -1,4 +1,4 @@
-//! What a benchmark found, as it is stored. See docs/formats.md.
+//! What a benchmark found, as it is stored. See docs/internals/formats.md.
 
 use anyhow::Result;
 use serde::Serialize;
