@@ -66,7 +66,8 @@ impl Conversations {
     /// Shrinks the arena until `bytes` can be taken. Returns what is still lacking.
     fn shrink_for(&self, bytes: u64) -> u64 {
         let ram = &self.tiers.ram;
-        let headroom = if self.config.is_elastic() { elastic::settled_headroom(ram.allocated_bytes()) } else { KEPT_FREE };
+        let headroom =
+            if self.config.is_elastic() { elastic::settled_headroom(ram.allocated_bytes()) } else { KEPT_FREE };
         let started = Instant::now();
         let mut resizer = self.resizer.lock();
         loop {

@@ -61,8 +61,8 @@ fn validate(cached: &CachedModel, claims: &Claims) -> Result<()> {
         let (address, _) = cached.weights.iter().find(|(_, each)| (each.layer, each.part) == (layer, part))?;
         Some(claims[address].kind.number())
     };
-    // SAFETY: it only reads the bytes.
     let check = |layer, part, bytes: &[u8]| {
+        // SAFETY: it only reads the bytes.
         kind_of(layer, part).is_some_and(|kind| unsafe { is_valid(kind, bytes.as_ptr(), bytes.len()) })
     };
     Ok(cached.model.validate(check)?)

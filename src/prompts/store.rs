@@ -17,12 +17,11 @@ use super::reader::{Reader, Search};
 use super::restoring::Restoring;
 use super::saving::Saving;
 use super::stats::PromptStats;
-use super::upkeep;
 use super::writer::Writer;
+use super::{identity, upkeep};
 use crate::MIB;
 use crate::error::{Code, Error, Result};
 use crate::os;
-use crate::store::file_identity;
 use crate::telemetry::{Log, LogScope};
 
 const MOST_DEFAULT_CAP: u64 = 16384 * MIB;
@@ -85,7 +84,7 @@ impl PromptStore {
         let first = paths.first().ok_or_else(|| Error::invalid("a model needs at least one file"))?;
         let mut label = first.display().to_string();
         label.truncate(label.floor_char_boundary(MAX_LABEL_BYTES));
-        let model = file_identity::of_files(paths)?;
+        let model = identity::of_model(paths)?;
 
         let log_scope = LogScope::new(log);
         let cap = limits.cap.unwrap_or(MOST_DEFAULT_CAP);
@@ -117,7 +116,7 @@ impl PromptStore {
     /// The host loads its files between `open` and the first transfer. If they are alike at both, it has loaded those.
     fn has_loaded_its_files(&self) -> bool {
         *self.are_files_unchanged.get_or_init(|| {
-            let is_alike = file_identity::of_files(&self.paths).is_ok_and(|now| now == self.catalogue.model);
+            let is_alike = identity::of_model(&self.paths).is_ok_and(|now| now == self.catalogue.model);
             if !is_alike {
                 self.catalogue.log.warn("a file has changed since the start, so no prompts are kept or restored");
             }

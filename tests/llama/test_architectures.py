@@ -45,12 +45,12 @@ def assert_exact(model):
         assert conversation(server) != truth, "a wrong expert changes nothing"
 
 
-@pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.full)], ids=["every fourth", "all"])
-def test_architectures(models, step):
+@pytest.mark.parametrize("is_every", [False, pytest.param(True, marks=pytest.mark.full)], ids=["some", "all"])
+def test_architectures(models, is_every):
     names = [name for name in models if name not in LEFT_OUT]
     assert len(names) == COMPARED
     failures = {}
-    for name in sorted(MUST_INCLUDE.union(names[::step])):
+    for name in sorted(MUST_INCLUDE.union(names) if is_every else MUST_INCLUDE):
         try:
             assert_exact(models[name])
         except (Failure, AssertionError) as error:

@@ -27,6 +27,7 @@ def test_doctor(tiny_copy, tmp_path):
     assert "problems found" in complaint("doctor", tiny_copy, "--strict")
 
 
+@pytest.mark.full
 def test_plan_needs_only_the_header(tmp_path):
     tensors = gguf.GGUFReader(GRANITE).tensors
     partial = tmp_path / "mon modèle.gguf.part"
@@ -53,6 +54,7 @@ def test_plan_needs_only_the_header(tmp_path):
         assert message in complaint("plan", broken)
 
 
+@pytest.mark.full
 def test_plan_takes_the_servers_flags_and_chooses_a_context():
     def plan(free, *flags):
         return report("plan", GRANITE, "--free-mib", free, "--", *flags)
@@ -126,6 +128,7 @@ def test_bench_writes_a_record_and_a_plot(tiny, tmp_path):
     assert "exists" in complaint("bench", tiny, *QUICK, *outputs)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "flags, fault",
     [
@@ -165,6 +168,7 @@ def test_bench_races_a_peer(tiny, tmp_path):
     assert "is not a file" in complaint("bench", tiny, *QUICK, "--peer", tmp_path, "--record", tmp_path / "other")
 
 
+@pytest.mark.full
 def test_bench_compares_kernels_and_drafts(tiny, tmp_path):
     record = report("bench", tiny, *QUICK, "--kernels", "baseline,auto", "--record", tmp_path / "kernels")
     assert len({sample["ready_seconds"] for arm in record["levels"][0]["arms"] for sample in arm["samples"]}) == 1
@@ -239,6 +243,7 @@ def ratios_to_the_optimum(trace):
     return ratios[:2]
 
 
+@pytest.mark.full
 def test_the_default_policy_on_routes_that_granite_takes(tmp_path):
     trace = tmp_path / "granite.jsonl"
     with cached(GRANITE, None, "--expert-cache-trace", trace) as server:

@@ -53,6 +53,7 @@ def test_the_arena_makes_way_and_the_page_says_so(model, truth, host, mib, flags
     assert "A lower --cache-ram" in stats["outlook"]["summary"] and "--cache-ram" not in at_start["outlook"]["summary"]
 
 
+@pytest.mark.full
 def test_a_stated_cache_ram_is_honoured(model):
     flags = [*FLAGS, "--cache-ram", 100]
 
@@ -66,9 +67,8 @@ def test_a_stated_cache_ram_is_honoured(model):
         assert latest_first(server) == expected
 
 
-@pytest.mark.parametrize(
-    "flags", [[], pytest.param(["--no-expert-cache-elastic"], marks=pytest.mark.full)], ids=["elastic", "fixed"]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("flags", [[], ["--no-expert-cache-elastic"]], ids=["elastic", "fixed"])
 def test_where_stock_would_be_killed_the_oldest_are_dropped_and_counted(model, flags):
     with (
         limited_to(LIMIT_MIB) as group,

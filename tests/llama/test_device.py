@@ -160,12 +160,14 @@ def deepseek4(generator, tmp_path_factory):
     return generate(generator, tmp_path_factory.mktemp("deepseek4"), "deepseek4")[0]
 
 
+@pytest.mark.full
 def test_the_siliang_engines_command(deepseek4, device):
     split = SILIANG.index("--expert-cache")
     stats = both(deepseek4, None, [*endpoints(device), *SILIANG[:split]], SILIANG[split:])
     assert stats["front"]["uploads"] > 200 and stats["front"]["fence_waits"] > 0
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("devices", [1, 2])
 def test_rolling_under_pressure(deepseek4, device, devices):
     flags = ["--expert-cache-roll", "deepseek4", "--expert-cache-l1-k", 8, "--demote-k-hot", "on"]

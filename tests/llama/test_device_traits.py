@@ -90,6 +90,7 @@ def test_auto_obeys_the_fit_target(tiny, device):
     assert "too small" in refusal(cached(tiny, 2, *placement(device), *AUTO, "--fit-target", 1 << 24))
 
 
+@pytest.mark.full
 def test_layers_in_l1_are_prefetched_from_the_disk(device):
     def run(switch):
         with cached(GRANITE, 300, *placement(device), "--expert-cache-l1-mib", 300, switch) as server:
@@ -100,6 +101,7 @@ def test_layers_in_l1_are_prefetched_from_the_disk(device):
     assert stats["prefetch"]["used"] > stats["prefetch"]["issued"] / 2 > 0 == plain["prefetch"]["issued"]
 
 
+@pytest.mark.full
 def test_l1_is_planned_only_once_doctor_has_checked_the_device(tiny, device, tmp_path):
     variables = {"EXPERT_ARENA_CACHE": str(tmp_path), "LLAMA_ARG_RPC": device.address}
     before = command("plan", tiny, **variables).stdout
@@ -115,6 +117,7 @@ def test_l1_is_planned_only_once_doctor_has_checked_the_device(tiny, device, tmp
         assert AUTO[0] not in report("plan", tiny, **variables | {"LLAMA_ARG_RPC": another.address})["command"]
 
 
+@pytest.mark.full
 def test_a_failed_check_is_recorded_and_keeps_l1_off(tiny, device, tmp_path, odd):
     variables = {"EXPERT_ARENA_CACHE": str(tmp_path), "LLAMA_ARG_RPC": device.address}
     found = report("doctor", "--gpu", tiny, **variables, **odd("broken uploads"))

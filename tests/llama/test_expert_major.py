@@ -103,6 +103,7 @@ def test_both_writers_agree_and_an_expert_takes_one_read(mixed, tmp_path):
             assert conversation(server) == truth and server.stats()["source"]["bytes_read"] == 0
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("architecture", ["gpt-oss", "gemma4", "nemotron_h_moe", "grovemoe", "deepseek2"])
 def test_biases_fused_gates_no_gates_second_sets_and_dense_layers(generator, tmp_path, architecture):
     model = generate(generator, tmp_path, architecture)[0]

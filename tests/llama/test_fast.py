@@ -60,6 +60,7 @@ def assert_invariant(model, length, *flags, settings=SETTINGS, small_mib=None):
     return truth
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("flags", [[], ["-ctk", "q8_0", "-ctv", "q8_0"]], ids=str)
 def test_a_long_prompt(tiny, flags):
     separate_caches = ["-np", 3, "--no-kv-unified"]
@@ -72,6 +73,7 @@ def test_architectures(generator, tmp_path, name):
     assert_invariant(model, 600, "--override-kv", f"{name}.context_length=int:4096")
 
 
+@pytest.mark.full
 def test_every_type_and_an_adapter(tmp_path):
     shape = Shape(layers=7, experts=4, dense_type="Q4_K", expert_types=(*COVERED, "Q4_1", "F16", "BF16"))
     adapter = write_lora(tmp_path / "lora.gguf", shape)

@@ -30,6 +30,7 @@ def inputs_that_quantise_exactly(random, tokens, width):
     return (codes / 64).astype(np.float32).reshape(tokens, width)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", COVERED)
 def test_a_product_is_as_near_to_float64_as_ggmls(name):
     random = np.random.default_rng(COVERED.index(name))
@@ -95,6 +96,7 @@ def attention_in_float64(kind, queries, keys, values, mask, sinks=None, softcap=
     return (weights @ values / totals).transpose(1, 0, 2)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["F16", "Q8_0"])
 @pytest.mark.parametrize("width", [64, 128])
 @pytest.mark.parametrize(("tokens", "positions"), [(1, 100), (1, 3000), (20, 100), (64, 100), (100, 1500)])

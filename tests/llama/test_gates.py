@@ -14,6 +14,8 @@ from harness.shell import Failure
 from release import components, gates, llama_build, staging, unpacked
 from release.target import Target
 
+pytestmark = pytest.mark.full
+
 TARGET = Target("linux-cpu")
 
 

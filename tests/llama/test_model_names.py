@@ -44,6 +44,7 @@ def test_a_name_that_is_not_there_says_what_is(hub):
     assert "check the name" in complaint("serve", "someone/else", **hub.variables)
 
 
+@pytest.mark.full
 def test_plan_fetches_only_headers_and_compares_them_all(hub, tiny, tmp_path):
     smallest, *others = report("plan", NAME, "--free-mib", "1G", **hub.variables)["quantisations"]
     assert smallest["name"] == f"{NAME}:Q4_K_M-imat"
@@ -54,6 +55,7 @@ def test_plan_fetches_only_headers_and_compares_them_all(hub, tiny, tmp_path):
     assert plan["model"] == smallest["plan"]["model"] and plan["command"][1:3] == ["serve", f"{NAME}:Q4_K_M"]
 
 
+@pytest.mark.full
 def test_a_download_resumes_within_a_run_and_after_one(hub, tiny, tmp_path):
     hub.most_in_one_reply = 1 << 20
     hub.most_in_all = 3 << 20
@@ -132,6 +134,7 @@ def test_a_ledger_of_version_1_is_listed_whole_and_cleaned_where_it_is_sure(hub,
         assert [path.exists() for path in files] == [True, False]
 
 
+@pytest.mark.full
 def test_a_name_with_no_tag_does_not_mean_whatever_is_here(hub, tmp_path):
     def fetch_usual(**variables):
         return command("profile", NAME, "--tokens", 2, "--prompt-tokens", 8, **hub.variables | variables)

@@ -181,6 +181,7 @@ def test_all_architectures(models, generator, tmp_path):
     assert_orders(models, [name for name in names if name not in LEFT_OUT])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", NAMED)
 def test_on_a_device_each_expert_is_uploaded_once(models, device, name):
     def requests(server):

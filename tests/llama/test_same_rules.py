@@ -127,6 +127,7 @@ def test_both_refuse_packed_tensors_in_a_file_that_is_not_marked(packed, tmp_pat
     assert all("expert_major is not set" in message for message in complaints(broken))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "key, value, cause",
     [
@@ -230,6 +231,7 @@ def test_each_block_has_its_own_top_k(tmp_path):
     assert plan["model"]["expert_bytes_per_token"] == 12 * 3 * 256 * 144 + 3 * STRIDE
 
 
+@pytest.mark.full
 def test_an_mtp_block_is_left_out_as_the_server_leaves_it(generator, tmp_path):
     generated, flags = with_mtp_block(generator, tmp_path)
     # The generator adds optional scales, and llama.cpp refuses those in a block that it skips.
@@ -239,6 +241,7 @@ def test_an_mtp_block_is_left_out_as_the_server_leaves_it(generator, tmp_path):
     assert plan["model"]["expert_bytes"] < sum(tensor.n_bytes for tensor in expert_tensors(model))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("case", ["large", "small", "tied", "dense"])
 def test_the_same_lookup_tables_stay_on_disk(tmp_path, case):
     # Rows of 16 KiB, so 8,192 of them are the least that counts as large.
@@ -267,6 +270,7 @@ def test_every_tensor_that_llama_cpp_multiplies_by_id_counts_as_experts(tiny, tm
     assert report("plan", model)["model"]["expert_bytes"] == 48 * STRIDE + len(names) * experts.nbytes
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("architecture", ["grovemoe", "k2-horizon", "gemma4"])
 def test_the_same_figures_for_second_sets_attention_experts_and_fused_gates(generator, tmp_path, architecture):
     assert_same_figures(generate(generator, tmp_path, architecture)[0], tmp_path)

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 
+import pytest
 from command import command
 from places import MAINTAIN, ROOT, SOURCE
 
@@ -37,6 +38,7 @@ def test_a_source_that_is_not_llama_cpp(tmp_path):
     assert "is not a llama.cpp checkout" in command("setup", "--source", tmp_path, "--prefix", tmp_path).stderr
 
 
+@pytest.mark.full
 def test_refreshing_keeps_a_fresh_series_and_follows_an_edit(tmp_path):
     upstream, checkout = small_checkout(tmp_path / "own"), tmp_path / "checkout"
     shutil.copytree(ROOT / "patches", checkout / "patches")

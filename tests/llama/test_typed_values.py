@@ -15,6 +15,7 @@ def budget(server):
         return server.stats()["l2"]["budget_bytes"] // MIB
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("typed, mib", [("8G", 8192), ("8GiB", 8192), (" 400 MiB", 400), ("1.5g", 1536), ("100", 100)])
 def test_a_size_in_a_flag_a_variable_and_the_command(tiny, typed, mib):
     assert budget(cached(tiny, typed)) == mib
@@ -29,6 +30,7 @@ def test_shares_and_words(tiny):
     assert budget(cached(tiny, "AUTO")) == budget(cached(tiny, None))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("typed, is_doubted", [("8", True), ("8M", False), ("512", False)])
 def test_a_small_bare_number_gets_a_warning(tiny, typed, is_doubted):
     with cached(tiny, typed) as server:

@@ -57,8 +57,8 @@ pub(crate) unsafe fn compute(worker: &Worker, node: &Tensor) -> Result<bool> {
             // SAFETY: the mark says that the method suits the node.
             unsafe { dense::multiply(worker, process::ggml()?, method, node) }.map(|()| true)
         }
-        // SAFETY: likewise.
         Some(Mark::Attention(mark)) if mark.is_fast => {
+            // SAFETY: likewise.
             unsafe { fast_attention::attend(worker, mark.lanes, node) }.map(|()| true)
         }
         _ => Ok(false),
@@ -72,12 +72,11 @@ pub(crate) unsafe fn compute(worker: &Worker, node: &Tensor) -> Result<bool> {
 pub(crate) unsafe fn fuse(worker: &Worker, upcoming: &Upcoming) -> Result<usize> {
     let [node, next, ..] = *upcoming.nodes() else { return Ok(0) };
     if let Some(Mark::SumOfExperts) = Mark::on(node) {
+        if steps_kernel() == KernelChoice::Baseline {
+            return Ok(0);
+        }
         // SAFETY: the caller vouches for the nodes, and the mark for the first one's shapes.
-        return Ok(if steps_kernel() == KernelChoice::Baseline {
-            0
-        } else {
-            unsafe { sum::compute(worker, process::ggml()?, upcoming) }
-        });
+        return Ok(unsafe { sum::compute(worker, process::ggml()?, upcoming) });
     }
     let Some(second) = as_output(next)? else { return Ok(0) };
     let ggml = process::ggml()?;
