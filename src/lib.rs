@@ -45,7 +45,7 @@ pub use prefetch::{RouterWeights, Selection};
 pub use sizing::{HostLimits, HostMemory};
 pub use telemetry::{
     ConversationStats, DeviceStats, DirectoryStats, DiskStats, FrontStats, LayerMap, LayerStats, Level, Log,
-    PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
+    MemoryStats, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
 };
 pub use tier::ram::{ExpertLease, Wave};
 pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};
@@ -59,7 +59,8 @@ pub mod internal {
     #[cfg(windows)]
     pub use crate::os::kill_with_this_process;
     pub use crate::os::{
-        available_memory, drop_from_page_cache, keep_resident, memory_headroom, settled_available_memory, total_memory,
+        available_memory, drop_from_page_cache, is_in_page_cache, keep_resident, limited_cores, memory_headroom,
+        settled_available_memory, swap_advice, total_memory,
     };
     pub use crate::prompts::{PromptFolder, PromptModel, PromptSelection, StoredConversation};
     pub use crate::source::measure_reads;

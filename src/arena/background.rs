@@ -65,7 +65,8 @@ pub(super) fn start(
     }
     if config.is_elastic() {
         let resizer = resizer.clone();
-        threads.spawn("expert-governor", move |tiers, stop| elastic::govern(tiers, &resizer, stop))?;
+        let mapped_bytes = config.mapped_bytes;
+        threads.spawn("expert-governor", move |tiers, stop| elastic::govern(tiers, &resizer, mapped_bytes, stop))?;
     }
     threads.spawn("expert-recheck", recheck_while_idle)?;
     let has_ssd_tier = !tiers.ssd.directories().is_empty();

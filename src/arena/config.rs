@@ -17,11 +17,15 @@ pub struct Config {
     pub elastic: bool,
     /// Whether an arena that is not elastic gives memory to its own host's saved conversations all the same.
     pub(crate) yields_to_host: bool,
+    /// Whether to lock the arena in RAM where it is not to be offered.
+    pub(crate) wants_lock: bool,
     /// What to take as the memory available now, where the OS reports too little.
     pub available_bytes: Option<u64>,
     /// Memory that the host will need later and has not touched yet, besides `host_memory`.
     pub reserved_bytes: u64,
-    /// The same by purpose, for a host that will keep its own caches to `Arena::host_limits`.
+    /// Other models that the host has mapped, such as a draft model. They must stay in the page cache.
+    pub(crate) mapped_bytes: u64,
+    /// What the host will need by purpose, for a host that will keep its own caches to `Arena::host_limits`.
     pub host_memory: HostMemory,
     /// What chooses the expert to evict.
     pub policy: PolicyKind,
@@ -51,8 +55,10 @@ impl Default for Config {
             budget_bytes: None,
             elastic: false,
             yields_to_host: false,
+            wants_lock: true,
             available_bytes: None,
             reserved_bytes: 0,
+            mapped_bytes: 0,
             host_memory: HostMemory::default(),
             policy: PolicyKind::default(),
             staging_only: false,
@@ -86,6 +92,8 @@ impl Config {
             None => Budget::Automatic,
         };
         let can_shrink = self.can_shrink();
-        RamRequest { limits, budget, host: self.host_memory, reserved_bytes: self.reserved_bytes, can_shrink }
+        let companion_bytes = self.host_memory.companion_bytes.saturating_add(self.mapped_bytes);
+        let host = HostMemory { companion_bytes, ..self.host_memory };
+        RamRequest { limits, budget, host, reserved_bytes: self.reserved_bytes, can_shrink }
     }
 }

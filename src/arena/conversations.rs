@@ -59,7 +59,7 @@ impl Conversations {
 
     pub(super) fn limits(&self, held_bytes: u64) -> HostLimits {
         let mut resizer = self.resizer.lock();
-        let attainable = resizer.gauge.available().saturating_add(self.yieldable_bytes());
+        let attainable = resizer.available(&self.tiers.ram).saturating_add(self.yieldable_bytes());
         saved_state::host_limits(&self.config.host_memory, attainable.saturating_add(held_bytes))
     }
 
@@ -71,13 +71,13 @@ impl Conversations {
         let started = Instant::now();
         let mut resizer = self.resizer.lock();
         loop {
-            let wanted = bytes.saturating_add(headroom).saturating_sub(resizer.gauge.available());
+            let wanted = bytes.saturating_add(headroom).saturating_sub(resizer.available(ram));
             if wanted > 0 && self.yieldable_bytes() > 0 {
                 resizer.given_to_host += ram.shrink(wanted).unwrap_or(0);
                 // Else waves would go on leaving slots idle, for a shrink that is over.
                 let _ = ram.shrink(0);
             }
-            let lacking = bytes.saturating_add(KEPT_FREE).saturating_sub(resizer.gauge.available());
+            let lacking = bytes.saturating_add(KEPT_FREE).saturating_sub(resizer.available(ram));
             if lacking == 0 || self.yieldable_bytes() == 0 || started.elapsed() > PATIENCE {
                 return lacking;
             }
@@ -137,7 +137,7 @@ impl Conversations {
     fn take_back(&self) {
         let mut resizer = self.resizer.lock();
         if resizer.given_to_host > 0 {
-            let spare = resizer.gauge.available().saturating_sub(2 * KEPT_FREE);
+            let spare = resizer.available(&self.tiers.ram).saturating_sub(2 * KEPT_FREE);
             let regained = self.tiers.ram.grow(spare).unwrap_or(0);
             resizer.given_to_host = resizer.given_to_host.saturating_sub(regained);
         }

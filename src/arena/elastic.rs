@@ -1,14 +1,15 @@
-//! Carries out the governor's decisions: watches memory, and resizes the RAM tier.
+//! Carries out the governor's decisions: watches memory, resizes the RAM tier, and offers its slots to the kernel.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::threads::{StopSignal, Woken};
 use super::tiers::Tiers;
 use crate::MIB;
-use crate::os::{self, MemoryGauge};
+use crate::os::{self, CAN_OFFER_MEMORY, HUGE_PAGE_BYTES, MemoryGauge};
 use crate::sizing::elastic::{self, Governor, Observation, Resize};
+use crate::sizing::offering::{OfferObservation, Offering};
 use crate::tier::ram::RamTier;
 
 /// A change of less than one part in this many is not logged.
@@ -19,6 +20,12 @@ pub(super) struct Resizer {
     pub gauge: MemoryGauge,
     /// What the host has taken since the governor last looked.
     pub given_to_host: u64,
+}
+
+impl Resizer {
+    pub(super) fn available(&mut self, ram: &RamTier) -> u64 {
+        self.gauge.available_beside(ram.offers().bytes)
+    }
 }
 
 /// Grows a new arena to `bytes`, in steps, and stops short if others take the memory meanwhile.
@@ -39,11 +46,49 @@ enum Change {
     Grew,
 }
 
-pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, stop: &StopSignal) {
+/// Tells how long the arena has not been used.
+#[derive(Default)]
+struct IdleClock {
+    batches_seen: u64,
+    last_used: Option<Instant>,
+}
+
+impl IdleClock {
+    fn idle_for(&mut self, batches: u64) -> Duration {
+        if batches != self.batches_seen {
+            self.batches_seen = batches;
+            self.last_used = Some(Instant::now());
+        }
+        self.last_used.map_or(Duration::MAX, |used| used.elapsed())
+    }
+}
+
+fn offer_if_due(ram: &RamTier, offering: &mut Offering, seen: Observation, is_short: bool) {
+    let Observation { time, available, arena_bytes, idle_for } = seen;
+    let offers = ram.offers();
+    let before = OfferObservation {
+        time,
+        idle_for,
+        is_short,
+        available,
+        arena_bytes,
+        offered_bytes: offers.bytes,
+        time_spent: offers.time,
+    };
+    if let Some(share) = offering.decide(&before) {
+        // It fails only once the tier has stopped, which every request then reports.
+        let _ = ram.offer(share, HUGE_PAGE_BYTES);
+        offering.note_offer(&before, share, ram.offers().bytes);
+    }
+}
+
+/// `mapped_bytes` of the page cache are in use by the host, and so are not available.
+pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, mapped_bytes: u64, stop: &StopSignal) {
     os::prefer_quick_wakeups();
     let Tiers { ram, usage, log, source, .. } = tiers;
     let mut governor = Governor::new(source.layout().largest_slot_bytes() as u64);
-    // It is counted here, so that looking at memory need not take the tier's lock.
+    let mut offering = Offering::new(resizer.lock().gauge.total());
+    let mut idle_clock = IdleClock::default();
     let mut arena_bytes = ram.allocated_bytes();
     let mut reporter = Reporter { direction: None, turning_point: arena_bytes };
     let mut fell_short = false;
@@ -54,10 +99,20 @@ pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, stop: &StopSignal)
             arena_bytes -= std::mem::take(&mut turn.given_to_host);
             governor.pause_growth(started.elapsed());
         }
-        let available = turn.gauge.available();
-        let seen = Observation { time: started.elapsed(), available, arena_bytes, work_done: usage.batches() };
+        let available = turn.available(ram).saturating_sub(mapped_bytes);
+        let seen = Observation {
+            time: started.elapsed(),
+            available,
+            arena_bytes,
+            idle_for: idle_clock.idle_for(usage.batches()),
+        };
+        let resize = governor.decide(seen);
+        // An offer takes microseconds, where a shrink can be slower than the neighbour that it makes way for.
+        if CAN_OFFER_MEMORY {
+            offer_if_due(ram, &mut offering, seen, matches!(resize, Resize::Shrink(_)));
+        }
         // If the OS refuses, the arena is merely as large as it was.
-        match governor.decide(seen) {
+        match resize {
             Resize::Shrink(bytes) => {
                 let released = ram.shrink(bytes).unwrap_or(0);
                 arena_bytes -= released;

@@ -7,8 +7,9 @@ use super::config::Config;
 use super::tiers::Tiers;
 use crate::MIB;
 use crate::cache::Key;
+use crate::os;
 use crate::sizing::ArenaLimits;
-use crate::telemetry::{ConversationStats, DeviceReport, LayerMap, SsdStats, Stats, TierStats};
+use crate::telemetry::{ConversationStats, DeviceReport, LayerMap, MemoryStats, SsdStats, Stats, TierStats};
 
 pub(super) struct Report<'a> {
     pub tiers: &'a Tiers,
@@ -23,6 +24,7 @@ pub(super) struct Report<'a> {
 impl Report<'_> {
     pub(super) fn stats(&self) -> Stats {
         let Tiers { source, source_meter, ssd, disks, ram, .. } = self.tiers;
+        let offers = ram.offers();
         let ram = ram.counters();
         let budget_bytes = if self.config.staging_only { 0 } else { self.budget_bytes };
         let l1 = *self.device.l1.lock();
@@ -40,6 +42,12 @@ impl Report<'_> {
             source: source_meter.stats(source),
             prefetch: ram.prefetch,
             conversations: self.conversations,
+            memory: MemoryStats {
+                offered_bytes: offers.bytes,
+                lost_experts: offers.lost_experts,
+                offer_seconds: offers.time.as_secs_f64(),
+                swapped_bytes: os::swapped_bytes(),
+            },
             stall_seconds: ram.stalled.as_secs_f64(),
             expert_seconds: self.computing.as_secs_f64(),
             layers: ram.layers,
@@ -74,8 +82,13 @@ impl Report<'_> {
 
     pub(super) fn log_summary(&self) {
         self.tiers.log.info(&self.ram_summary());
-        if !self.tiers.ram.is_locked() {
-            self.tiers.log.info("L2 is not locked in RAM, so it could be swapped out; raise `ulimit -l` to lock it");
+        if let Some(nodes) = self.tiers.ram.interleaved_nodes() {
+            self.tiers.log.info(&format!("L2 is interleaved over {nodes} NUMA nodes"));
+        }
+        if let Some(advice) = os::swap_advice().filter(|_| !self.tiers.ram.is_locked()) {
+            self.tiers
+                .log
+                .info(&format!("weights could be swapped out when memory is short; to prevent that, {advice}"));
         }
         for line in self.ssd_summary() {
             self.tiers.log.info(&line);

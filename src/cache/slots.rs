@@ -35,11 +35,18 @@ pub(crate) struct Slot {
     generation: u32,
     /// Whether the slot is listed in `Cache::changed`.
     has_changed: bool,
+    /// It is spare, being written back, lent or retired.
+    is_set_aside: bool,
 }
 
 impl Slot {
     fn is_idle(&self) -> bool {
         self.leases == 0 && self.reading.is_empty()
+    }
+
+    /// Whether no one can touch its bytes without asking the cache first.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.is_idle() && !self.is_set_aside
     }
 }
 
@@ -147,6 +154,9 @@ impl Cache {
         let pool = &mut self.pools[pool];
         pool.set_capacity(pool.capacity - count);
         pool.spares = pool.free.split_off(pool.capacity as usize);
+        for &spare in &pool.spares {
+            self.slots[spare as usize].is_set_aside = true;
+        }
     }
 
     /// Retires all but so many of a pool's slots, besides its spares. Call it while the cache is empty.
@@ -155,6 +165,9 @@ impl Cache {
         let surplus = pool.capacity - capacity;
         pool.retired.extend(pool.free.drain(..surplus as usize));
         pool.set_capacity(capacity);
+        for &retired in &pool.retired {
+            self.slots[retired as usize].is_set_aside = true;
+        }
     }
 
     /// The experts that can be resident at once.
@@ -280,6 +293,8 @@ impl Cache {
         let spare = pool.spares.pop()?;
         assert_eq!(pool.free.pop(), Some(slot));
         pool.free.push(spare);
+        self.slots[spare as usize].is_set_aside = false;
+        self.slots[slot as usize].is_set_aside = true;
         Some(PendingWriteBack { key: victim, slot })
     }
 
@@ -319,6 +334,7 @@ impl Cache {
         let place = pool.retired.partition_point(|&id| id > retirement.slot);
         pool.retired.insert(place, retirement.slot);
         pool.set_capacity(pool.capacity - 1);
+        self.slots[retirement.slot as usize].is_set_aside = true;
         Some(retirement)
     }
 
@@ -327,13 +343,22 @@ impl Cache {
         &self.pools[pool].retired
     }
 
+    /// The highest `share` of a pool's slots in service, which are the last to be filled and the first to be retired.
+    pub(crate) fn highest_slots(&self, pool: usize, share: f64) -> Range<SlotId> {
+        let Pool { ids, retired, .. } = &self.pools[pool];
+        let count = ((ids.len() - retired.len()) as f64 * share).ceil() as u32;
+        let retired_at_top = retired.iter().zip(ids.clone().rev()).take_while(|&(&retired, id)| retired == id).count();
+        let end = ids.end - retired_at_top as u32;
+        if share < 1.0 { end - count..end } else { ids.start..end }
+    }
+
     /// Puts a pool's lowest retired slot back in service.
     pub(crate) fn reinstate(&mut self, pool: usize) -> SlotId {
         let pool = &mut self.pools[pool];
         let slot = pool.retired.pop().expect("a slot is retired");
         pool.free.push(slot);
         pool.set_capacity(pool.capacity + 1);
-        self.change(slot);
+        self.change(slot).is_set_aside = false;
         slot
     }
 
@@ -342,14 +367,16 @@ impl Cache {
         self.free_a_slot(pool)?;
         let pool = &mut self.pools[pool];
         pool.set_capacity(pool.capacity - 1);
-        pool.free.pop()
+        let slot = pool.free.pop()?;
+        self.slots[slot as usize].is_set_aside = true;
+        Some(slot)
     }
 
     pub(crate) fn take_back(&mut self, slot: SlotId) {
         let pool = self.pools.iter_mut().find(|pool| pool.ids.contains(&slot)).expect("a slot is in a pool");
         pool.free.push(slot);
         pool.set_capacity(pool.capacity + 1);
-        self.change(slot);
+        self.change(slot).is_set_aside = false;
     }
 
     pub(crate) fn release(&mut self, lease: Lease) -> Result<(), StaleLease> {

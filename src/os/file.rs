@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 /// Direct reads and writes need their offset, length and address aligned. This covers every common sector size.
 pub(crate) const SECTOR: usize = 4096;
 
+/// The size of a huge page on the usual systems.
+pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
+
 /// Whether a file's bytes pass through the page cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {

@@ -25,12 +25,21 @@ impl MemoryGauge {
     /// Takes `available` for the truth now, and follows the OS's figure up and down from there.
     pub(crate) fn starting_at(available: u64) -> Self {
         let mut system = SystemGauge::new();
-        let correction = available.min(i64::MAX as u64) as i64 - system.available() as i64;
+        let correction = available.min(i64::MAX as u64) as i64 - system.available(0) as i64;
         Self { system, correction }
     }
 
     pub(crate) fn available(&mut self) -> u64 {
-        self.system.available().saturating_add_signed(self.correction)
+        self.available_beside(0)
+    }
+
+    /// For an arena that has so much on offer. It would fill that again, so none of it is available, even if it was taken.
+    pub(crate) fn available_beside(&mut self, offered_bytes: u64) -> u64 {
+        self.system.available(offered_bytes).saturating_add_signed(self.correction)
+    }
+
+    pub(crate) fn total(&mut self) -> u64 {
+        self.system.total()
     }
 
     /// Slower, and never caught in a dip.
@@ -59,4 +68,15 @@ pub fn memory_headroom() -> Option<u64> {
 /// The machine's RAM, or a control group's limit if that is less.
 pub fn total_memory() -> u64 {
     SystemGauge::new().total()
+}
+
+/// Only Linux's swap is known.
+#[cfg(not(target_os = "linux"))]
+pub fn swap_advice() -> Option<String> {
+    None
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn swapped_bytes() -> u64 {
+    0
 }

@@ -31,6 +31,21 @@ pub(crate) fn route_through(descriptor: c_int, name: &Path) -> Option<FileRoute>
     return Some(FileRoute::by_name(name));
 }
 
+/// The size of the shared, read-only mappings of files other than these. Such is a draft model, and no library. Only
+/// Linux tells.
+pub(crate) fn mapped_data_bytes(except: &[PathBuf]) -> u64 {
+    let except: Vec<PathBuf> = except.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let size_in = |line: &str| {
+        let (addresses, rest) = line.split_once(" r--s ")?;
+        let path = Path::new(&rest[rest.find('/')?..]);
+        let (start, end) = addresses.split_once('-')?;
+        let bytes = u64::from_str_radix(end, 16).ok()? - u64::from_str_radix(start, 16).ok()?;
+        (path.is_file() && !except.iter().any(|excepted| excepted == path)).then_some(bytes)
+    };
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    String::from_utf8_lossy(&maps).lines().filter_map(size_in).sum()
+}
+
 /// It keeps them loaded, and never loads one.
 pub(crate) struct LoadedLibraries(Vec<Library>);
 

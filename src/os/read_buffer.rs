@@ -8,9 +8,7 @@ use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapRaw};
 
-use super::file::SECTOR;
-
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+use super::file::{HUGE_PAGE_BYTES, SECTOR};
 
 /// Sector-aligned. Those that were made together share one mapping, which goes with the last of them.
 pub(crate) struct ReadBuffer {

@@ -2,6 +2,7 @@
 
 /// From `vm_statistics64`, in bytes.
 #[cfg(any(target_os = "macos", test))]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct MacMemory {
     pub total: u64,
     pub wired: u64,
@@ -14,8 +15,26 @@ pub(super) struct MacMemory {
 #[cfg(any(target_os = "macos", test))]
 impl MacMemory {
     /// Free and file-backed pages. `sysinfo` either subtracts the compressor from those, or counts programs' live pages.
-    pub(super) fn available(&self) -> u64 {
+    fn available(&self) -> u64 {
         self.total.saturating_sub(self.wired + self.compressor + self.internal.saturating_sub(self.purgeable))
+    }
+}
+
+/// macOS gives all programs a few fresh answers a second between them, and otherwise repeats its last.
+#[cfg(any(target_os = "macos", test))]
+#[derive(Default)]
+pub(super) struct MacFigures {
+    /// The last answer that differed, and this process's footprint when it came.
+    latest: Option<(MacMemory, u64)>,
+}
+
+#[cfg(any(target_os = "macos", test))]
+impl MacFigures {
+    /// A repeated answer is corrected by what this process has taken or given back since.
+    pub(super) fn available(&mut self, answer: MacMemory, footprint: u64) -> u64 {
+        self.latest.take_if(|(latest, _)| *latest != answer);
+        let (_, footprint_then) = *self.latest.get_or_insert((answer, footprint));
+        (answer.available() + footprint_then).saturating_sub(footprint)
     }
 }
 
@@ -46,6 +65,17 @@ mod tests {
     #[test]
     fn a_mac_with_a_large_compressor_still_has_its_file_cache() {
         assert_eq!(MacMemory { total: 64, wired: 5, compressor: 20, internal: 25, purgeable: 1 }.available(), 15);
+    }
+
+    #[test]
+    fn a_macs_stale_answer_does_not_report_one_shortage_twice() {
+        let answer = |internal| MacMemory { total: 64, wired: 0, compressor: 0, internal, purgeable: 0 };
+        let mut figures = MacFigures::default();
+        let looks = [(60, 30), (60, 22), (60, 25), (50, 25), (50, 25)];
+        assert_eq!(
+            looks.map(|(internal, footprint)| figures.available(answer(internal), footprint)),
+            [4, 12, 9, 14, 14]
+        );
     }
 
     #[test]

@@ -8,18 +8,22 @@ pub(super) fn page_bytes() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+#[cfg(target_os = "linux")]
+pub(crate) fn prefer_huge_pages(address: usize, bytes: usize) {
+    let head = address % page_bytes();
+    // SAFETY: this advice changes no contents, and the kernel checks the range.
+    unsafe { libc::madvise((address - head) as *mut libc::c_void, bytes.saturating_add(head), libc::MADV_HUGEPAGE) };
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn prefer_huge_pages(_address: usize, _bytes: usize) {}
+
 /// Asks for huge pages under a range, and that it is never paged out. Returns whether the second was granted.
 pub fn keep_resident(address: usize, bytes: usize) -> bool {
-    let page = page_bytes();
-    let start = (address / page * page) as *mut libc::c_void;
-    let bytes = bytes.saturating_add(address % page);
-    #[cfg(target_os = "linux")]
-    // SAFETY: this advice changes no contents, and the kernel checks the range.
-    unsafe {
-        libc::madvise(start, bytes, libc::MADV_HUGEPAGE)
-    };
+    prefer_huge_pages(address, bytes);
+    let head = address % page_bytes();
     // SAFETY: locking changes no contents, and the kernel checks the range.
-    unsafe { libc::mlock(start, bytes) == 0 }
+    unsafe { libc::mlock((address - head) as *mut libc::c_void, bytes.saturating_add(head)) == 0 }
 }
 
 /// Addresses with no memory behind them until they are committed.
@@ -87,6 +91,18 @@ impl Drop for Reservation {
 pub(crate) struct SystemGauge {
     total: u64,
     host: libc::mach_port_t,
+    figures: super::reported::MacFigures,
+}
+
+/// What this process has of the machine's memory. Unlike the machine's figures, it is always fresh.
+#[cfg(target_os = "macos")]
+fn footprint() -> u64 {
+    // SAFETY: the struct is plain integers, and of the version that is asked for. If the call fails, they stay zero.
+    unsafe {
+        let mut usage: libc::rusage_info_v0 = std::mem::zeroed();
+        libc::proc_pid_rusage(libc::getpid(), libc::RUSAGE_INFO_V0, (&raw mut usage).cast());
+        usage.ri_phys_footprint
+    }
 }
 
 #[cfg(target_os = "macos")]
@@ -96,7 +112,11 @@ impl SystemGauge {
         #[allow(deprecated, reason = "libc points to another crate for the one Mach call that gives a port")]
         unsafe {
             let pages = libc::sysconf(libc::_SC_PHYS_PAGES);
-            Self { total: pages as u64 * page_bytes() as u64, host: libc::mach_host_self() }
+            Self {
+                total: pages as u64 * page_bytes() as u64,
+                host: libc::mach_host_self(),
+                figures: Default::default(),
+            }
         }
     }
 
@@ -108,7 +128,7 @@ impl SystemGauge {
         None
     }
 
-    pub(crate) fn available(&mut self) -> u64 {
+    pub(crate) fn available(&mut self, _offered_bytes: u64) -> u64 {
         let mut count = libc::HOST_VM_INFO64_COUNT;
         // SAFETY: the struct is plain integers, and the call gets its size. If it fails, they stay zero.
         let pages = unsafe {
@@ -124,6 +144,6 @@ impl SystemGauge {
             internal: bytes(pages.internal_page_count),
             purgeable: bytes(pages.purgeable_count),
         };
-        memory.available()
+        self.figures.available(memory, footprint())
     }
 }

@@ -52,7 +52,7 @@ impl SystemGauge {
         commit.headroom()
     }
 
-    pub(crate) fn available(&mut self) -> u64 {
+    pub(crate) fn available(&mut self, _offered_bytes: u64) -> u64 {
         let status = memory_status();
         // The limit is slow to ask about, and matters only if it is the lower.
         if status.ullAvailPageFile >= status.ullAvailPhys {
@@ -75,6 +75,9 @@ fn change_working_set(bytes: isize) -> bool {
         SetProcessWorkingSetSize(process, least.saturating_add_signed(bytes), most.saturating_add_signed(bytes)) != 0
     }
 }
+
+/// Windows has them only for a user with a special right.
+pub(crate) fn prefer_huge_pages(_address: usize, _bytes: usize) {}
 
 /// Asks that a range is never paged out. Returns whether that was granted.
 pub fn keep_resident(address: usize, bytes: usize) -> bool {

@@ -43,8 +43,8 @@ pub(crate) struct Observation {
     pub time: Duration,
     pub available: u64,
     pub arena_bytes: u64,
-    /// Any count that moves while the arena is in use.
-    pub work_done: u64,
+    /// Since the arena was last used, or `Duration::MAX`.
+    pub idle_for: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,8 +58,6 @@ pub(crate) enum Resize {
 
 pub(crate) struct Governor {
     largest_slot: u64,
-    work_seen: u64,
-    last_worked: Option<Duration>,
     /// What an idle arena adds to its headroom. It rises only as others take what was given back, so an arena with no
     /// rival loses next to nothing by resting.
     idle_headroom: u64,
@@ -102,8 +100,6 @@ impl Governor {
     pub(crate) fn new(largest_slot: u64) -> Self {
         Self {
             largest_slot,
-            work_seen: 0,
-            last_worked: None,
             idle_headroom: 0,
             last_shortage: None,
             last_growth: None,
@@ -114,11 +110,7 @@ impl Governor {
     }
 
     pub(crate) fn decide(&mut self, seen: Observation) -> Resize {
-        if seen.work_done != self.work_seen {
-            self.work_seen = seen.work_done;
-            self.last_worked = Some(seen.time);
-        }
-        let is_idle = self.last_worked.is_none_or(|worked| seen.time - worked > IDLE_AFTER);
+        let is_idle = seen.idle_for > IDLE_AFTER;
         let share = headroom_share(seen.arena_bytes);
         let headroom = LEAST_HEADROOM + share;
         let band = dead_band(seen.arena_bytes);

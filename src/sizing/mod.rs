@@ -2,6 +2,7 @@
 
 pub(crate) mod device;
 pub(crate) mod elastic;
+pub(crate) mod offering;
 pub(crate) mod one_pass;
 pub(crate) mod pools;
 mod ram;

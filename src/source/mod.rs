@@ -10,6 +10,7 @@ mod holes;
 mod landing;
 mod meter;
 mod model_files;
+mod page_cache;
 mod read_rate;
 mod scratch;
 mod storage;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::file::open_files;
+use super::file::open_past_page_cache;
 use super::scratch::Scratch;
 use super::storage::{READERS, stamp_of};
 use crate::error::{Error, Result};
@@ -16,7 +16,7 @@ const SCATTER: u64 = 2_654_435_761;
 
 /// Bytes a second over about `time`, in scattered reads of `read_bytes`, and whether they bypassed the page cache.
 pub fn measure_reads(path: &Path, read_bytes: usize, time: Duration) -> Result<(f64, bool)> {
-    let file = open_files(&[FileRoute::by_name(path)], &Log::default())?.remove(0);
+    let file = open_past_page_cache(&[FileRoute::by_name(path)], &Log::default())?.remove(0);
     let pieces = stamp_of(&*file)?.bytes.checked_div(read_bytes as u64).filter(|&pieces| pieces > 0);
     let pieces = pieces.ok_or_else(|| Error::invalid(format!("{} is too small to measure", path.display())))?;
     let started = Instant::now();

@@ -56,6 +56,11 @@ impl Stats {
         page.single("prompt_cache_bytes", "The host's prompt cache.", saved.prompt_cache_bytes as f64);
         page.single("checkpoint_bytes", "The host's context checkpoints.", saved.checkpoint_bytes as f64);
         page.single("dropped_tokens_total", "Saved tokens dropped for want of memory.", saved.dropped_tokens as f64);
+        let memory = self.memory;
+        page.single("offered_bytes", "Memory that the kernel may take.", memory.offered_bytes as f64);
+        page.single("lost_experts_total", "Experts that lost a page to the kernel.", memory.lost_experts as f64);
+        page.single("offer_seconds_total", "Time spent offering and taking back.", memory.offer_seconds);
+        page.single("swapped_bytes", "The process's memory in swap.", memory.swapped_bytes as f64);
         if let Some(l1) = self.l1 {
             page.single("l1_promotions_total", "Experts that entered K.", l1.promotions as f64);
             page.single("l1_demotions_total", "Experts moved from K to L2.", l1.demotions as f64);

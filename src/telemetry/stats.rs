@@ -31,12 +31,28 @@ pub struct Stats {
     pub prefetch: PrefetchStats,
     /// The host's prompt cache and context checkpoints.
     pub conversations: ConversationStats,
+    /// What the kernel may take from the process, and what it has taken.
+    pub memory: MemoryStats,
     /// Wall time in which at least one thread was waiting for a read.
     pub stall_seconds: f64,
     /// Wall time in expert products on the CPU, less stalls.
     pub expert_seconds: f64,
     /// In the order that a token meets them.
     pub layers: Vec<LayerStats>,
+}
+
+/// The kernel's part in the process's memory. All are zero except on Linux.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// The part of the RAM tier that the kernel may take, or has taken unnoticed.
+    pub offered_bytes: u64,
+    /// Experts that were found to have lost a page.
+    pub lost_experts: u64,
+    /// Time spent on offering slots and on taking them back.
+    pub offer_seconds: f64,
+    /// What the whole process has in swap.
+    pub swapped_bytes: u64,
 }
 
 /// What the host has saved of its conversations, and what it has had to drop.

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 static int fault_is(const char *name) {
@@ -18,6 +19,12 @@ static int fault_is(const char *name) {
 static ssize_t fail(int error) {
     errno = error;
     return -1;
+}
+
+/* The page cache never has the model, so that every read meets the fault. */
+ssize_t preadv2(int file, const struct iovec *buffers, int count, off_t offset, int flags) {
+    (void)file, (void)buffers, (void)count, (void)offset, (void)flags;
+    return fail(EAGAIN);
 }
 
 ssize_t pread64(int file, void *buffer, size_t bytes, off64_t offset) {

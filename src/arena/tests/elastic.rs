@@ -1,12 +1,18 @@
-//! An arena that shrinks and grows while it serves. Memory that has been given back faults if it is touched.
+//! An arena that shrinks, grows and loses pages while it serves. Memory that has been given back faults if it is touched.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::fixture::{EXPERTS, Fixture, LAYERS, TOP_K, wait_until};
 use crate::arena::tiers::{ArenaSize, Tiers};
+use crate::os::SECTOR;
 use crate::sizing::ArenaLimits;
 use crate::{Arena, Code, Config, MIB, PolicyKind, Session, SsdConfig};
+
+/// An arena whose pages can be offered, with no governor to do so.
+pub(super) fn unlocked() -> Config {
+    Config { wants_lock: false, ..Config::default() }
+}
 
 /// Ends the resizing even if the test panics.
 struct SetOnDrop<'a>(&'a AtomicBool);
@@ -17,7 +23,19 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
-/// Does `work` while another thread resizes the arena at random, if there is a seed for that.
+/// Has the kernel take what is on offer, in some part of the arena. It takes no lock, just as the kernel would not.
+#[cfg(target_os = "linux")]
+fn lose_pages(arena: &Arena, random: &mut fastrand::Rng) {
+    let bounds = arena.ram().slot_bounds();
+    let end = bounds[bounds.len() - 1];
+    let start = random.usize(bounds[0]..end);
+    crate::os::press_on(start, random.usize(1..=end - start));
+}
+
+#[cfg(not(target_os = "linux"))]
+fn lose_pages(_: &Arena, _: &mut fastrand::Rng) {}
+
+/// Does `work` while another thread resizes the arena, offers it and loses its pages at random, if there is a seed for that.
 pub(super) fn under_pressure<T>(arena: &Arena, seed: Option<u64>, work: impl FnOnce() -> T) -> T {
     let is_done = AtomicBool::new(false);
     let resize = |mut random: fastrand::Rng| {
@@ -25,7 +43,11 @@ pub(super) fn under_pressure<T>(arena: &Arena, seed: Option<u64>, work: impl FnO
             let bytes = random.u64(0..arena.ram().most_bytes());
             let outcome = if random.bool() { arena.ram().shrink(bytes) } else { arena.ram().grow(bytes) };
             outcome.unwrap();
-            std::thread::sleep(Duration::from_micros(random.u64(0..400)));
+            for _ in 0..2 {
+                arena.ram().offer((2.0 * random.f64()).min(1.0), SECTOR).unwrap();
+                std::thread::sleep(Duration::from_micros(random.u64(0..200)));
+                lose_pages(arena, &mut random);
+            }
         }
     };
     std::thread::scope(|scope| {
@@ -43,7 +65,7 @@ fn sessions_get_the_right_bytes_while_the_arena_is_resized() {
         let fixture = &Fixture::paired(seed);
         let directory = tempfile::tempdir().unwrap();
         let ssd = Some(SsdConfig { inclusive: seed == 1, ..SsdConfig::new(directory.path()) }).filter(|_| seed < 3);
-        let arena = &fixture.arena(fixture.model.full_budget() * 3 / 4, Config { policy, ssd, ..Config::default() });
+        let arena = &fixture.arena(fixture.model.full_budget() * 3 / 4, Config { policy, ssd, ..unlocked() });
         let serve = |thread: u64| {
             let mut session = Session::new(arena);
             let mut random = fastrand::Rng::with_seed(thread);

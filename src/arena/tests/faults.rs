@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::elastic::under_pressure;
+use super::elastic::{under_pressure, unlocked};
 use super::fixture::{EXPERTS, Fixture, wait_until};
 use crate::source::fake::{FakeFile, Fault};
 use crate::{Arena, Code, Config, Error, PolicyKind, Session};
@@ -32,7 +32,7 @@ fn run_schedule(seed: u64) -> usize {
         policy: *random.choice(PolicyKind::ALL).unwrap(),
         deferred_wait: random.u8(0..4) > 0,
         stall_timeout: TIMEOUT,
-        ..Config::default()
+        ..unlocked()
     };
     let arena = fixture.arena(random.u64(fixture.model.smallest_budget()..=fixture.model.full_budget()), config);
     // Only experts that were read before a write can be served after it.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Result};
 use expert_arena::internal::settings::take_flags;
 
-use crate::planning::prompt_cache;
+use crate::planning::{prompt_cache, threads};
 use crate::plugin_host::Launch;
 use crate::process::hand_over;
 
@@ -26,6 +26,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let program = std::path::absolute(program)?;
     let mut launch = Launch::prepare(&program, arguments, flags)?;
     prompt_cache::add_limit(&mut launch);
+    threads::add_limit(&mut launch);
     launch.print_notes();
     hand_over(launch.command).with_context(|| format!("cannot run {}", program.display()))
 }

@@ -9,9 +9,9 @@ use crate::hub::{self, Name};
 use crate::machine::Machine;
 use crate::planning::context::{self, Room};
 use crate::planning::flags::{self, Flag, Gpu};
-use crate::planning::prompt_cache;
 use crate::planning::server_flags::ServerFlags;
 use crate::planning::sizes::Sizes;
+use crate::planning::{prompt_cache, threads};
 use crate::plugin_host::{Launch, is_patched};
 use crate::process::hand_over;
 use crate::programs::{self, Programs};
@@ -91,6 +91,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     arguments.extend(planned.iter().chain(&args.flags).map(OsString::from));
     let mut launch = Launch::of_server(&server, arguments)?;
     prompt_cache::add_limit(&mut launch);
+    threads::add_limit(&mut launch);
     // The user's own flags are not repeated, as they may hold keys.
     eprintln!("Running {} with {}", server.display(), command_line(&planned));
     launch.print_notes();

@@ -61,12 +61,6 @@ pub(crate) fn busy_cores() -> f64 {
     system.cpus().iter().map(|cpu| f64::from(cpu.cpu_usage()) / 100.0).sum()
 }
 
-pub(crate) fn has_swap() -> bool {
-    let mut system = System::new();
-    system.refresh_memory();
-    system.total_swap() > 0
-}
-
 /// How much memory the process may lock: a size, or "unlimited". Known on Linux alone.
 pub(crate) fn lockable_memory() -> Option<String> {
     let limits = std::fs::read_to_string("/proc/self/limits").ok()?;

@@ -4,5 +4,5 @@ mod description;
 mod disk;
 pub(crate) mod rates;
 
-pub(crate) use description::{Machine, busy_cores, has_swap, lockable_memory};
+pub(crate) use description::{Machine, busy_cores, lockable_memory};
 pub(crate) use disk::Disk;

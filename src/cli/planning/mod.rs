@@ -9,4 +9,5 @@ pub(crate) mod prompt_cache;
 pub(crate) mod server_flags;
 pub(crate) mod sizes;
 pub(crate) mod speed;
+pub(crate) mod threads;
 mod types;

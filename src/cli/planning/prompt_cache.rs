@@ -1,7 +1,6 @@
 //! A limit for an unpatched server's prompt cache, which would otherwise grow until the server is killed.
 
 use std::path::Path;
-use std::process::Command;
 
 use expert_arena::internal::gguf::Gguf;
 
@@ -13,8 +12,8 @@ use crate::programs;
 use crate::report::MIB;
 
 /// In MiB. `None` if the user has chosen one, if the server's own would fit, or if there is no telling what would.
-fn limit_for(command: &Command) -> Option<u64> {
-    let words: Vec<String> = command.get_args().map(|word| word.to_string_lossy().into_owned()).collect();
+fn limit_for(launch: &Launch) -> Option<u64> {
+    let words = launch.words();
     let given = ServerFlags(&words);
     if given.given(PROMPT_CACHE).is_some() {
         return None;
@@ -30,13 +29,13 @@ fn limit_for(command: &Command) -> Option<u64> {
         return None;
     }
     // A GPU would take the dense weights and the KV cache out of that sum.
-    let has_gpu = !programs::devices(command.get_program().as_ref()).ok()?.is_empty();
+    let has_gpu = !programs::devices(launch.command.get_program().as_ref()).ok()?.is_empty();
     if has_gpu { None } else { Some((most / MIB).max(1)) }
 }
 
 pub(crate) fn add_limit(launch: &mut Launch) {
     if launch.has_unwatched_prompt_cache
-        && let Some(mib) = limit_for(&launch.command)
+        && let Some(mib) = limit_for(launch)
     {
         launch.command.args(["--cache-ram", &mib.to_string()]);
         launch.notes.push(format!("Added --cache-ram {mib}, as memory has no room for more saved conversations"));

@@ -19,6 +19,8 @@ pub(crate) struct Launch {
     pub notes: Vec<String>,
     /// It is a server with the plug-in, which cannot see when a conversation is about to be saved.
     pub has_unwatched_prompt_cache: bool,
+    /// Whether `-t` may be added.
+    pub takes_threads: bool,
 }
 
 pub(crate) fn is_patched(program: &Path) -> bool {
@@ -52,7 +54,7 @@ impl Launch {
         }
         let mut command = Command::new(server);
         command.args(arguments);
-        Ok(Self { command, notes: Vec::new(), has_unwatched_prompt_cache: false })
+        Ok(Self { command, notes: Vec::new(), has_unwatched_prompt_cache: false, takes_threads: true })
     }
 
     /// `arguments` are the host's own, and `flags` the cache's.
@@ -67,7 +69,7 @@ impl Launch {
         let (settings, doubts) = flags.read()?;
         if !settings.is_enabled {
             let notes = vec!["The cache is off, so nothing was added".to_owned()];
-            return Ok(Self { command, notes, has_unwatched_prompt_cache: false });
+            return Ok(Self { command, notes, has_unwatched_prompt_cache: false, takes_threads: false });
         }
         if let Some(address) = settings.listen {
             TcpListener::bind(address).with_context(|| format!("--expert-cache-listen: cannot listen on {address}"))?;
@@ -102,7 +104,11 @@ impl Launch {
             );
         }
         let has_unwatched_prompt_cache = help.contains("--cache-ram") && help.contains("--port");
-        Ok(Self { command, notes, has_unwatched_prompt_cache })
+        Ok(Self { command, notes, has_unwatched_prompt_cache, takes_threads: help.contains("--threads") })
+    }
+
+    pub(crate) fn words(&self) -> Vec<String> {
+        self.command.get_args().map(|word| word.to_string_lossy().into_owned()).collect()
     }
 
     pub(crate) fn print_notes(&self) {

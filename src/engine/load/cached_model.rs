@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
@@ -15,6 +16,7 @@ use crate::engine::policy::host_memory::OVERRIDE_ADVICE;
 use crate::engine::settings::Settings;
 use crate::error::{Code, Error, Result};
 use crate::gguf::{experts, tensor};
+use crate::os;
 use crate::source::Storage;
 
 /// By the address of the host's tensor. They may be only some of the model's, if others are on a device.
@@ -32,6 +34,7 @@ pub(crate) struct CachedModel {
     pub settings: Settings,
     /// By the address of the host's tensor.
     pub weights: BTreeMap<usize, CachedWeights>,
+    paths: Vec<PathBuf>,
     /// It starts only once the host has taken its own memory.
     arena: OnceCell<Arena>,
 }
@@ -78,7 +81,7 @@ impl CachedModel {
                 }
             }
         }
-        Ok(Self { model, settings: settings.clone(), weights, arena: OnceCell::new() })
+        Ok(Self { model, settings: settings.clone(), weights, paths: found.gguf.paths.clone(), arena: OnceCell::new() })
     }
 
     pub(crate) fn started_arena(&self) -> Option<&Arena> {
@@ -89,6 +92,7 @@ impl CachedModel {
     pub(crate) fn arena(&self, add_host: impl FnOnce(&mut Config)) -> Result<&Arena> {
         self.arena.get_or_try_init(|| {
             let mut config = self.settings.arena_config(&self.model.log);
+            config.mapped_bytes = os::mapped_data_bytes(&self.paths);
             add_host(&mut config);
             let started = Arena::with_ssds(&self.model, &config, &self.settings.ssds());
             started.map_err(|error| with_flags_named(error, config.budget_bytes.is_some()))

@@ -131,11 +131,8 @@ extern "C" fn expert_engine_keep_resident(address: *const c_void, bytes: usize) 
     status(|| {
         // If no room can be made, the host must try all the same.
         let _ = process::make_room(bytes as u64);
-        if !os::keep_resident(address.addr(), bytes) {
-            let advice = "raise `ulimit -l` to lock them";
-            process::log()
-                .info(&format!("dense weights are not locked in RAM, so they could be swapped out; {advice}"));
-        }
+        // A refusal matters only with swap, which the arena speaks of as it starts.
+        os::keep_resident(address.addr(), bytes);
         Ok(())
     });
 }

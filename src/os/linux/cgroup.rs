@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::kernel_file::{KernelFile, sum_of};
+use super::room::Room;
 
 /// Version 1 writes no limit as a number just under 2^63.
 const UNLIMITED: u64 = 1 << 62;
@@ -11,24 +12,39 @@ struct Version {
     mount: &'static str,
     limits: &'static [&'static str],
     usage: &'static str,
-    page_cache: [&'static str; 2],
+    file_lists: [&'static str; 2],
+    /// The page cache, with shared memory.
+    cached: &'static str,
+    shared: &'static str,
+    swap_limit: &'static str,
+    /// Whether that limit is on memory and swap together.
+    swap_limit_includes_memory: bool,
 }
 
 const V1: Version = Version {
     mount: "memory",
     limits: &["memory.limit_in_bytes"],
     usage: "memory.usage_in_bytes",
-    page_cache: ["total_inactive_file", "total_active_file"],
+    file_lists: ["total_inactive_file", "total_active_file"],
+    cached: "total_cache",
+    shared: "total_shmem",
+    swap_limit: "memory.memsw.limit_in_bytes",
+    swap_limit_includes_memory: true,
 };
 const V2: Version = Version {
     mount: "",
     limits: &["memory.max", "memory.high"],
     usage: "memory.current",
-    page_cache: ["inactive_file", "active_file"],
+    file_lists: ["inactive_file", "active_file"],
+    cached: "file",
+    shared: "shmem",
+    swap_limit: "memory.swap.max",
+    swap_limit_includes_memory: false,
 };
 
 struct Group {
     version: &'static Version,
+    directory: PathBuf,
     limits: Vec<KernelFile>,
     usage: KernelFile,
     stat: KernelFile,
@@ -44,6 +60,7 @@ impl Group {
         }
         Some(Self {
             version,
+            directory: directory.to_owned(),
             limits: version.limits.iter().map(|name| open(name)).collect(),
             usage,
             stat: open("memory.stat"),
@@ -55,15 +72,28 @@ impl Group {
     }
 
     /// `None` if it has no limit, or plainly more room than `enough`.
-    fn headroom(&mut self, enough: u64) -> Option<u64> {
+    fn headroom(&mut self, offered_bytes: u64, enough: u64) -> Option<u64> {
         let limit = self.limit()?;
         let usage = self.usage.number()?;
         // The statistics are slow to gather, and can only add.
-        if limit.saturating_sub(usage) >= enough {
+        if limit.saturating_sub(usage + offered_bytes) >= enough {
             return None;
         }
-        let reclaimable = sum_of(self.stat.read(), &self.version.page_cache, 1);
-        Some(limit.saturating_sub(usage.saturating_sub(reclaimable)))
+        let stat = self.stat.read();
+        let listed = sum_of(stat, &self.version.file_lists, 1);
+        let cached = sum_of(stat, &[self.version.cached], 1).saturating_sub(sum_of(stat, &[self.version.shared], 1));
+        let page_cache = listed.min(cached);
+        let room =
+            Room { bytes: limit.saturating_sub(usage.saturating_sub(page_cache)), on_offer: listed - page_cache };
+        Some(room.beside(offered_bytes))
+    }
+
+    fn allows_swap(&mut self) -> bool {
+        let Some(swap_limit) = KernelFile::open(&self.directory.join(self.version.swap_limit)).number() else {
+            return true;
+        };
+        let for_memory = if self.version.swap_limit_includes_memory { self.limit().unwrap_or(0) } else { 0 };
+        swap_limit > for_memory
     }
 }
 
@@ -98,11 +128,15 @@ impl ControlGroups {
         self.groups.iter_mut().filter_map(Group::limit).min()
     }
 
-    /// The least room left under any limit.
-    pub(super) fn headroom(&mut self) -> Option<u64> {
+    pub(super) fn allow_swap(&mut self) -> bool {
+        self.groups.iter_mut().all(Group::allows_swap)
+    }
+
+    /// The least room left under any limit, for a process that has so much on offer.
+    pub(super) fn headroom(&mut self, offered_bytes: u64) -> Option<u64> {
         let mut least: Option<u64> = None;
         for group in &mut self.groups {
-            if let Some(headroom) = group.headroom(least.unwrap_or(u64::MAX)) {
+            if let Some(headroom) = group.headroom(offered_bytes, least.unwrap_or(u64::MAX)) {
                 least = Some(least.map_or(headroom, |least| least.min(headroom)));
             }
         }
@@ -142,13 +176,49 @@ mod tests {
             ("a/b/memory.current", "10\n"),
             ("a/memory.max", "1000\n"),
             ("a/memory.current", "900\n"),
-            ("a/memory.stat", "anon 400\ninactive_file 300\nactive_file 200\n"),
+            ("a/memory.stat", "anon 400\nfile 500\ninactive_file 300\nactive_file 200\n"),
         ]);
         let mut groups = ControlGroups::new(&root.path().join("membership"), root.path());
         groups.follow_any_move();
-        assert_eq!((groups.limit(), groups.headroom()), (Some(1000), Some(600)));
+        assert_eq!((groups.limit(), groups.headroom(0)), (Some(1000), Some(600)));
         fs::write(root.path().join("a/b/memory.high"), "50\n").unwrap();
-        assert_eq!(groups.headroom(), Some(40));
+        assert_eq!(groups.headroom(0), Some(40));
+    }
+
+    #[test]
+    fn pages_on_offer_are_no_room_and_those_that_were_taken_are_owed() {
+        let root = tree_of(&[
+            ("membership", "0::/\n"),
+            ("memory.max", "1000\n"),
+            ("memory.current", "900\n"),
+            ("memory.stat", "anon 700\nfile 200\nshmem 50\ninactive_file 450\nactive_file 100\n"),
+        ]);
+        let mut groups = ControlGroups::new(&root.path().join("membership"), root.path());
+        groups.follow_any_move();
+        assert_eq!([0, 400, 500].map(|offered| groups.headroom(offered)), [Some(250), Some(250), Some(150)]);
+    }
+
+    #[test]
+    fn any_parent_can_forbid_swap() {
+        let cases = [
+            ("0::/a\n", "memory.swap.max", "max", "0"),
+            ("4:memory:/a\n", "memory/memory.memsw.limit_in_bytes", "600", "500"),
+        ];
+        for (membership, file, some, none) in cases {
+            for (limit, is_allowed) in [(some, true), (none, false)] {
+                let root = tree_of(&[
+                    ("membership", membership),
+                    ("memory.current", "1"),
+                    ("a/memory.current", "1"),
+                    ("memory/memory.usage_in_bytes", "1"),
+                    ("memory/memory.limit_in_bytes", "500"),
+                    (file, limit),
+                ]);
+                let mut groups = ControlGroups::new(&root.path().join("membership"), root.path());
+                groups.follow_any_move();
+                assert_eq!(groups.allow_swap(), is_allowed, "{file} is {limit}");
+            }
+        }
     }
 
     #[test]
@@ -160,9 +230,9 @@ mod tests {
         ]);
         let mut groups = ControlGroups::new(&root.path().join("membership"), root.path());
         groups.follow_any_move();
-        assert_eq!(groups.headroom(), Some(380));
+        assert_eq!(groups.headroom(0), Some(380));
         fs::write(root.path().join("membership"), "0::/\n").unwrap();
         groups.follow_any_move();
-        assert_eq!(groups.headroom(), None);
+        assert_eq!(groups.headroom(0), None);
     }
 }

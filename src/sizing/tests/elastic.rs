@@ -13,7 +13,7 @@ struct Server {
     mib: u64,
     ceiling: u64,
     is_busy: bool,
-    work_done: u64,
+    last_worked: Duration,
     next_look: Duration,
     is_growing: bool,
     /// The times at which it began to shrink after having grown.
@@ -34,7 +34,7 @@ impl Machine {
             mib,
             ceiling,
             is_busy: true,
-            work_done: 0,
+            last_worked: Duration::ZERO,
             next_look: Duration::ZERO,
             is_growing: false,
             reversals: Vec::new(),
@@ -67,9 +67,11 @@ impl Server {
             return;
         }
         self.next_look = time + look_interval(available);
-        self.work_done += u64::from(self.is_busy);
+        if self.is_busy {
+            self.last_worked = time;
+        }
         let before = self.mib;
-        let seen = Observation { time, available, arena_bytes: self.mib * MIB, work_done: self.work_done };
+        let seen = Observation { time, available, arena_bytes: self.mib * MIB, idle_for: time - self.last_worked };
         match self.governor.decide(seen) {
             Resize::Keep => {}
             Resize::Shrink(bytes) => self.mib = self.mib.saturating_sub(bytes.div_ceil(MIB)).max(SMALLEST),

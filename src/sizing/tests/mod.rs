@@ -1,4 +1,5 @@
 mod division;
 mod elastic;
+mod offering;
 mod one_pass;
 mod saved_state;

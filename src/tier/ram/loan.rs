@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::monitor::Monitor;
+use super::schedule::Schedule;
 use crate::MIB;
 use crate::cache::{Cache, SlotId};
 use crate::error::{Code, Error, Result};
@@ -49,7 +50,7 @@ impl Loan {
 
     fn grow_to(&mut self, bytes: usize) -> Result<()> {
         let mut state = self.monitor.lock()?;
-        let cache = &mut state.schedule.cache;
+        let Schedule { cache, offers, .. } = &mut state.schedule;
         let rooms = room_in_pools(&self.monitor, cache);
         if bytes as u64 > lendable_bytes(&rooms) {
             return Ok(());
@@ -63,6 +64,7 @@ impl Loan {
                 lendable[roomiest] = 0;
                 continue;
             };
+            offers.forget(id);
             lendable[roomiest] -= 1;
             let start = end;
             end += self.monitor.memory.slot_bytes(id);

@@ -6,14 +6,17 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::MIB;
 use crate::cache::SlotId;
 use crate::error::{Code, Error, Result};
-use crate::os::{self, Reservation, SECTOR};
+use crate::os::{self, Interleaving, Reservation, SECTOR};
 use crate::sizing::pools::Pool;
 
 pub(super) struct Memory {
     reservation: Reservation,
     /// Where each slot starts, then the end.
     bounds: Vec<usize>,
+    /// Locked memory cannot be offered.
+    wants_lock: bool,
     is_locked: AtomicBool,
+    interleaving: Option<Interleaving>,
 }
 
 fn refusal(bytes: usize, error: std::io::Error) -> Error {
@@ -21,7 +24,7 @@ fn refusal(bytes: usize, error: std::io::Error) -> Error {
 }
 
 impl Memory {
-    pub(super) fn reserve(pools: &[Pool]) -> Result<Self> {
+    pub(super) fn reserve(pools: &[Pool], wants_lock: bool) -> Result<Self> {
         let mut bounds = vec![0];
         let mut bytes = 0;
         for pool in pools {
@@ -31,7 +34,8 @@ impl Memory {
             }
         }
         let reservation = Reservation::new(bytes).map_err(|error| refusal(bytes, error))?;
-        Ok(Self { reservation, bounds, is_locked: AtomicBool::new(true) })
+        let interleaving = Interleaving::for_this_process();
+        Ok(Self { reservation, bounds, wants_lock, is_locked: AtomicBool::new(wants_lock), interleaving })
     }
 
     /// Takes the memory of slots that are not in service yet, so that a shortage shows now and not during a read.
@@ -39,8 +43,12 @@ impl Memory {
         let bytes = self.bytes_of(slots);
         self.reservation.commit(bytes.clone()).map_err(|error| refusal(bytes.end, error))?;
         let start = self.start().wrapping_add(bytes.start);
+        if let Some(interleaving) = &self.interleaving {
+            interleaving.apply(start.addr(), bytes.len());
+        }
+        os::prefer_huge_pages(start.addr(), bytes.len());
         // Locking brings the pages in.
-        let is_locked = os::keep_resident(start.addr(), bytes.len());
+        let is_locked = self.wants_lock && os::keep_resident(start.addr(), bytes.len());
         if !is_locked {
             self.is_locked.store(false, Relaxed);
             for offset in (0..bytes.len()).step_by(SECTOR) {
@@ -72,6 +80,24 @@ impl Memory {
 
     pub(super) fn is_locked(&self) -> bool {
         self.is_locked.load(Relaxed)
+    }
+
+    /// The NUMA nodes that it is spread over, if there are several.
+    pub(super) fn interleaved_nodes(&self) -> Option<usize> {
+        self.interleaving.as_ref().map(Interleaving::nodes)
+    }
+
+    pub(super) fn addresses_of(&self, slots: Range<SlotId>) -> Range<usize> {
+        let bytes = self.bytes_of(slots);
+        self.start().addr() + bytes.start..self.start().addr() + bytes.end
+    }
+
+    /// The slots that have a byte among these addresses, which lie within the arena.
+    pub(super) fn slots_at(&self, addresses: Range<usize>) -> Range<SlotId> {
+        let start = self.start().addr();
+        let first = self.bounds.partition_point(|&bound| start + bound <= addresses.start) - 1;
+        let end = self.bounds.partition_point(|&bound| start + bound < addresses.end);
+        first as SlotId..end as SlotId
     }
 
     /// The address at which each slot starts, then the end.

@@ -12,6 +12,8 @@
 //! | `Leases` | To read ready extents | A leased slot keeps its expert, and a ready extent gets no job |
 //! | `WriteBack` | To read a whole slot | The slot is complete and leased, or is out of use until the proof is dropped |
 //! | `Loan` | To read and write whole slots | The slots are neither free nor any expert's until the proof is dropped |
+//!
+//! A slot for which there is no proof may be on offer to the kernel, and is taken back before one is made (see `offers`).
 
 mod hit_index;
 mod lease;
@@ -20,6 +22,10 @@ mod loan;
 #[allow(unsafe_code)]
 mod memory;
 mod monitor;
+#[allow(unsafe_code)]
+mod offers;
+#[allow(unsafe_code)]
+mod pages;
 #[allow(unsafe_code)]
 mod reader;
 #[allow(unsafe_code)]

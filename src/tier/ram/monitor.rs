@@ -95,7 +95,7 @@ impl ResizeBuffers {
 pub(super) struct Monitor {
     pub layout: Arc<Layout>,
     pub pools: Vec<Pool>,
-    pub memory: Memory,
+    pub memory: Arc<Memory>,
     pub hits: HitIndex,
     pub resident: KeySet,
     pub sleepers: Sleepers,
@@ -113,10 +113,10 @@ impl Monitor {
     pub(super) fn new(
         layout: Arc<Layout>,
         pools: Vec<Pool>,
+        memory: Arc<Memory>,
         schedule: Schedule,
         stall_timeout: Duration,
-    ) -> Result<Self> {
-        let memory = Memory::reserve(&pools)?;
+    ) -> Self {
         let slots = schedule.cache.slots().len();
         let now = Instant::now();
         let state = State {
@@ -132,7 +132,7 @@ impl Monitor {
             is_reader_waking: false,
             has_panicked: false,
         };
-        Ok(Self {
+        Self {
             hits: HitIndex::new(layout.clone(), memory.slot_addresses()),
             resident: KeySet::new(&layout.keys),
             sleepers: Sleepers::default(),
@@ -146,7 +146,7 @@ impl Monitor {
             write_back_queued: Condvar::new(),
             any_slot_changed: Condvar::new(),
             slot_changed: (0..slots.min(WAIT_QUEUES)).map(|_| Condvar::new()).collect(),
-        })
+        }
     }
 
     /// Fails for good once a thread has panicked under the lock.

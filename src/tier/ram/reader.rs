@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::memory::Memory;
 use super::monitor::{Locked, Monitor};
+use super::pages;
 use super::schedule::ReadJob;
 use crate::cache::Key;
 use crate::cache::layout::Layout;
@@ -14,6 +15,11 @@ fn buffer_of<'a>(job: &'a mut ReadJob, memory: &'a Memory, layout: &Layout) -> &
     let extent = &layout.layer_of(job.key()).extents[job.extent()];
     // SAFETY: the job is the only one for this extent, which no one reads until the job has been handed back.
     unsafe { &mut *memory.span(job.slot(), extent.range_in_slot()) }
+}
+
+fn signs_of_life_in(filled: &mut [u8]) -> u32 {
+    // SAFETY: the borrow keeps every other thread out.
+    unsafe { pages::signs_of_life(filled) }
 }
 
 /// One thread's end of the read queue.
@@ -43,14 +49,25 @@ impl SlotRead {
 impl Reader {
     /// Hands back the last read, if there was one, and waits for another. `None` once the tier is closed.
     pub(crate) fn next(&self, done: Option<(SlotRead, Result<()>)>) -> Result<Option<SlotRead>> {
+        let done = done.map(|(mut read, outcome)| {
+            let signs_of_life = outcome.map(|()| signs_of_life_in(read.buffer()));
+            (read, signs_of_life)
+        });
         let mut state = self.0.lock()?;
         if let Some((read, outcome)) = done {
             assert!(Arc::ptr_eq(&read.monitor, &self.0), "a read goes back to its own tier");
             state.read_pace.end();
             state.last_read_ended = Instant::now();
-            state.schedule.end_read(read.job, outcome);
+            match outcome {
+                Ok(signs_of_life) => state.schedule.end_read(read.job, signs_of_life),
+                Err(error) => state.schedule.fail_read(read.job, error),
+            }
         }
-        Ok(wait_for_job(&mut state)?.map(|job| SlotRead { job, monitor: self.0.clone() }))
+        let Some(job) = wait_for_job(&mut state)? else { return Ok(None) };
+        drop(state);
+        let mut read = SlotRead { job, monitor: self.0.clone() };
+        pages::take_for_filling(read.buffer());
+        Ok(Some(read))
     }
 
     /// Serves reads until the tier is closed. `read` fills a buffer with one extent of an expert.
@@ -88,8 +105,11 @@ pub(super) fn install(monitor: &Monitor, key: Key, mut parts: &[u8]) -> Result<(
         let bytes = parts.split_off(..extent.source.bytes as usize).expect("the parts are all there");
         let job = monitor.lock()?.schedule.begin_read(lease, index);
         let Some(mut job) = job else { continue };
-        buffer_of(&mut job, &monitor.memory, layout)[extent.head(expert)..][..bytes.len()].copy_from_slice(bytes);
-        monitor.lock()?.schedule.end_install(job);
+        let buffer = buffer_of(&mut job, &monitor.memory, layout);
+        pages::take_for_filling(buffer);
+        buffer[extent.head(expert)..][..bytes.len()].copy_from_slice(bytes);
+        let signs_of_life = signs_of_life_in(buffer);
+        monitor.lock()?.schedule.end_install(job, signs_of_life);
     }
     monitor.lock()?.schedule.cache.release(lease).expect("the lease was taken above");
     Ok(())

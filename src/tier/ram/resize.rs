@@ -1,11 +1,12 @@
-//! Taking slots out of service and giving their memory to the OS, and the reverse.
+//! Giving the OS the memory of slots, for good or as an offer, and putting slots back in service.
 //!
-//! The OS is called outside the tier's lock, on slots that are retired and so are no one's. Only one thread resizes at a
-//! time, or one could give back what another has just put in service.
+//! A resize calls the OS outside the tier's lock, on slots that are retired and so are no one's. Only one thread resizes
+//! at a time, or one could give back what another has just put in service.
 
 use std::ops::Range;
 
 use super::monitor::{Locked, Monitor, ResizeBuffers};
+use super::schedule::Schedule;
 use crate::MIB;
 use crate::cache::SlotId;
 use crate::error::Result;
@@ -13,6 +14,8 @@ use crate::sizing::pools::Pool;
 
 /// Memory goes back as soon as so much has been retired, since the neighbour is still growing.
 const RELEASE_BATCH_BYTES: u64 = 16 * MIB;
+/// So much is offered at each hold of the tier's lock. It is a whole number of pages of any size.
+const OFFER_BATCH_BYTES: usize = 64 << 20;
 
 fn runs_of(slots: &mut [SlotId]) -> impl Iterator<Item = Range<SlotId>> {
     slots.sort_unstable();
@@ -60,7 +63,7 @@ fn retire_one(monitor: &Monitor, is_exhausted: &mut [bool]) -> Result<Option<Slo
 }
 
 fn retire_from_fullest_pool(monitor: &Monitor, state: &mut Locked, is_exhausted: &mut [bool]) -> Option<SlotId> {
-    let cache = &mut state.schedule.cache;
+    let Schedule { cache, offers, .. } = &mut state.schedule;
     for (index, pool) in monitor.pools.iter().enumerate() {
         is_exhausted[index] = cache.pool_capacity(index) <= pool.least_slots;
     }
@@ -73,12 +76,9 @@ fn retire_from_fullest_pool(monitor: &Monitor, state: &mut Locked, is_exhausted:
             continue;
         };
         if let Some(target) = retirement.moved_to {
-            let whole = 0..monitor.pools[fullest].slot_bytes;
-            let from = monitor.memory.span(retirement.slot, whole.clone());
-            let to = monitor.memory.span(target, whole);
-            // SAFETY: they are two slots of one size. Both are idle, and stay so while the lock is held.
-            unsafe { std::ptr::copy_nonoverlapping(from.cast::<u8>(), to.cast::<u8>(), from.len()) };
+            offers.relocate(cache, retirement.slot, target);
         }
+        offers.forget(retirement.slot);
         return Some(retirement.slot);
     }
 }
@@ -119,4 +119,19 @@ pub(super) fn grow(monitor: &Monitor, bytes: u64) -> Result<u64> {
         }
     }
     Ok(bytes - left)
+}
+
+/// The kernel takes first what was offered first, so this starts with the slots that a shrink would retire first.
+pub(super) fn offer(monitor: &Monitor, share: f64, page_bytes: usize) -> Result<()> {
+    for pool in 0..monitor.pools.len() {
+        let slots = monitor.lock()?.schedule.cache.highest_slots(pool, share);
+        let mut left = monitor.memory.addresses_of(slots);
+        while !left.is_empty() {
+            let batch_start = left.start.max((left.end - 1) / OFFER_BATCH_BYTES * OFFER_BATCH_BYTES);
+            let Schedule { cache, offers, .. } = &mut monitor.lock()?.schedule;
+            offers.offer(cache, batch_start..left.end, page_bytes);
+            left.end = batch_start;
+        }
+    }
+    Ok(())
 }

@@ -1,10 +1,11 @@
 //! What to read next and into which slot: demand first, then prefetch hints, then the warm profile.
 //!
-//! Plain data, with no locks or clock. Every queue has its full capacity from the start.
+//! It takes no locks. Every queue has its full capacity from the start.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::offers::Offers;
 use super::write_back_queue::WriteBackQueue;
 use crate::cache::layout::{LayerLayout, Layout};
 use crate::cache::{Cache, ExtentSet, Key, Lease, Routes, SlotId};
@@ -72,6 +73,7 @@ struct SlotNotes {
 
 pub(super) struct Schedule {
     pub cache: Cache,
+    pub offers: Offers,
     pub write_backs: Option<WriteBackQueue>,
     pub layer_stats: Vec<LayerStats>,
     pub prefetch_stats: PrefetchStats,
@@ -90,12 +92,13 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub(super) fn new(layout: Arc<Layout>, cache: Cache, write_backs: Option<WriteBackQueue>) -> Self {
+    pub(super) fn new(layout: Arc<Layout>, cache: Cache, offers: Offers, write_backs: Option<WriteBackQueue>) -> Self {
         let slots = cache.slots().len();
         let counters =
             |layer: &LayerLayout| LayerStats { layer: layer.block, experts: layer.experts, ..LayerStats::default() };
         Self {
             cache,
+            offers,
             write_backs,
             layer_stats: layout.layers.iter().map(counters).collect(),
             prefetch_stats: PrefetchStats::default(),
@@ -152,6 +155,7 @@ impl Schedule {
         self.layer_stats[layer].l1_hits += (routes.experts().len() - wanted.experts().len()) as u64;
         for &expert in wanted.experts() {
             let key = self.layout.keys.key(layer, expert);
+            self.offers.take_back(&mut self.cache, key);
             if self.is_hit(key) {
                 self.layer_stats[layer].hits += 1;
             } else {
@@ -232,9 +236,9 @@ impl Schedule {
     /// As the cache's own `lease`, but an expert that is evicted may be written back.
     pub(super) fn lease(&mut self, key: Key) -> Option<Lease> {
         if let Some(write_backs) = &mut self.write_backs {
-            write_backs.evict_for(key, &mut self.cache, &self.layout);
+            write_backs.evict_for(key, &mut self.cache, &mut self.offers, &self.layout);
         }
-        self.cache.lease(key)
+        self.offers.lease(&mut self.cache, key)
     }
 
     pub(super) fn key_of(&self, lease: Lease) -> Key {
@@ -298,16 +302,19 @@ impl Schedule {
     }
 
     /// For a job that `start_read` gave.
-    pub(super) fn end_read(&mut self, job: ReadJob, outcome: Result<(), Error>) {
+    pub(super) fn fail_read(&mut self, job: ReadJob, error: Error) {
         self.in_flight -= 1;
-        if let Err(error) = outcome {
-            self.note_fault(&job, error);
-            self.cache.abandon_read(job.slot, job.extent);
-            // Reading ahead stops, or it would ask a broken source for the same bytes without end.
-            self.hinted.clear();
-            self.to_warm.clear();
-            return;
-        }
+        self.note_fault(&job, error);
+        self.cache.abandon_read(job.slot, job.extent);
+        // Reading ahead stops, or it would ask a broken source for the same bytes without end.
+        self.hinted.clear();
+        self.to_warm.clear();
+    }
+
+    /// For a job that `start_read` gave.
+    pub(super) fn end_read(&mut self, job: ReadJob, signs_of_life: u32) {
+        self.in_flight -= 1;
+        self.offers.note_filled(job.slot, job.extent, signs_of_life);
         self.cache.finish_read(job.slot, job.extent);
         let is_complete = self.is_complete(job.key);
         if is_complete {
@@ -319,7 +326,8 @@ impl Schedule {
     }
 
     /// For a job that its caller has filled from elsewhere.
-    pub(super) fn end_install(&mut self, job: ReadJob) {
+    pub(super) fn end_install(&mut self, job: ReadJob, signs_of_life: u32) {
+        self.offers.note_filled(job.slot, job.extent, signs_of_life);
         self.cache.finish_read(job.slot, job.extent);
     }
 
@@ -408,7 +416,8 @@ impl Schedule {
             let key = *self.to_warm.last()?;
             let is_new = self.cache.slot_of(key).is_none();
             if !is_new || self.cache.has_free_slot(self.layout.keys.layer(key)) {
-                let lease = self.cache.lease(key).expect("the expert has a slot, or there is a free one");
+                let lease =
+                    self.offers.lease(&mut self.cache, key).expect("the expert has a slot, or there is a free one");
                 let job = self.begin_first_missing_read(lease);
                 self.cache.release(lease).expect("the lease was just taken");
                 self.prefetch_stats.warmed += u64::from(is_new);

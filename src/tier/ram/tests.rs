@@ -30,6 +30,7 @@ impl World {
         let layout = Layout::new(&[Layer { block: 0, experts: EXPERTS, top_k: 1, parts: vec![part] }], 1).unwrap();
         let config = RamConfig {
             size: RamSize::All,
+            wants_lock: true,
             pools: pools::divide(&layout, slots * BYTES).unwrap(),
             policy: PolicyKind::Lru,
             stall_timeout: Duration::from_secs(3600),

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::hit_index::HitIndex;
 use super::lease::ExpertLease;
 use super::loan::{self, Loan};
+use super::memory::Memory;
 use super::monitor::Monitor;
+use super::offers::{OfferCounters, Offers};
 use super::reader::{self, Reader};
 use super::resize;
 use super::schedule::{PrefetchHint, Schedule};
@@ -31,6 +33,8 @@ pub(crate) enum RamSize {
 
 pub(crate) struct RamConfig {
     pub size: RamSize,
+    /// Whether to lock its memory, which then cannot be offered.
+    pub wants_lock: bool,
     pub pools: Vec<Pool>,
     pub policy: PolicyKind,
     pub stall_timeout: Duration,
@@ -90,8 +94,10 @@ impl RamTier {
             in_service.push(first..first + pool.shape.slots - cache.retired(index).len() as u32);
             first += pool.shape.slots;
         }
-        let schedule = Schedule::new(layout.clone(), cache, write_backs);
-        let monitor = Monitor::new(layout, config.pools, schedule, config.stall_timeout)?;
+        let memory = Arc::new(Memory::reserve(&config.pools, config.wants_lock)?);
+        let offers = Offers::new(memory.clone(), layout.clone(), &cache);
+        let schedule = Schedule::new(layout.clone(), cache, offers, write_backs);
+        let monitor = Monitor::new(layout, config.pools, memory, schedule, config.stall_timeout);
         for slots in in_service {
             monitor.memory.commit(slots)?;
         }
@@ -191,6 +197,16 @@ impl RamTier {
         resize::grow(&self.0, bytes)
     }
 
+    /// Lets the kernel take so much of the tier's memory, in whole pages of this size, apart from the slots that are busy.
+    /// An expert that has lost a page is a miss. A slot that is used is no longer on offer, until this is called again.
+    pub(crate) fn offer(&self, share: f64, page_bytes: usize) -> Result<()> {
+        resize::offer(&self.0, share, page_bytes)
+    }
+
+    pub(crate) fn offers(&self) -> OfferCounters {
+        self.0.inspect(|state| state.schedule.offers.counters)
+    }
+
     pub(crate) fn allocated_bytes(&self) -> u64 {
         self.0.inspect(|state| self.bytes_in_service(&state.schedule.cache))
     }
@@ -242,6 +258,10 @@ impl RamTier {
 
     pub(crate) fn is_locked(&self) -> bool {
         self.0.memory.is_locked()
+    }
+
+    pub(crate) fn interleaved_nodes(&self) -> Option<usize> {
+        self.0.memory.interleaved_nodes()
     }
 
     /// Each slot's address and then the end, for a device to pin. Only a tier that is never resized has memory in them all.

@@ -88,10 +88,12 @@ impl WriteBacks {
     }
 
     fn lease(&self, state: &mut Locked, key: Key) -> Option<WriteBack<'_>> {
-        if !state.schedule.is_complete(key) {
+        let schedule = &mut state.schedule;
+        schedule.offers.take_back(&mut schedule.cache, key);
+        if !schedule.is_complete(key) {
             return None;
         }
-        let lease = state.schedule.cache.lease(key)?;
+        let lease = schedule.lease(key)?;
         Some(self.lend(key, lease.slot(), Claim::Resident(lease)))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::offers::Offers;
 use crate::cache::layout::Layout;
 use crate::cache::{Cache, Key, PendingWriteBack};
 
@@ -42,7 +43,7 @@ impl WriteBackQueue {
     }
 
     /// Makes the eviction that leasing `key` would, if any, and queues the victim.
-    pub(super) fn evict_for(&mut self, key: Key, cache: &mut Cache, layout: &Layout) {
+    pub(super) fn evict_for(&mut self, key: Key, cache: &mut Cache, offers: &mut Offers, layout: &Layout) {
         let layer = layout.keys.layer(key);
         if self.config.mode == WriteBackMode::OnArrival || cache.slot_of(key).is_some() || cache.has_free_slot(layer) {
             return;
@@ -51,6 +52,10 @@ impl WriteBackQueue {
         let is_complete = cache.has(victim, layout.layer_of(victim).all_extents());
         if !is_complete || !(self.config.is_wanted)(victim) {
             cache.evict(victim);
+            return;
+        }
+        offers.take_back(cache, victim);
+        if cache.slot_of(victim).is_none() {
             return;
         }
         match cache.evict_for_write_back(victim) {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use expert_arena::internal::sizing::Budget;
 
 use super::report::{Host, Report};
-use crate::machine::{Disk, has_swap};
+use crate::machine::Disk;
 use crate::planning::budgets::Budgets;
 use crate::planning::context::Room;
 use crate::planning::server_flags::ServerFlags;
@@ -28,9 +28,8 @@ pub(crate) fn machine(report: &mut Report) {
             "in a virtual machine, pass the real CPU's type through",
         );
     }
-    let is_locking_limited = report.lockable_memory.as_deref().is_some_and(|limit| limit != "unlimited");
-    if is_locking_limited && has_swap() {
-        report.note("the arena may not be lockable, and could be swapped out", "raise `ulimit -l`, or turn swap off");
+    if let Some(advice) = expert_arena::internal::swap_advice() {
+        report.note("weights could be swapped out when memory is short", advice);
     }
     if let Some(headroom) = report.machine.memory_limit_headroom_bytes
         && headroom < report.machine.total_memory_bytes / 4

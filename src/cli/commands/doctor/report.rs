@@ -10,7 +10,7 @@ use crate::report::{counted, or_unknown, rate, size};
 #[derive(Serialize)]
 pub(crate) struct Problem {
     problem: String,
-    remedy: &'static str,
+    remedy: String,
 }
 
 #[derive(Serialize)]
@@ -50,8 +50,8 @@ fn disk_text(disk: Disk) -> String {
 }
 
 impl Report {
-    pub(crate) fn note(&mut self, problem: impl Into<String>, remedy: &'static str) {
-        self.problems.push(Problem { problem: problem.into(), remedy });
+    pub(crate) fn note(&mut self, problem: impl Into<String>, remedy: impl Into<String>) {
+        self.problems.push(Problem { problem: problem.into(), remedy: remedy.into() });
     }
 
     fn machine_lines(&self) -> Vec<String> {

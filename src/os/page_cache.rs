@@ -1,0 +1,51 @@
+//! Taking a file's bytes from the page cache only if they are there.
+//!
+//! `mincore` and `cachestat` tell the truth only to a user who may write to the file, so this asks by reading.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::file::Access;
+use super::system::ModelFile;
+
+const SAMPLES: u64 = 32;
+/// A few pages of a file that was read whole may have gone since.
+const MISSING_SAMPLES_ALLOWED: usize = 3;
+
+/// Whether nearly all of a file is in the page cache. Only Linux tells.
+pub fn is_in_page_cache(path: &Path) -> bool {
+    let bytes = path.metadata().map_or(0, |metadata| metadata.len());
+    let Ok(file) = ModelFile::open(path, Access::Buffered) else { return false };
+    let offsets = (0..SAMPLES).map(|sample| (2 * sample + 1) * bytes / (2 * SAMPLES));
+    let mut missing = offsets.filter(|&offset| read_cached(&file, &mut [0], offset) == 0);
+    missing.nth(MISSING_SAMPLES_ALLOWED).is_none()
+}
+
+/// Reads as far as the page cache has the bytes, and returns how many that is. The kernel may begin to fetch the rest.
+#[cfg(target_os = "linux")]
+pub(crate) fn read_cached(file: &ModelFile, buffer: &mut [u8], offset: u64) -> usize {
+    use std::os::fd::AsRawFd;
+
+    let target = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    // SAFETY: the descriptor is open, and the one vector is the buffer.
+    let count = unsafe { libc::preadv2(file.as_raw_fd(), &target, 1, offset as libc::off_t, libc::RWF_NOWAIT) };
+    usize::try_from(count).unwrap_or(0)
+}
+
+/// Drops what `read_cached` has made the kernel fetch.
+#[cfg(target_os = "linux")]
+pub(crate) fn forget_cached(file: &ModelFile, range: Range<u64>) {
+    use std::os::fd::AsRawFd;
+
+    let bytes = (range.end - range.start) as libc::off_t;
+    // SAFETY: the descriptor is open, and advice touches no memory.
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), range.start as libc::off_t, bytes, libc::POSIX_FADV_DONTNEED) };
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn read_cached(_: &ModelFile, _: &mut [u8], _: u64) -> usize {
+    0
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn forget_cached(_: &ModelFile, _: Range<u64>) {}

@@ -1,0 +1,149 @@
+//! Slots whose memory the kernel may take back by itself, and the check that it has not before they are used again.
+//!
+//! What is offered is a range of addresses, and not each cold slot. Offering a part of a huge page would split it for
+//! good, and a call for each slot would cost more than the product that follows a hit.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::memory::Memory;
+use super::pages;
+use crate::cache::layout::{Layout, MAX_PARTS};
+use crate::cache::{Cache, Key, Lease, SlotId};
+use crate::os;
+
+#[derive(Clone, Copy, Default)]
+struct SlotOffer {
+    /// Zero unless some of its pages may be on offer.
+    bytes: usize,
+    /// By extent, as they were when it was filled.
+    signs_of_life: [u32; MAX_PARTS],
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct OfferCounters {
+    /// With those that the kernel has taken, as that is found out only when a slot is wanted.
+    pub bytes: u64,
+    pub lost_experts: u64,
+    /// Spent on offering and on taking back, so far.
+    pub time: Duration,
+}
+
+pub(super) struct Offers {
+    memory: Arc<Memory>,
+    layout: Arc<Layout>,
+    slots: Vec<SlotOffer>,
+    pub counters: OfferCounters,
+}
+
+fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+    one.start.max(other.start)..one.end.min(other.end)
+}
+
+impl Offers {
+    pub(super) fn new(memory: Arc<Memory>, layout: Arc<Layout>, cache: &Cache) -> Self {
+        Self {
+            memory,
+            layout,
+            slots: vec![SlotOffer::default(); cache.slots().len()],
+            counters: OfferCounters::default(),
+        }
+    }
+
+    /// Offers the pages of `page_bytes` among these addresses that lie wholly in slots at rest.
+    pub(super) fn offer(&mut self, cache: &Cache, addresses: Range<usize>, page_bytes: usize) {
+        let started = Instant::now();
+        let slots = self.memory.slots_at(addresses.clone());
+        let states = &cache.slots()[slots.start as usize..slots.end as usize];
+        let mut first = slots.start;
+        for run in states.chunk_by(|one, next| one.is_at_rest() == next.is_at_rest()) {
+            let end = first + run.len() as SlotId;
+            let within = overlap(&self.memory.addresses_of(first..end), &addresses);
+            let pages = within.start.next_multiple_of(page_bytes)..within.end / page_bytes * page_bytes;
+            if run[0].is_at_rest() && !pages.is_empty() {
+                self.offer_pages(pages);
+            }
+            first = end;
+        }
+        self.counters.time += started.elapsed();
+    }
+
+    fn offer_pages(&mut self, pages: Range<usize>) {
+        // SAFETY: the slots are at rest, and are noted below, so that whoever wants one next takes it back first.
+        let is_accepted = unsafe { os::offer(self.memory.start().with_addr(pages.start), pages.len()) };
+        // A refusal may have come part of the way through, so the slots are checked all the same.
+        for slot in self.memory.slots_at(pages.clone()) {
+            let bytes = if is_accepted { overlap(&self.memory.addresses_of(slot..slot + 1), &pages).len() } else { 1 };
+            let noted = &mut self.slots[slot as usize].bytes;
+            self.counters.bytes += bytes.saturating_sub(*noted) as u64;
+            *noted = bytes.max(*noted);
+        }
+    }
+
+    pub(super) fn note_filled(&mut self, slot: SlotId, extent: usize, signs_of_life: u32) {
+        self.slots[slot as usize].signs_of_life[extent] = signs_of_life;
+    }
+
+    /// For a slot whose contents are not wanted. Its next user ends the offer of each page by writing to it.
+    pub(super) fn forget(&mut self, slot: SlotId) {
+        self.counters.bytes -= std::mem::take(&mut self.slots[slot as usize].bytes) as u64;
+    }
+
+    /// Makes the expert's bytes safe to use, or frees its slot if the kernel has taken any of them.
+    pub(super) fn take_back(&mut self, cache: &mut Cache, key: Key) {
+        if let Some(slot) = cache.slot_of(key) {
+            self.take_back_from(slot, cache, key);
+        }
+    }
+
+    /// `slot` has the expert's bytes. Returns whether they are whole.
+    fn take_back_from(&mut self, slot: SlotId, cache: &mut Cache, key: Key) -> bool {
+        let SlotOffer { bytes, signs_of_life } = self.slots[slot as usize];
+        if bytes == 0 {
+            return true;
+        }
+        let started = Instant::now();
+        let layer = self.layout.layer_of(key);
+        let ready = cache.slot(cache.slot_of(key).expect("the expert has a slot")).ready;
+        let is_whole = |extent: usize| {
+            let span = self.memory.span(slot, layer.extents[extent].range_in_slot());
+            // SAFETY: a slot on offer has no user, and none can come while the tier's lock is held.
+            unsafe { pages::take_back(span) == signs_of_life[extent] }
+        };
+        // Touching pages that have gone would allocate new ones, under the lock and while memory is short.
+        let all = self.memory.span(slot, 0..layer.slot_bytes);
+        let is_kept = os::is_in_ram(all.cast(), all.len()) && ready.iter().all(is_whole);
+        if is_kept {
+            self.forget(slot);
+        } else {
+            cache.discard(key).expect("an expert on offer is idle");
+            self.counters.lost_experts += 1;
+        }
+        self.counters.time += started.elapsed();
+        is_kept
+    }
+
+    /// As the cache's own `lease`, which nothing else in this tier calls.
+    pub(super) fn lease(&mut self, cache: &mut Cache, key: Key) -> Option<Lease> {
+        self.take_back(cache, key);
+        let lease = cache.lease(key)?;
+        self.forget(lease.slot());
+        Some(lease)
+    }
+
+    /// Moves an expert's bytes to the slot that the cache has just listed it in.
+    pub(super) fn relocate(&mut self, cache: &mut Cache, from: SlotId, to: SlotId) {
+        let key = cache.slot(to).key.expect("an expert has moved");
+        if !self.take_back_from(from, cache, key) {
+            return;
+        }
+        let whole = 0..self.memory.slot_bytes(from);
+        let source = self.memory.span(from, whole.clone());
+        let target = self.memory.span(to, whole);
+        // SAFETY: they are two slots of one size. Both are idle, and stay so while the tier's lock is held.
+        unsafe { std::ptr::copy_nonoverlapping(source.cast::<u8>(), target.cast::<u8>(), source.len()) };
+        self.forget(to);
+        self.slots[to as usize].signs_of_life = self.slots[from as usize].signs_of_life;
+    }
+}
