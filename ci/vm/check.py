@@ -32,7 +32,16 @@ def job(pytest_arguments: list[str]) -> str:
     }
     as_nobody = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "env", "-i"]
     as_nobody += [f"{name}={value}" for name, value in variables.items()]
-    pytest = [sys.executable, "-m", "pytest", "-q", "--color=no", "-p", "no:cacheprovider", "--basetemp=/scratch/home/tests"]
+    pytest = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--color=no",
+        "-p",
+        "no:cacheprovider",
+        "--basetemp=/scratch/home/tests",
+    ]
     tests = shlex.join([*as_nobody, *pytest, "tests/llama/test_neighbours.py", *pytest_arguments])
     return f"""set -e
         export PATH=/usr/sbin:/usr/bin:/sbin:/bin
@@ -42,13 +51,15 @@ def job(pytest_arguments: list[str]) -> str:
         # As systemd hands a subtree to a user.
         cd /sys/fs/cgroup
         mkdir -p user/shell
-        echo +memory +cpu | tee cgroup.subtree_control > user/cgroup.subtree_control
+        echo +memory +cpu > cgroup.subtree_control
+        echo +memory +cpu > user/cgroup.subtree_control
         chown -R {NOBODY} user
         echo $$ > user/shell/cgroup.procs
 
         cd {shlex.quote(str(ROOT))}
         echo "Linux $(uname -r), without swap"
         {tests}
+        mkswap --quiet /dev/vdb
         swapon /dev/vdb
         echo "With swap"
         {tests}

@@ -42,7 +42,9 @@ def unpacked_kernel() -> tuple[Path, str]:
 
 def copy_modules(kernel: Path, version: str, target: Path) -> None:
     """Their names put them in the order in which they must be loaded."""
-    listing = output_of("/sbin/modprobe", "--dirname", kernel, "--set-version", version, "--show-depends", "-a", *MODULES)
+    listing = output_of(
+        "/sbin/modprobe", "--dirname", kernel, "--set-version", version, "--show-depends", "-a", *MODULES
+    )
     paths = dict.fromkeys(re.findall(r"^insmod (\S+)", listing, re.MULTILINE))
     # It needs a CPU that the emulator may not give, and the generic one serves.
     wanted = [Path(path) for path in paths if "crc32c-intel" not in path]
@@ -64,16 +66,24 @@ def write_initramfs(kernel: Path, version: str, job: str, scratch: Path) -> Path
 
 
 def run_job(job: str) -> None:
-    """Runs a shell script as the machine's root. /scratch is its disk, and /dev/vdb is ready for `swapon`."""
+    """Runs a shell script as the machine's root. /scratch is its disk, and /dev/vdb is free for swap."""
     kernel, version = unpacked_kernel()
     with tempfile.TemporaryDirectory(dir=cache()) as name:
         scratch = Path(name)
         output_of("/sbin/mkfs.ext4", "-q", scratch / "disk", "4G")
         output_of("truncate", "--size", "1G", scratch / "swap")
-        (scratch / "swap").chmod(0o600)
-        output_of("/sbin/mkswap", scratch / "swap")
-        command = ["timeout", str(PATIENCE_S), "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2,sockets=2"]
-        command += ["-m", str(2 * NODE_MIB), "-nographic", "-no-reboot", "-nic", "none"]
+        command = [
+            "timeout",
+            str(PATIENCE_S),
+            "qemu-system-x86_64",
+            "-accel",
+            "tcg",
+            "-cpu",
+            "max",
+            "-smp",
+            "2,sockets=2",
+        ]
+        command += ["-m", str(2 * NODE_MIB), "-display", "none", "-serial", "stdio", "-no-reboot", "-nic", "none"]
         for node in (0, 1):
             command += ["-object", f"memory-backend-ram,id=memory{node},size={NODE_MIB}M"]
             command += ["-numa", f"node,memdev=memory{node},cpus={node}"]
@@ -85,7 +95,7 @@ def run_job(job: str) -> None:
         has_passed = False
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace") as machine:
             for line in machine.stdout or []:
-                print(line.replace("\x1b", "").rstrip(), flush=True)
+                print(line.rstrip(), flush=True)
                 has_passed |= line.strip() == "The job has passed"
     if not has_passed:
         raise Failure("the job in the virtual machine failed")

@@ -16,7 +16,8 @@ const MISSING_SAMPLES_ALLOWED: usize = 3;
 pub fn is_in_page_cache(path: &Path) -> bool {
     let bytes = path.metadata().map_or(0, |metadata| metadata.len());
     let Ok(file) = ModelFile::open(path, Access::Buffered) else { return false };
-    let offsets = (0..SAMPLES).map(|sample| (2 * sample + 1) * bytes / (2 * SAMPLES));
+    // They are random, as asking for a page can bring it in for the next time.
+    let offsets = (0..SAMPLES).map(|_| fastrand::u64(0..bytes.max(1)));
     let mut missing = offsets.filter(|&offset| read_cached(&file, &mut [0], offset) == 0);
     missing.nth(MISSING_SAMPLES_ALLOWED).is_none()
 }

@@ -34,6 +34,9 @@ pub(crate) fn route_through(descriptor: c_int, name: &Path) -> Option<FileRoute>
 /// The size of the shared, read-only mappings of files other than these. Such is a draft model, and no library. Only
 /// Linux tells.
 pub(crate) fn mapped_data_bytes(except: &[PathBuf]) -> u64 {
+    if !cfg!(target_os = "linux") {
+        return 0;
+    }
     let except: Vec<PathBuf> = except.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let size_in = |line: &str| {
         let (addresses, rest) = line.split_once(" r--s ")?;

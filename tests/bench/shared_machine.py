@@ -1,6 +1,8 @@
-"""Granite on a shared machine: fast neighbours, a second server, a touched file on a slow disk, and a stop. It needs root."""
+"""Granite on a shared machine: neighbours, a second server, a slow disk, and a stop. It needs root."""
 
+import itertools
 import os
+import statistics
 import sys
 import tempfile
 import threading
@@ -8,15 +10,26 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from control_group import limited_to
+from control_group import busy_cores, limited_to
 from granite import granite
-from serving import cached, prompt
+from page_cache import bytes_from_disk, evict, load
+from plugin import PluginServer
+from serving import cached, prompt, stock
 from throttled import slow_copy
 
 MODEL = granite("Q4_K_M")
 FLAGS = ("-c", 512)
 QUESTION = "Explain how a canal lock works, step by step."
 LONG_PROMPT = prompt(480, vocabulary=49000)
+HOSTS = {"patched": cached, "plug-in": PluginServer}
+RUNS = int(os.environ.get("RUNS", "50"))
+
+
+def start_stock(model, _, *flags, **options):
+    return stock(model, *flags, **options)
+
+
+SERVERS = {"stock": start_stock, **HOSTS}
 
 
 def arena_mib(server):
@@ -29,18 +42,69 @@ def timed(work):
     return time.monotonic() - started
 
 
-def neighbours():
-    """Each takes 450 MiB of an 800 MiB limit, during a long prompt."""
-    for rate in (500, 1000, 2000, 100_000):
-        with limited_to(800) as group, cached(MODEL, None, *FLAGS, wrapper=group.wrapper) as server:
-            expected = server.complete(LONG_PROMPT, 2)
-            before = arena_mib(server)
-            with group.neighbour(rate) as neighbour, ThreadPoolExecutor() as pool:
-                reply = pool.submit(server.complete, LONG_PROMPT, 2)
-                time.sleep(0.5)
-                seconds = timed(lambda neighbour=neighbour: neighbour.resize(450))
-                assert reply.result() == expected
-                print(f"a neighbour at {450 / seconds:.0f} MiB/s: {before} -> {arena_mib(server)} MiB", flush=True)
+def survives(start, limit_mib, request, expected):
+    """A wrong answer is an error."""
+    with limited_to(limit_mib) as group, group.greedy_neighbour() as neighbour, ThreadPoolExecutor() as pool:
+        server = start(evict(MODEL), None, *FLAGS, wrapper=group.wrapper).__enter__()
+        try:
+            assert server.complete(QUESTION, 4) == expected[0]
+            with busy_cores():
+                reply = pool.submit(server.complete, *request) if request else None
+                time.sleep(0.2)
+                neighbour.resize(limit_mib // 2)
+            assert (reply.result() if reply else server.complete(QUESTION, 4)) == expected[1]
+        except Exception:
+            time.sleep(0.5)
+            if server.process.poll() is None and neighbour.process.poll() is None:
+                raise
+            return False
+        finally:
+            server.stop()
+    return True
+
+
+def greedy_neighbour():
+    """It takes half of a limit of 600 or 900 MiB at once, in huge pages, while every core is busy."""
+    requests = {"idle": None, "decoding": (QUESTION, 8), "in a prompt": (LONG_PROMPT[:96], 1)}
+    with stock(MODEL, *FLAGS) as server:
+        first = server.complete(QUESTION, 4)
+        answers = {work: server.complete(*request) if request else first for work, request in requests.items()}
+    for (host, start), (work, request) in itertools.product(HOSTS.items(), requests.items()):
+        limits = itertools.islice(itertools.cycle([600, 900]), RUNS)
+        kills = sum(not survives(start, limit, request, (first, answers[work])) for limit in limits)
+        print(f"{host}, {work}: {kills} kills in {RUNS} runs", flush=True)
+
+
+def mapping_neighbour():
+    """It goes 300 times through a mapped file of 200 MiB, beside an idle server in 600 MiB."""
+    results = {name: [] for name in SERVERS}
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(b"x" * (200 << 20))
+        for _, (name, start) in itertools.product(range(5), SERVERS.items()):
+            with limited_to(600) as group, start(evict(MODEL), None, *FLAGS, wrapper=group.wrapper) as server:
+                server.complete(QUESTION, 4)
+                time.sleep(3)
+                results[name].append(group.scan_mapped(evict(file.name), times=300))
+    for name, runs in results.items():
+        seconds, from_disk = map(statistics.median, zip(*runs, strict=True))
+        print(f"beside {name}: {seconds:.2f} s, {from_disk >> 20} MiB from the disk", flush=True)
+
+
+def cached_start():
+    """From the start to the end of 32 tokens, with the model in the page cache, on a 100 MB/s disk."""
+    arms = [("stock", None), *itertools.product(HOSTS, [None, 300])]
+    results = {arm: [] for arm in arms}
+    with tempfile.TemporaryDirectory() as scratch, slow_copy(MODEL, Path(scratch)) as (model, wrapper, throttle):
+        throttle(100)
+        for _, (name, mib) in itertools.product(range(7), arms):
+            load(model)
+            started = time.monotonic()
+            with SERVERS[name](model, mib, *FLAGS, wrapper=wrapper) as server:
+                server.complete(QUESTION, 32)
+                results[name, mib].append((time.monotonic() - started, bytes_from_disk(server)))
+    for (name, mib), runs in results.items():
+        seconds, from_disk = map(statistics.median, zip(*runs, strict=True))
+        print(f"{name}, arena {mib or 'auto'}: {seconds:.2f} s, {from_disk >> 20} MiB from the disk", flush=True)
 
 
 def keep_busy(server, stop):
@@ -102,5 +166,5 @@ def stop():
         print(f"SIGTERM with an SSD at 50 MB/s: {seconds:.1f} s, {parked} of {resident} experts parked", flush=True)
 
 
-for name in sys.argv[1:] or ["neighbours", "two_servers", "touch", "stop"]:
+for name in sys.argv[1:] or ["greedy_neighbour", "mapping_neighbour", "cached_start", "two_servers", "touch", "stop"]:
     globals()[name]()

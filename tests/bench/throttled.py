@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from page_cache import evict
+
 IS_V1 = Path("/sys/fs/cgroup/blkio").is_dir()
 GROUP = Path("/sys/fs/cgroup", "blkio" if IS_V1 else "", f"expert-arena-{os.getpid()}")
 
@@ -49,6 +51,5 @@ def slow_copy(original, scratch):
     with slow_disk(scratch) as (folder, throttle), contextlib.ExitStack() as undo:
         GROUP.mkdir()
         undo.callback(GROUP.rmdir)
-        model = Path(shutil.copyfile(original, folder / "model.gguf"))
-        os.sync()
+        model = evict(Path(shutil.copyfile(original, folder / "model.gguf")))
         yield model, ["sh", "-c", f'echo $$ > {GROUP}/cgroup.procs && exec "$@"', "sh"], throttle

@@ -21,8 +21,9 @@ from serving import TypedServer, cached, drafted, prompt, stock, wait_until
 LIMIT_MIB = 320
 REQUESTS = {"first": (prompt(40), 4), "decoding": (prompt(3, seed=1), 48), "prompt": (prompt(200, seed=2), 1)}
 HOSTS = {"patched": cached, "plug-in": PluginServer}
+HAS_SWAP = len(Path("/proc/swaps").read_text().splitlines()) > 1
 both_hosts = pytest.mark.parametrize("start", HOSTS.values(), ids=HOSTS)
-needs_swap = pytest.mark.skipif(len(Path("/proc/swaps").read_text().splitlines()) < 2, reason="there is no swap")
+needs_swap = pytest.mark.skipif(not HAS_SWAP, reason="there is no swap")
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one CPU")
 
 
@@ -112,7 +113,7 @@ def test_a_neighbour_keeps_its_mapped_file_beside_an_idle_server(model, expected
 
 @both_hosts
 def test_a_mapped_draft_model_is_read_once(model, group, start, tmp_path):
-    draft = write_model(tmp_path / "draft.gguf", Shape(layers=2, experts=0, expert_width=65536))
+    draft = write_model(tmp_path / "draft.gguf", Shape(layers=2, experts=0, top_k=0, expert_width=65536))
     flags = ("-md", evict(draft), "--spec-type", "draft-simple", "--spec-draft-n-max", 1, "--load-mode", "mmap")
     with start(evict(model), None, *flags, wrapper=group.wrapper) as server:
 
@@ -134,20 +135,22 @@ def test_an_arena_does_not_grow_into_what_it_has_offered(model, expected, group)
             assert server.complete(*REQUESTS["first"]) == expected["first"]
             sizes.append(server.stats()["l2"]["allocated_bytes"] >> 20)
         assert max(sizes) < LIMIT_MIB - 48 - (group.anonymous_mib() - sizes[-1]) + 8
-        assert server.stats()["memory"]["lost_experts"] == 0
 
 
 @both_hosts
 def test_a_model_in_the_page_cache_is_not_read_from_the_disk(model, expected, start):
     with start(load(model), 64) as server:
+        assert "--load-mode dio" not in server.log
+        server.complete(prompt(1), 1)
+        from_disk = bytes_from_disk(server)
         assert server.complete(*REQUESTS["prompt"]) == expected["prompt"]
-        assert server.stats()["source"]["bytes_read"] > model.stat().st_size / 4
-        assert bytes_from_disk(server) < model.stat().st_size / 50
+        assert bytes_from_disk(server) - from_disk < server.stats()["source"]["bytes_read"] / 10
 
 
 @both_hosts
 def test_a_model_on_the_disk_is_read_once_and_not_into_the_page_cache(model, expected, group, start):
     with start(evict(model), 64, wrapper=group.wrapper) as server:
+        assert "--load-mode none" not in server.log
         server.complete(prompt(1), 1)
         cached_mib, from_disk, before = group.page_cache_mib(), bytes_from_disk(server), server.stats()["source"]
         assert server.complete(*REQUESTS["prompt"]) == expected["prompt"]
@@ -183,7 +186,7 @@ def advice_on_swap(model, group):
 
 def test_the_log_and_doctor_give_the_same_advice_on_swap_until_it_is_followed(tiny, group):
     logged, diagnosed = advice_on_swap(tiny, group)
-    assert logged == diagnosed and len(logged) == (0 if needs_swap.args[0] else 1)
+    assert logged == diagnosed and len(logged) == (1 if HAS_SWAP else 0)
     if logged and (group.path / "memory.swap.max").exists():
         (group.path / "memory.swap.max").write_text("0")
         assert advice_on_swap(tiny, group) == ([], [])

@@ -65,7 +65,8 @@ def test_flags_go_anywhere_and_variables_count(tiny, truth):
     variables = {"LLAMA_ARG_EXPERT_CACHE_L2_MIB": "5", "LLAMA_ARG_EXPERT_CACHE_MEMORY_REPORT": "1"}
     with harness.server.Server([*words, "--no-repack", "-c", 1024, "-np", 1], os.environ | variables) as server:
         assert conversation(server) == truth
-        assert "Added --load-mode dio --no-warmup -otd" in server.log and "`-b 4096 -ub 4096` reads less" in server.log
+        assert re.search("Added --load-mode (dio|none) --no-warmup -otd", server.log)
+        assert "`-b 4096 -ub 4096` reads less" in server.log
         assert "budget 2 MiB" in server.log and "smallest budget is" in server.log
 
 
