@@ -78,7 +78,7 @@ fn offer_if_due(ram: &RamTier, offering: &mut Offering, seen: Observation, is_sh
     if let Some(share) = offering.decide(&before) {
         // It fails only once the tier has stopped, which every request then reports.
         let _ = ram.offer(share, HUGE_PAGE_BYTES);
-        offering.note_offer(&before, share, ram.offers().bytes);
+        offering.note_offer(share, arena_bytes, ram.offers().bytes);
     }
 }
 
@@ -107,7 +107,7 @@ pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, mapped_bytes: u64,
             idle_for: idle_clock.idle_for(usage.batches()),
         };
         let resize = governor.decide(seen);
-        // An offer takes microseconds, where a shrink can be slower than the neighbour that it makes way for.
+        // A shrink can be slower than the neighbour that it makes way for, and an offer is not.
         if CAN_OFFER_MEMORY {
             offer_if_due(ram, &mut offering, seen, matches!(resize, Resize::Shrink(_)));
         }

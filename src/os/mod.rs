@@ -52,7 +52,7 @@ pub use linux::swap_advice;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::swapped_bytes;
 pub use memory::keep_resident;
-pub(crate) use memory::{Reservation, prefer_huge_pages};
+pub(crate) use memory::{Reservation, join_huge_page_at, prefer_huge_pages};
 pub(crate) use memory_gauge::MemoryGauge;
 #[cfg(not(target_os = "linux"))]
 pub use memory_gauge::swap_advice;

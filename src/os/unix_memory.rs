@@ -18,6 +18,20 @@ pub(crate) fn prefer_huge_pages(address: usize, bytes: usize) {
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn prefer_huge_pages(_address: usize, _bytes: usize) {}
 
+/// Memory that is committed in pieces has small pages where two pieces meet. From Linux 6.1, this joins them.
+#[cfg(target_os = "linux")]
+pub(crate) fn join_huge_page_at(address: usize) {
+    use super::file::HUGE_PAGE_BYTES;
+
+    const MADV_COLLAPSE: libc::c_int = 25;
+    let start = address / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+    // SAFETY: this advice changes no contents, and the kernel checks the range.
+    unsafe { libc::madvise(start as *mut libc::c_void, HUGE_PAGE_BYTES, MADV_COLLAPSE) };
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn join_huge_page_at(_address: usize) {}
+
 /// Asks for huge pages under a range, and that it is never paged out. Returns whether the second was granted.
 pub fn keep_resident(address: usize, bytes: usize) -> bool {
     prefer_huge_pages(address, bytes);

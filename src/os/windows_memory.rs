@@ -79,6 +79,8 @@ fn change_working_set(bytes: isize) -> bool {
 /// Windows has them only for a user with a special right.
 pub(crate) fn prefer_huge_pages(_address: usize, _bytes: usize) {}
 
+pub(crate) fn join_huge_page_at(_address: usize) {}
+
 /// Asks that a range is never paged out. Returns whether that was granted.
 pub fn keep_resident(address: usize, bytes: usize) -> bool {
     // Windows needs a little of the working set for itself.

@@ -15,8 +15,13 @@ const MOST_BUSY_SHARE: f64 = 0.5;
 /// Shares are rounded up to one part in this many, so that noise in the gauge asks for no new offer.
 const SHARE_STEPS: f64 = 64.0;
 const IDLE_AFTER: Duration = Duration::from_secs(2);
-/// A busy arena spends at most one part in this many of its time on offering and taking back.
+/// A busy arena offers no more than it can keep on offer with one part in this many of its time.
 const TIME_SHARE: u32 = 64;
+const COST_INTERVAL: Duration = Duration::from_millis(200);
+/// The most that the cost of one interval may change the offer by, as a factor.
+const MOST_ADJUSTMENT: f64 = 1.5;
+/// Whatever it costs. A neighbour gets pages on offer far more slowly than free ones, so even this gains the governor time.
+const LEAST_AFFORDABLE: u64 = 48 * MIB;
 
 /// What a neighbour must be able to take before the governor has done anything.
 fn cushion(total_bytes: u64) -> u64 {
@@ -39,8 +44,6 @@ pub(crate) struct OfferObservation {
 
 #[derive(Clone, Copy, Default)]
 struct LastOffer {
-    time: Duration,
-    time_spent_before: Duration,
     share: f64,
     arena_bytes: u64,
     /// Just after it. Any less means that slots have been taken back.
@@ -49,32 +52,57 @@ struct LastOffer {
 
 pub(crate) struct Offering {
     cushion: u64,
+    affordable_bytes: u64,
+    cost_judged_at: Duration,
+    time_spent_by_then: Duration,
     last: LastOffer,
 }
 
 impl Offering {
     pub(crate) fn new(total_bytes: u64) -> Self {
-        Self { cushion: cushion(total_bytes), last: LastOffer::default() }
+        let cushion = cushion(total_bytes);
+        Self {
+            cushion,
+            affordable_bytes: cushion,
+            cost_judged_at: Duration::ZERO,
+            time_spent_by_then: Duration::ZERO,
+            last: LastOffer::default(),
+        }
     }
 
-    /// The share of the arena to offer now, if it is time to. `note_offer` follows.
-    pub(crate) fn decide(&self, seen: &OfferObservation) -> Option<f64> {
+    /// The share of the arena to offer now, unless the last offer still stands. `note_offer` follows.
+    pub(crate) fn decide(&mut self, seen: &OfferObservation) -> Option<f64> {
+        self.judge_cost(seen);
         let wants_all = seen.is_short || seen.idle_for >= IDLE_AFTER;
         let share = if wants_all { 1.0 } else { self.share_while_busy(seen) };
         let last = &self.last;
-        let still_stands =
-            share <= last.share && seen.offered_bytes == last.offered_bytes && seen.arena_bytes <= last.arena_bytes;
-        let is_affordable = seen.time - last.time >= (seen.time_spent - last.time_spent_before) * TIME_SHARE;
-        (share > 0.0 && !still_stands && (wants_all || is_affordable)).then_some(share)
+        let is_untouched = seen.offered_bytes == last.offered_bytes && seen.arena_bytes <= last.arena_bytes;
+        let still_stands = is_untouched && share <= last.share;
+        (share > 0.0 && !still_stands).then_some(share)
     }
 
-    pub(crate) fn note_offer(&mut self, before: &OfferObservation, share: f64, offered_bytes: u64) {
-        let OfferObservation { time, time_spent, arena_bytes, .. } = *before;
-        self.last = LastOffer { time, time_spent_before: time_spent, share, arena_bytes, offered_bytes };
+    pub(crate) fn note_offer(&mut self, share: f64, arena_bytes: u64, offered_bytes: u64) {
+        self.last = LastOffer { share, arena_bytes, offered_bytes };
+    }
+
+    /// A small offer that is always there protects better than a large one that is seldom renewed.
+    fn judge_cost(&mut self, seen: &OfferObservation) {
+        let interval = seen.time - self.cost_judged_at;
+        if interval < COST_INTERVAL {
+            return;
+        }
+        let allowed = (interval / TIME_SHARE).as_secs_f64();
+        let spent = (seen.time_spent - self.time_spent_by_then).as_secs_f64();
+        let factor = (allowed / spent).clamp(1.0 / MOST_ADJUSTMENT, MOST_ADJUSTMENT);
+        let adjusted = (self.affordable_bytes as f64 * factor) as u64;
+        self.affordable_bytes = adjusted.min(self.cushion).max(LEAST_AFFORDABLE);
+        self.cost_judged_at = seen.time;
+        self.time_spent_by_then = seen.time_spent;
     }
 
     fn share_while_busy(&self, seen: &OfferObservation) -> f64 {
-        let share = self.cushion.saturating_sub(seen.available) as f64 / seen.arena_bytes as f64;
+        let bytes = self.cushion.saturating_sub(seen.available).min(self.affordable_bytes);
+        let share = bytes as f64 / seen.arena_bytes as f64;
         MOST_BUSY_SHARE.min((share * SHARE_STEPS).ceil() / SHARE_STEPS)
     }
 }

@@ -45,18 +45,32 @@ fn more_than_a_tenth_of_memory_stays_available_as_earlyoom_counts_it() {
 }
 
 #[test]
-fn an_offer_is_renewed_only_after_use_and_no_more_often_than_its_cost_allows() {
+fn an_offer_is_renewed_only_after_some_of_it_was_taken_back() {
     let mut offering = Offering::new(800 * MIB);
-    let first = busy(550, 90);
-    offering.note_offer(&first, 0.5, 275 * MIB);
-    let after = |millis: u64, offered_mib: u64| OfferObservation {
-        time: first.time + Duration::from_millis(millis),
-        time_spent: Duration::from_millis(1),
-        offered_bytes: offered_mib * MIB,
-        ..first
-    };
-    assert_eq!(offering.decide(&after(1000, 275)), None);
-    assert_eq!(offering.decide(&after(20, 200)), None);
-    assert_eq!(offering.decide(&after(100, 200)), Some(0.5));
-    assert_eq!(offering.decide(&OfferObservation { is_short: true, ..after(20, 200) }), Some(1.0));
+    offering.note_offer(0.5, 550 * MIB, 275 * MIB);
+    let with = |offered_mib: u64| OfferObservation { offered_bytes: offered_mib * MIB, ..busy(550, 90) };
+    assert_eq!(offering.decide(&with(275)), None);
+    assert_eq!(offering.decide(&with(270)), Some(0.5));
+    assert_eq!(offering.decide(&OfferObservation { is_short: true, ..with(275) }), Some(1.0));
+}
+
+/// The MiB on offer after ten seconds, if all of a 640 MiB arena would take this share of the time.
+fn settled_mib(cost_of_all: f64) -> f64 {
+    let mut offering = Offering::new(1000 * MIB);
+    let mut seen = busy(640, 90);
+    let mut share = 0.0;
+    for _ in 0..500 {
+        share = offering.decide(&seen).unwrap();
+        let look = Duration::from_millis(20);
+        seen.time += look;
+        seen.time_spent += look.mul_f64(share * cost_of_all);
+    }
+    share * 640.0
+}
+
+#[test]
+fn a_busy_arena_offers_what_a_64th_of_its_time_pays_for_and_never_nothing() {
+    assert_eq!(settled_mib(0.01), 320.0);
+    assert!((150.0..=170.0).contains(&settled_mib(4.0 / 64.0)));
+    assert_eq!(settled_mib(1.0), 50.0);
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::MIB;
 use crate::cache::SlotId;
 use crate::error::{Code, Error, Result};
-use crate::os::{self, Interleaving, Reservation, SECTOR};
+use crate::os::{self, HUGE_PAGE_BYTES, Interleaving, Reservation, SECTOR};
 use crate::sizing::pools::Pool;
 
 pub(super) struct Memory {
@@ -55,6 +55,9 @@ impl Memory {
                 // SAFETY: the range has just been committed, and no one uses a slot that is not in service.
                 unsafe { start.add(offset).write_volatile(0) };
             }
+        }
+        if bytes.start >= HUGE_PAGE_BYTES {
+            os::join_huge_page_at(start.addr());
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::sizing::pools::Pool;
 /// Memory goes back as soon as so much has been retired, since the neighbour is still growing.
 const RELEASE_BATCH_BYTES: u64 = 16 * MIB;
 /// So much is offered at each hold of the tier's lock. It is a whole number of pages of any size.
-const OFFER_BATCH_BYTES: usize = 64 << 20;
+const OFFER_BATCH_BYTES: usize = 16 << 20;
 
 fn runs_of(slots: &mut [SlotId]) -> impl Iterator<Item = Range<SlotId>> {
     slots.sort_unstable();
