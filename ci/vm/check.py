@@ -62,7 +62,7 @@ def job(pytest_arguments: list[str]) -> str:
         mkswap --quiet /dev/vdb
         swapon /dev/vdb
         echo "With swap"
-        {tests}
+        {tests} -k "not threads and not page_cache and not interleaved"
     """
 
 

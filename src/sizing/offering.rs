@@ -20,8 +20,8 @@ const TIME_SHARE: u32 = 64;
 const COST_INTERVAL: Duration = Duration::from_millis(200);
 /// The most that the cost of one interval may change the offer by, as a factor.
 const MOST_ADJUSTMENT: f64 = 1.5;
-/// Whatever it costs. A neighbour gets pages on offer far more slowly than free ones, so even this gains the governor time.
-const LEAST_AFFORDABLE: u64 = 48 * MIB;
+/// Whatever it costs. A neighbour gets pages on offer more slowly than free ones, so even this gains the governor time.
+const LEAST_AFFORDABLE: u64 = 24 * MIB;
 
 /// What a neighbour must be able to take before the governor has done anything.
 fn cushion(total_bytes: u64) -> u64 {

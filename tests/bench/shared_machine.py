@@ -1,6 +1,8 @@
 """Granite on a shared machine: neighbours, a second server, a slow disk, and a stop. It needs root."""
 
+import contextlib
 import itertools
+import math
 import os
 import statistics
 import sys
@@ -13,8 +15,9 @@ from pathlib import Path
 from control_group import busy_cores, limited_to
 from granite import granite
 from page_cache import bytes_from_disk, evict, load
+from places import HOST
 from plugin import PluginServer
-from serving import cached, prompt, stock
+from serving import Server, cached, prompt, stock
 from throttled import slow_copy
 
 MODEL = granite("Q4_K_M")
@@ -22,6 +25,7 @@ FLAGS = ("-c", 512)
 QUESTION = "Explain how a canal lock works, step by step."
 LONG_PROMPT = prompt(480, vocabulary=49000)
 HOSTS = {"patched": cached, "plug-in": PluginServer}
+REQUESTS = {"idle": None, "decoding": (QUESTION, 24), "in a prompt": (LONG_PROMPT[:96], 1)}
 RUNS = int(os.environ.get("RUNS", "50"))
 
 
@@ -50,7 +54,8 @@ def survives(start, limit_mib, request, expected):
             assert server.complete(QUESTION, 4) == expected[0]
             with busy_cores():
                 reply = pool.submit(server.complete, *request) if request else None
-                time.sleep(0.2)
+                # By then a decoding server has cut its offer to what it can afford.
+                time.sleep(1 if request == REQUESTS["decoding"] else 0.2)
                 neighbour.resize(limit_mib // 2)
             assert (reply.result() if reply else server.complete(QUESTION, 4)) == expected[1]
         except Exception:
@@ -65,11 +70,10 @@ def survives(start, limit_mib, request, expected):
 
 def greedy_neighbour():
     """It takes half of a limit of 600 or 900 MiB at once, in huge pages, while every core is busy."""
-    requests = {"idle": None, "decoding": (QUESTION, 8), "in a prompt": (LONG_PROMPT[:96], 1)}
     with stock(MODEL, *FLAGS) as server:
         first = server.complete(QUESTION, 4)
-        answers = {work: server.complete(*request) if request else first for work, request in requests.items()}
-    for (host, start), (work, request) in itertools.product(HOSTS.items(), requests.items()):
+        answers = {work: server.complete(*request) if request else first for work, request in REQUESTS.items()}
+    for (host, start), (work, request) in itertools.product(HOSTS.items(), REQUESTS.items()):
         limits = itertools.islice(itertools.cycle([600, 900]), RUNS)
         kills = sum(not survives(start, limit, request, (first, answers[work])) for limit in limits)
         print(f"{host}, {work}: {kills} kills in {RUNS} runs", flush=True)
@@ -105,6 +109,27 @@ def cached_start():
     for (name, mib), runs in results.items():
         seconds, from_disk = map(statistics.median, zip(*runs, strict=True))
         print(f"{name}, arena {mib or 'auto'}: {seconds:.2f} s, {from_disk >> 20} MiB from the disk", flush=True)
+
+
+def no_pressure():
+    """Decode against the patched host in the folder $BASE. Two warm servers take turns, each under a limit of its own."""
+    for limit_mib in (600, 8000):
+        with contextlib.ExitStack() as stack:
+            servers = []
+            for programs in (Path(os.environ["BASE"]), HOST):
+                group = stack.enter_context(limited_to(limit_mib))
+                server = Server(programs, evict(MODEL), "--expert-cache", *FLAGS, wrapper=group.wrapper)
+                servers.append(stack.enter_context(server))
+                server.complete(QUESTION, 64)
+            logs = []
+            for turn in range(2 * RUNS):
+                order = servers if turn % 2 else servers[::-1]
+                replies = {server: server.generate(QUESTION, 12, n_probs=0) for server in order}
+                base, ours = (replies[server]["timings"]["predicted_per_second"] for server in servers)
+                logs.append(math.log(ours / base))
+            mean, margin = statistics.mean(logs), 2 * statistics.stdev(logs) / len(logs) ** 0.5
+            interval = f"{math.exp(mean - margin):.3f} to {math.exp(mean + margin):.3f}"
+            print(f"in {limit_mib} MiB: {math.exp(mean):.3f} ({interval}) of the base's speed", flush=True)
 
 
 def keep_busy(server, stop):

@@ -16,7 +16,7 @@ from models import Shape, write_model
 from page_cache import bytes_from_disk, evict, load
 from places import COMMAND, HOST, STOCK
 from plugin import PluginServer
-from serving import TypedServer, cached, drafted, prompt, stock, wait_until
+from serving import TypedServer, cached, prompt, stock, wait_until
 
 LIMIT_MIB = 320
 REQUESTS = {"first": (prompt(40), 4), "decoding": (prompt(3, seed=1), 48), "prompt": (prompt(200, seed=2), 1)}
@@ -111,6 +111,10 @@ def test_a_neighbour_keeps_its_mapped_file_beside_an_idle_server(model, expected
         assert server.complete(*REQUESTS["first"]) == expected["first"]
 
 
+def draft_for(server, tokens):
+    assert server.generate(prompt(2), tokens, n_probs=0)["timings"]["draft_n"] > 0
+
+
 @both_hosts
 def test_a_mapped_draft_model_is_read_once(model, group, start, tmp_path):
     draft = write_model(tmp_path / "draft.gguf", Shape(layers=2, experts=0, top_k=0, expert_width=65536))
@@ -120,9 +124,9 @@ def test_a_mapped_draft_model_is_read_once(model, group, start, tmp_path):
         def besides_experts():
             return bytes_from_disk(server) - server.stats()["source"]["bytes_read"]
 
-        drafted(server, tokens=3)
+        draft_for(server, 3)
         before = besides_experts()
-        drafted(server, tokens=6)
+        draft_for(server, 6)
         assert besides_experts() - before < draft.stat().st_size / 4
 
 

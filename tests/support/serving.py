@@ -105,8 +105,8 @@ def conversation(server):
     return [server.complete(prompt(length, seed)) for seed, length in enumerate((3, 70, 12))]
 
 
-def drafted(server, tokens=32):
-    reply = server.ok("/completion", completion_request(prompt(20), tokens, n_probs=0, return_tokens=True))
+def drafted(server):
+    reply = server.ok("/completion", completion_request(prompt(20), 32, n_probs=0, return_tokens=True))
     assert reply["timings"]["draft_n"] > 0
     return reply["tokens"], reply["timings"]["draft_n"], reply["timings"]["draft_n_accepted"]
 

@@ -72,5 +72,5 @@ fn settled_mib(cost_of_all: f64) -> f64 {
 fn a_busy_arena_offers_what_a_64th_of_its_time_pays_for_and_never_nothing() {
     assert_eq!(settled_mib(0.01), 320.0);
     assert!((150.0..=170.0).contains(&settled_mib(4.0 / 64.0)));
-    assert_eq!(settled_mib(1.0), 50.0);
+    assert_eq!(settled_mib(1.0), 30.0);
 }
