@@ -58,6 +58,7 @@ impl IdleClock {
         if batches != self.batches_seen {
             self.batches_seen = batches;
             self.last_used = Some(Instant::now());
+            return Duration::ZERO;
         }
         self.last_used.map_or(Duration::MAX, |used| used.elapsed())
     }
@@ -73,6 +74,7 @@ fn offer_if_due(ram: &RamTier, offering: &mut Offering, seen: Observation, is_sh
         available,
         arena_bytes,
         offered_bytes: offers.bytes,
+        lost_experts: offers.lost_experts,
         time_spent: offers.time,
     };
     if let Some(share) = offering.decide(&before) {

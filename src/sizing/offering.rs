@@ -23,6 +23,10 @@ const MOST_ADJUSTMENT: f64 = 1.5;
 /// Whatever it costs. A neighbour gets pages on offer more slowly than free ones, so even this gains the governor time.
 const LEAST_AFFORDABLE: u64 = 24 * MIB;
 
+/// Linux takes pages on offer before it takes stale files that it once saw read twice. Refilling a slot would then cost
+/// another, without end. So after a loss a busy arena offers nothing for a while, and the page cache gives way.
+const PAUSE_AFTER_LOSS: Duration = Duration::from_secs(1);
+
 /// What a neighbour must be able to take before the governor has done anything.
 fn cushion(total_bytes: u64) -> u64 {
     USUAL_CUSHION.min(total_bytes / 2).max(total_bytes / LEAST_CUSHION_SHARE)
@@ -38,6 +42,8 @@ pub(crate) struct OfferObservation {
     pub available: u64,
     pub arena_bytes: u64,
     pub offered_bytes: u64,
+    /// So far.
+    pub lost_experts: u64,
     /// On offering and taking back, so far.
     pub time_spent: Duration,
 }
@@ -55,6 +61,8 @@ pub(crate) struct Offering {
     affordable_bytes: u64,
     cost_judged_at: Duration,
     time_spent_by_then: Duration,
+    losses_seen: u64,
+    paused_until: Duration,
     last: LastOffer,
 }
 
@@ -66,6 +74,8 @@ impl Offering {
             affordable_bytes: cushion,
             cost_judged_at: Duration::ZERO,
             time_spent_by_then: Duration::ZERO,
+            losses_seen: 0,
+            paused_until: Duration::ZERO,
             last: LastOffer::default(),
         }
     }
@@ -73,6 +83,10 @@ impl Offering {
     /// The share of the arena to offer now, unless the last offer still stands. `note_offer` follows.
     pub(crate) fn decide(&mut self, seen: &OfferObservation) -> Option<f64> {
         self.judge_cost(seen);
+        if seen.lost_experts != self.losses_seen {
+            self.losses_seen = seen.lost_experts;
+            self.paused_until = seen.time + PAUSE_AFTER_LOSS;
+        }
         let wants_all = seen.is_short || seen.idle_for >= IDLE_AFTER;
         let share = if wants_all { 1.0 } else { self.share_while_busy(seen) };
         let last = &self.last;
@@ -91,16 +105,22 @@ impl Offering {
         if interval < COST_INTERVAL {
             return;
         }
-        let allowed = (interval / TIME_SHARE).as_secs_f64();
-        let spent = (seen.time_spent - self.time_spent_by_then).as_secs_f64();
-        let factor = (allowed / spent).clamp(1.0 / MOST_ADJUSTMENT, MOST_ADJUSTMENT);
-        let adjusted = (self.affordable_bytes as f64 * factor) as u64;
-        self.affordable_bytes = adjusted.min(self.cushion).max(LEAST_AFFORDABLE);
+        // A pause between requests says nothing of what the next one can afford.
+        if seen.idle_for.is_zero() {
+            let allowed = (interval / TIME_SHARE).as_secs_f64();
+            let spent = (seen.time_spent - self.time_spent_by_then).as_secs_f64();
+            let factor = (allowed / spent).clamp(1.0 / MOST_ADJUSTMENT, MOST_ADJUSTMENT);
+            let adjusted = (self.affordable_bytes as f64 * factor) as u64;
+            self.affordable_bytes = adjusted.min(self.cushion).max(LEAST_AFFORDABLE);
+        }
         self.cost_judged_at = seen.time;
         self.time_spent_by_then = seen.time_spent;
     }
 
     fn share_while_busy(&self, seen: &OfferObservation) -> f64 {
+        if seen.time < self.paused_until {
+            return 0.0;
+        }
         let bytes = self.cushion.saturating_sub(seen.available).min(self.affordable_bytes);
         let share = bytes as f64 / seen.arena_bytes as f64;
         MOST_BUSY_SHARE.min((share * SHARE_STEPS).ceil() / SHARE_STEPS)

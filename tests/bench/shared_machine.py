@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import math
+import mmap
 import os
+import random
 import statistics
 import sys
 import tempfile
@@ -26,6 +28,7 @@ QUESTION = "Explain how a canal lock works, step by step."
 LONG_PROMPT = prompt(480, vocabulary=49000)
 HOSTS = {"patched": cached, "plug-in": PluginServer}
 REQUESTS = {"idle": None, "decoding": (QUESTION, 24), "in a prompt": (LONG_PROMPT[:96], 1)}
+STUDENTS_T_FOR_TEN = 2.26
 RUNS = int(os.environ.get("RUNS", "50"))
 
 
@@ -100,8 +103,10 @@ def cached_start():
     results = {arm: [] for arm in arms}
     with tempfile.TemporaryDirectory() as scratch, slow_copy(MODEL, Path(scratch)) as (model, wrapper, throttle):
         throttle(100)
-        for _, (name, mib) in itertools.product(range(7), arms):
+        for _, (name, mib) in itertools.product(range(5), arms):
             load(model)
+            # A hypervisor may have taken back the pages that are free, and is slow to return them.
+            mmap.mmap(-1, 1500 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
             started = time.monotonic()
             with SERVERS[name](model, mib, *FLAGS, wrapper=wrapper) as server:
                 server.complete(QUESTION, 32)
@@ -111,25 +116,32 @@ def cached_start():
         print(f"{name}, arena {mib or 'auto'}: {seconds:.2f} s, {from_disk >> 20} MiB from the disk", flush=True)
 
 
+def race_with_base(limit_mib):
+    """The logarithm of our speed over the base's. Two warm servers take turns, each under a limit of its own."""
+    with contextlib.ExitStack() as stack:
+        servers = {}
+        for name, programs in random.sample([("base", Path(os.environ["BASE"])), ("ours", HOST)], k=2):
+            group = stack.enter_context(limited_to(limit_mib))
+            server = Server(programs, evict(MODEL), "--expert-cache", *FLAGS, wrapper=group.wrapper)
+            servers[name] = stack.enter_context(server)
+            server.complete(QUESTION, 24)
+        logs = []
+        for _ in range(10):
+            order = random.sample(list(servers), k=2)
+            timings = {name: servers[name].generate(QUESTION, 12, n_probs=0)["timings"] for name in order}
+            logs.append(math.log(timings["base"]["predicted_ms"] / timings["ours"]["predicted_ms"]))
+        print(f"  {math.exp(statistics.mean(logs)):.3f}, with {servers['ours'].stats()['memory']}", flush=True)
+        return statistics.mean(logs)
+
+
 def no_pressure():
-    """Decode against the patched host in the folder $BASE. Two warm servers take turns, each under a limit of its own."""
+    """Decode against the patched host in the folder $BASE, over ten pairs of servers."""
     for limit_mib in (600, 8000):
-        with contextlib.ExitStack() as stack:
-            servers = []
-            for programs in (Path(os.environ["BASE"]), HOST):
-                group = stack.enter_context(limited_to(limit_mib))
-                server = Server(programs, evict(MODEL), "--expert-cache", *FLAGS, wrapper=group.wrapper)
-                servers.append(stack.enter_context(server))
-                server.complete(QUESTION, 64)
-            logs = []
-            for turn in range(2 * RUNS):
-                order = servers if turn % 2 else servers[::-1]
-                replies = {server: server.generate(QUESTION, 12, n_probs=0) for server in order}
-                base, ours = (replies[server]["timings"]["predicted_per_second"] for server in servers)
-                logs.append(math.log(ours / base))
-            mean, margin = statistics.mean(logs), 2 * statistics.stdev(logs) / len(logs) ** 0.5
-            interval = f"{math.exp(mean - margin):.3f} to {math.exp(mean + margin):.3f}"
-            print(f"in {limit_mib} MiB: {math.exp(mean):.3f} ({interval}) of the base's speed", flush=True)
+        logs = [race_with_base(limit_mib) for _ in range(10)]
+        mean = statistics.mean(logs)
+        margin = STUDENTS_T_FOR_TEN * statistics.stdev(logs) / len(logs) ** 0.5
+        interval = f"{math.exp(mean - margin):.3f} to {math.exp(mean + margin):.3f}"
+        print(f"in {limit_mib} MiB: {math.exp(mean):.3f} ({interval}) of the base's speed", flush=True)
 
 
 def keep_busy(server, stop):

@@ -13,6 +13,7 @@ fn busy(arena_mib: u64, available_mib: u64) -> OfferObservation {
         available: available_mib * MIB,
         arena_bytes: arena_mib * MIB,
         offered_bytes: 0,
+        lost_experts: 0,
         time_spent: Duration::ZERO,
     }
 }
@@ -73,4 +74,13 @@ fn a_busy_arena_offers_what_a_64th_of_its_time_pays_for_and_never_nothing() {
     assert_eq!(settled_mib(0.01), 320.0);
     assert!((150.0..=170.0).contains(&settled_mib(4.0 / 64.0)));
     assert_eq!(settled_mib(1.0), 30.0);
+}
+
+#[test]
+fn after_a_loss_a_busy_arena_offers_nothing_for_a_second_unless_it_is_short() {
+    let mut offering = Offering::new(800 * MIB);
+    let at = |millis| OfferObservation { time: Duration::from_millis(millis), lost_experts: 3, ..busy(550, 90) };
+    assert_eq!([100, 1000].map(|millis| offering.decide(&at(millis))), [None, None]);
+    assert_eq!(offering.decide(&OfferObservation { is_short: true, ..at(1050) }), Some(1.0));
+    assert_eq!(offering.decide(&at(1100)), Some(0.5));
 }
