@@ -68,10 +68,9 @@ pub(crate) struct Offering {
 
 impl Offering {
     pub(crate) fn new(total_bytes: u64) -> Self {
-        let cushion = cushion(total_bytes);
         Self {
-            cushion,
-            affordable_bytes: cushion,
+            cushion: cushion(total_bytes),
+            affordable_bytes: LEAST_AFFORDABLE,
             cost_judged_at: Duration::ZERO,
             time_spent_by_then: Duration::ZERO,
             losses_seen: 0,

@@ -5,9 +5,11 @@ use std::time::Duration;
 use crate::MIB;
 use crate::sizing::offering::{OfferObservation, Offering};
 
+const WARM_UP: Duration = Duration::from_secs(10);
+
 fn busy(arena_mib: u64, available_mib: u64) -> OfferObservation {
     OfferObservation {
-        time: Duration::from_secs(1),
+        time: WARM_UP,
         idle_for: Duration::ZERO,
         is_short: false,
         available: available_mib * MIB,
@@ -18,8 +20,17 @@ fn busy(arena_mib: u64, available_mib: u64) -> OfferObservation {
     }
 }
 
+/// After a busy spell in which offers have cost nothing.
+fn warmed_up(total_mib: u64) -> Offering {
+    let mut offering = Offering::new(total_mib * MIB);
+    for look in 1..=50 {
+        offering.decide(&OfferObservation { time: WARM_UP * look / 50, ..busy(1, 0) });
+    }
+    offering
+}
+
 fn share_on(total_mib: u64, seen: OfferObservation) -> Option<f64> {
-    Offering::new(total_mib * MIB).decide(&seen)
+    warmed_up(total_mib).decide(&seen)
 }
 
 #[test]
@@ -47,7 +58,7 @@ fn more_than_a_tenth_of_memory_stays_available_as_earlyoom_counts_it() {
 
 #[test]
 fn an_offer_is_renewed_only_after_some_of_it_was_taken_back() {
-    let mut offering = Offering::new(800 * MIB);
+    let mut offering = warmed_up(800);
     offering.note_offer(0.5, 550 * MIB, 275 * MIB);
     let with = |offered_mib: u64| OfferObservation { offered_bytes: offered_mib * MIB, ..busy(550, 90) };
     assert_eq!(offering.decide(&with(275)), None);
@@ -78,8 +89,9 @@ fn a_busy_arena_offers_what_a_64th_of_its_time_pays_for_and_never_nothing() {
 
 #[test]
 fn after_a_loss_a_busy_arena_offers_nothing_for_a_second_unless_it_is_short() {
-    let mut offering = Offering::new(800 * MIB);
-    let at = |millis| OfferObservation { time: Duration::from_millis(millis), lost_experts: 3, ..busy(550, 90) };
+    let mut offering = warmed_up(800);
+    let at =
+        |millis| OfferObservation { time: WARM_UP + Duration::from_millis(millis), lost_experts: 3, ..busy(550, 90) };
     assert_eq!([100, 1000].map(|millis| offering.decide(&at(millis))), [None, None]);
     assert_eq!(offering.decide(&OfferObservation { is_short: true, ..at(1050) }), Some(1.0));
     assert_eq!(offering.decide(&at(1100)), Some(0.5));
