@@ -64,13 +64,14 @@ impl IdleClock {
     }
 }
 
-fn offer_if_due(ram: &RamTier, offering: &mut Offering, seen: Observation, is_short: bool) {
+fn offer_if_due(ram: &RamTier, offering: &mut Offering, seen: Observation, resize: Resize) {
     let Observation { time, available, arena_bytes, idle_for } = seen;
     let offers = ram.offers();
     let before = OfferObservation {
         time,
         idle_for,
-        is_short,
+        is_short: matches!(resize, Resize::Shrink(_)),
+        is_about_to_grow: matches!(resize, Resize::Grow(_)),
         available,
         arena_bytes,
         offered_bytes: offers.bytes,
@@ -108,10 +109,13 @@ pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, mapped_bytes: u64,
             arena_bytes,
             idle_for: idle_clock.idle_for(usage.batches()),
         };
-        let resize = governor.decide(seen);
+        let resize = match governor.decide(seen) {
+            Resize::Grow(bytes) if !ram.can_grow(bytes) => Resize::Keep,
+            resize => resize,
+        };
         // A shrink can be slower than the neighbour that it makes way for, and an offer is not.
         if CAN_OFFER_MEMORY {
-            offer_if_due(ram, &mut offering, seen, matches!(resize, Resize::Shrink(_)));
+            offer_if_due(ram, &mut offering, seen, resize);
         }
         // If the OS refuses, the arena is merely as large as it was.
         match resize {
@@ -125,8 +129,8 @@ pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, mapped_bytes: u64,
                 let _ = ram.shrink(0);
                 fell_short = false;
             }
-            Resize::Grow(bytes) if arena_bytes < ram.most_bytes() => arena_bytes += ram.grow(bytes).unwrap_or(0),
-            Resize::Grow(_) | Resize::Keep => {}
+            Resize::Grow(bytes) => arena_bytes += ram.grow(bytes).unwrap_or(0),
+            Resize::Keep => {}
         }
         drop(turn);
         if arena_bytes > seen.arena_bytes {

@@ -39,6 +39,8 @@ pub(crate) struct OfferObservation {
     pub time: Duration,
     pub idle_for: Duration,
     pub is_short: bool,
+    /// The governor cannot watch memory while it does that.
+    pub is_about_to_grow: bool,
     pub available: u64,
     pub arena_bytes: u64,
     pub offered_bytes: u64,
@@ -120,7 +122,8 @@ impl Offering {
         if seen.time < self.paused_until {
             return 0.0;
         }
-        let bytes = self.cushion.saturating_sub(seen.available).min(self.affordable_bytes);
+        let lacking = self.cushion.saturating_sub(seen.available);
+        let bytes = if seen.is_about_to_grow { lacking } else { lacking.min(self.affordable_bytes) };
         let share = bytes as f64 / seen.arena_bytes as f64;
         MOST_BUSY_SHARE.min((share * SHARE_STEPS).ceil() / SHARE_STEPS)
     }

@@ -12,6 +12,7 @@ fn busy(arena_mib: u64, available_mib: u64) -> OfferObservation {
         time: WARM_UP,
         idle_for: Duration::ZERO,
         is_short: false,
+        is_about_to_grow: false,
         available: available_mib * MIB,
         arena_bytes: arena_mib * MIB,
         offered_bytes: 0,
@@ -95,4 +96,11 @@ fn after_a_loss_a_busy_arena_offers_nothing_for_a_second_unless_it_is_short() {
     assert_eq!([100, 1000].map(|millis| offering.decide(&at(millis))), [None, None]);
     assert_eq!(offering.decide(&OfferObservation { is_short: true, ..at(1050) }), Some(1.0));
     assert_eq!(offering.decide(&at(1100)), Some(0.5));
+}
+
+#[test]
+fn an_arena_that_is_about_to_grow_offers_what_it_could_not_afford_for_long() {
+    let seen = busy(640, 90);
+    assert!(Offering::new(800 * MIB).decide(&seen) < Some(0.1));
+    assert_eq!(Offering::new(800 * MIB).decide(&OfferObservation { is_about_to_grow: true, ..seen }), Some(0.5));
 }

@@ -197,6 +197,14 @@ impl RamTier {
         resize::grow(&self.0, bytes)
     }
 
+    /// Whether `grow` would take anything.
+    pub(crate) fn can_grow(&self, bytes: u64) -> bool {
+        self.0.inspect(|state| {
+            let has_retired = |index: usize| !state.schedule.cache.retired(index).is_empty();
+            self.0.pools.iter().enumerate().any(|(index, pool)| has_retired(index) && pool.bytes(1) <= bytes)
+        })
+    }
+
     /// Lets the kernel take so much of the tier's memory, in whole pages of this size, apart from the slots that are busy.
     /// An expert that has lost a page is a miss. A slot that is used is no longer on offer, until this is called again.
     pub(crate) fn offer(&self, share: f64, page_bytes: usize) -> Result<()> {
