@@ -58,7 +58,6 @@ impl IdleClock {
         if batches != self.batches_seen {
             self.batches_seen = batches;
             self.last_used = Some(Instant::now());
-            return Duration::ZERO;
         }
         self.last_used.map_or(Duration::MAX, |used| used.elapsed())
     }

@@ -60,7 +60,7 @@ pub use memory_gauge::swap_advice;
 pub(crate) use memory_gauge::swapped_bytes;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory, total_memory};
 pub(crate) use numa::Interleaving;
-pub(crate) use offer::{CAN_OFFER_MEMORY, is_in_ram, offer};
+pub(crate) use offer::{CAN_OFFER_MEMORY, is_in_ram, offer, thread_cpu_time};
 #[cfg(all(test, target_os = "linux", not(feature = "loom")))]
 pub(crate) use offer::{map_zeros_if_gone, press_on};
 pub use page_cache::is_in_page_cache;

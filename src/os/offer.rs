@@ -5,11 +5,21 @@
 
 pub(crate) const CAN_OFFER_MEMORY: bool = cfg!(target_os = "linux");
 
-pub(crate) use system::{is_in_ram, offer};
+pub(crate) use system::{is_in_ram, offer, thread_cpu_time};
 
 #[cfg(target_os = "linux")]
 mod system {
+    use std::time::Duration;
+
     use crate::os::memory::page_bytes;
+
+    /// For counting what offers cost. Wall time would add what other programs do meanwhile.
+    pub(crate) fn thread_cpu_time() -> Duration {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call gets a local of the right type. If it fails, that stays zero.
+        unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
 
     /// Returns whether the kernel accepted it. The range is whole pages, and is not locked.
     ///
@@ -39,6 +49,10 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
+    pub(crate) fn thread_cpu_time() -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+
     /// # Safety
     /// As on Linux.
     pub(crate) unsafe fn offer(_: *mut u8, _: usize) -> bool {

@@ -15,11 +15,12 @@ const MOST_BUSY_SHARE: f64 = 0.5;
 /// Shares are rounded up to one part in this many, so that noise in the gauge asks for no new offer.
 const SHARE_STEPS: f64 = 64.0;
 const IDLE_AFTER: Duration = Duration::from_secs(2);
-/// A busy arena offers no more than it can keep on offer with one part in this many of its time.
+/// A busy arena offers no more than it can keep on offer with one part in this many of a core. When other programs
+/// slow it down, it uses its slots less often and can afford more, just as its governor is likelier to be late.
 const TIME_SHARE: u32 = 64;
 const COST_INTERVAL: Duration = Duration::from_millis(200);
 /// The most that the cost of one interval may change the offer by, as a factor.
-const MOST_ADJUSTMENT: f64 = 1.5;
+const MOST_ADJUSTMENT: f64 = 2.0;
 /// Whatever it costs. A neighbour gets pages on offer more slowly than free ones, so even this gains the governor time.
 const LEAST_AFFORDABLE: u64 = 24 * MIB;
 
@@ -46,7 +47,7 @@ pub(crate) struct OfferObservation {
     pub offered_bytes: u64,
     /// So far.
     pub lost_experts: u64,
-    /// On offering and taking back, so far.
+    /// CPU time on offering and taking back, so far.
     pub time_spent: Duration,
 }
 
@@ -107,7 +108,7 @@ impl Offering {
             return;
         }
         // A pause between requests says nothing of what the next one can afford.
-        if seen.idle_for.is_zero() {
+        if seen.idle_for < COST_INTERVAL / 2 {
             let allowed = (interval / TIME_SHARE).as_secs_f64();
             let spent = (seen.time_spent - self.time_spent_by_then).as_secs_f64();
             let factor = (allowed / spent).clamp(1.0 / MOST_ADJUSTMENT, MOST_ADJUSTMENT);

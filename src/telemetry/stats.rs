@@ -49,7 +49,7 @@ pub struct MemoryStats {
     pub offered_bytes: u64,
     /// Experts that were found to have lost a page.
     pub lost_experts: u64,
-    /// Time spent on offering slots and on taking them back.
+    /// CPU time spent on offering slots and on taking them back.
     pub offer_seconds: f64,
     /// What the whole process has in swap.
     pub swapped_bytes: u64,

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::memory::Memory;
 use super::pages;
@@ -26,7 +26,7 @@ pub(crate) struct OfferCounters {
     /// With those that the kernel has taken, as that is found out only when a slot is wanted.
     pub bytes: u64,
     pub lost_experts: u64,
-    /// Spent on offering and on taking back, so far.
+    /// CPU time spent on offering and on taking back, so far.
     pub time: Duration,
 }
 
@@ -53,7 +53,7 @@ impl Offers {
 
     /// Offers the pages of `page_bytes` among these addresses that lie wholly in slots at rest.
     pub(super) fn offer(&mut self, cache: &Cache, addresses: Range<usize>, page_bytes: usize) {
-        let started = Instant::now();
+        let started = os::thread_cpu_time();
         let slots = self.memory.slots_at(addresses.clone());
         let states = &cache.slots()[slots.start as usize..slots.end as usize];
         let mut first = slots.start;
@@ -66,7 +66,7 @@ impl Offers {
             }
             first = end;
         }
-        self.counters.time += started.elapsed();
+        self.counters.time += os::thread_cpu_time().saturating_sub(started);
     }
 
     fn offer_pages(&mut self, pages: Range<usize>) {
@@ -103,7 +103,7 @@ impl Offers {
         if bytes == 0 {
             return true;
         }
-        let started = Instant::now();
+        let started = os::thread_cpu_time();
         let layer = self.layout.layer_of(key);
         let ready = cache.slot(cache.slot_of(key).expect("the expert has a slot")).ready;
         let is_whole = |extent: usize| {
@@ -120,7 +120,7 @@ impl Offers {
             cache.discard(key).expect("an expert on offer is idle");
             self.counters.lost_experts += 1;
         }
-        self.counters.time += started.elapsed();
+        self.counters.time += os::thread_cpu_time().saturating_sub(started);
         is_kept
     }
 
