@@ -101,7 +101,7 @@ def batches(bench: Bench) -> Result:
     mib, _ = bench.sizes()
     settings: list[list[Word]] = [
         ["--expert-cache-l1-mib", mib // 2],
-        ["--expert-cache-l1-mib", mib // 4, "--expert-cache-l1-policy", "lru"],
+        ["--expert-cache-l1-mib", mib // 3, "--expert-cache-l1-policy", "lru"],
     ]
     hashes: dict[int, set[str]] = {size: set() for size in BATCH_SIZES}
     for flags in settings:

@@ -86,9 +86,10 @@ def test_a_hybrid_models_rejected_drafts_stay_out_too(generator, tmp_path):
     assert len(trace_of(model, tmp_path / "trace.jsonl", *flags, "--spec-type", "draft-mtp")) == 47
 
 
-def test_an_arena_that_cannot_be_locked_is_mentioned(tiny):
+def test_a_fixed_arena_that_cannot_be_locked_works_and_its_report_says_so(tiny):
     wrapper = limited("-l 0")
     if os.geteuid() == 0:
         wrapper = ["setpriv", "--bounding-set", "-ipc_lock", "--inh-caps", "-ipc_lock", *wrapper]
-    with cached(tiny, 5, wrapper=wrapper) as server:
-        assert "L2 is not locked in RAM" in server.log
+    with cached(tiny, 5, "--no-expert-cache-elastic", "--expert-cache-memory-report", wrapper=wrapper) as server:
+        server.complete([3, 4])
+        assert "L2 is not locked in RAM" in server.log and "ulimit" not in server.log
