@@ -14,6 +14,9 @@ use crate::tier::ram::RamTier;
 
 /// A change of less than one part in this many is not logged.
 const REPORTED_SHARE: u64 = 16;
+/// A step of a shrink is one part in this many of the arena.
+const SHRINK_STEP_SHARE: u64 = 64;
+const LEAST_SHRINK_STEP: u64 = 8 * MIB;
 
 /// Whoever resizes the arena holds this meanwhile: the governor, or the host as it makes way for a conversation.
 pub(super) struct Resizer {
@@ -84,6 +87,21 @@ fn offer_if_due(ram: &RamTier, offering: &mut Offering, seen: Observation, resiz
     }
 }
 
+/// A host that is at work takes slots back meanwhile, so they are offered again between the steps.
+fn shrink_in_steps(ram: &RamTier, bytes: u64, arena_bytes: u64) -> u64 {
+    let step = (arena_bytes / SHRINK_STEP_SHARE).max(LEAST_SHRINK_STEP);
+    let mut released = 0;
+    while CAN_OFFER_MEMORY && released + step < bytes {
+        let in_step = ram.shrink(step).unwrap_or(0);
+        released += in_step;
+        let _ = ram.offer(1.0, HUGE_PAGE_BYTES);
+        if in_step < step {
+            break;
+        }
+    }
+    released + ram.shrink(bytes.saturating_sub(released)).unwrap_or(0)
+}
+
 /// `mapped_bytes` of the page cache are in use by the host, and so are not available.
 pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, mapped_bytes: u64, stop: &StopSignal) {
     os::prefer_quick_wakeups();
@@ -119,7 +137,7 @@ pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, mapped_bytes: u64,
         // If the OS refuses, the arena is merely as large as it was.
         match resize {
             Resize::Shrink(bytes) => {
-                let released = ram.shrink(bytes).unwrap_or(0);
+                let released = shrink_in_steps(ram, bytes, arena_bytes);
                 arena_bytes -= released;
                 fell_short = released < bytes;
             }

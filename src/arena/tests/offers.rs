@@ -96,14 +96,17 @@ fn a_loan_is_never_on_offer() {
 }
 
 #[test]
-fn a_shrink_moves_no_expert_that_was_lost() {
+fn a_shrink_fills_no_page_that_was_taken() {
     let fixture = Fixture::large(4);
     let arena = arena_for_all(&fixture);
     read_every_expert(&fixture, &arena);
     offer_all(&arena);
     lose_all_on_offer(&arena);
     arena.ram().shrink(fixture.model.full_budget() / 2).unwrap();
-    assert!(arena.stats().memory.lost_experts > 0);
+    let bounds = arena.ram().slot_bounds();
+    let refilled =
+        bounds.windows(2).filter(|slot| os::is_in_ram(std::ptr::without_provenance_mut(slot[0]), slot[1] - slot[0]));
+    assert_eq!(refilled.count(), 0);
     read_every_expert(&fixture, &arena);
 }
 

@@ -132,15 +132,20 @@ impl Offers {
         Some(lease)
     }
 
-    /// Moves an expert's bytes to the slot that the cache has just listed it in.
+    /// Moves an expert's bytes to the slot that the cache has just listed it in, or else frees that slot.
     pub(super) fn relocate(&mut self, cache: &mut Cache, from: SlotId, to: SlotId) {
         let key = cache.slot(to).key.expect("an expert has moved");
-        if !self.take_back_from(from, cache, key) {
-            return;
-        }
         let whole = 0..self.memory.slot_bytes(from);
         let source = self.memory.span(from, whole.clone());
         let target = self.memory.span(to, whole);
+        // Filling pages that the kernel has taken would ask it for memory, just when there is none.
+        if !os::is_in_ram(target.cast(), target.len()) {
+            cache.evict(key);
+            return;
+        }
+        if !self.take_back_from(from, cache, key) {
+            return;
+        }
         // SAFETY: they are two slots of one size. Both are idle, and stay so while the tier's lock is held.
         unsafe { std::ptr::copy_nonoverlapping(source.cast::<u8>(), target.cast::<u8>(), source.len()) };
         self.forget(to);
