@@ -14,6 +14,8 @@ use crate::ggml_type::GgmlType;
 /// Graphs point at these, and nothing tells when a graph has gone. There is one for each kind of node.
 static PRODUCT_MARKS: Mutex<BTreeMap<ProductKind, &Mark>> = Mutex::new(BTreeMap::new());
 static ATTENTION_MARKS: Mutex<BTreeMap<AttentionKind, Option<&Mark>>> = Mutex::new(BTreeMap::new());
+/// By their lanes, and whether they are fast.
+static TRIAL_MARKS: Mutex<BTreeMap<(u32, bool), &Mark>> = Mutex::new(BTreeMap::new());
 
 fn lasting(mark: Mark) -> &'static Mark {
     Box::leak(Box::new(mark))
@@ -53,8 +55,12 @@ fn dense_product(chooser: &Chooser, node: &Tensor) -> Option<&'static Mark> {
 fn choose_attention(chooser: &Chooser, kind: AttentionKind) -> Option<&'static Mark> {
     let is_fast = chooser.settings.is_fast();
     let mark_with = |lanes, is_trial| lasting(Mark::Attention(AttentionMark { lanes, is_fast, is_trial }));
-    // SAFETY: the mark lasts.
-    let lanes = chooser.lanes_for(kind, &|node, lanes| unsafe { mark_with(lanes, true).put_on(node) })?;
+    let mark_for_trial = |node: &mut Tensor, lanes| {
+        let mark = *TRIAL_MARKS.lock().entry((lanes, is_fast)).or_insert_with(|| mark_with(lanes, true));
+        // SAFETY: the mark lasts.
+        unsafe { mark.put_on(node) }
+    };
+    let lanes = chooser.lanes_for(kind, &mark_for_trial)?;
     Some(mark_with(lanes, false))
 }
 
