@@ -119,6 +119,8 @@ def draft_for(server, tokens):
 def test_a_mapped_draft_model_is_read_once(model, group, start, tmp_path):
     draft = write_model(tmp_path / "draft.gguf", Shape(layers=2, experts=0, top_k=0, expert_width=65536))
     flags = ("-md", evict(draft), "--spec-type", "draft-simple", "--spec-draft-n-max", 1, "--load-mode", "mmap")
+    # With a larger batch, the draft's compute buffers alone would keep the arena small.
+    flags += ("-ub", 8)
     with start(evict(model), None, *flags, wrapper=group.wrapper) as server:
 
         def besides_experts():

@@ -100,7 +100,7 @@ fn after_a_loss_a_busy_arena_offers_nothing_for_a_second_unless_it_is_short() {
 
 #[test]
 fn an_arena_that_is_about_to_grow_offers_what_it_could_not_afford_for_long() {
-    let seen = busy(640, 90);
+    let seen = busy(550, 90);
     assert!(Offering::new(800 * MIB).decide(&seen) < Some(0.1));
     assert_eq!(Offering::new(800 * MIB).decide(&OfferObservation { is_about_to_grow: true, ..seen }), Some(0.5));
 }

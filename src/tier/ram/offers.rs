@@ -62,19 +62,23 @@ impl Offers {
             let within = overlap(&self.memory.addresses_of(first..end), &addresses);
             let pages = within.start.next_multiple_of(page_bytes)..within.end / page_bytes * page_bytes;
             if run[0].is_at_rest() && !pages.is_empty() {
-                self.offer_pages(pages);
+                self.offer_pages(pages, &addresses);
             }
             first = end;
         }
         self.counters.time += os::thread_cpu_time().saturating_sub(started);
     }
 
-    fn offer_pages(&mut self, pages: Range<usize>) {
+    fn offer_pages(&mut self, pages: Range<usize>, batch: &Range<usize>) {
         // SAFETY: the slots are at rest, and are noted below, so that whoever wants one next takes it back first.
         let is_accepted = unsafe { os::offer(self.memory.start().with_addr(pages.start), pages.len()) };
+        // The rest of a slot that the batch cuts through is offered with the next batch.
+        let start = if pages.start == batch.start { 0 } else { pages.start };
+        let end = if pages.end == batch.end { usize::MAX } else { pages.end };
         // A refusal may have come part of the way through, so the slots are checked all the same.
-        for slot in self.memory.slots_at(pages.clone()) {
-            let bytes = if is_accepted { overlap(&self.memory.addresses_of(slot..slot + 1), &pages).len() } else { 1 };
+        for slot in self.memory.slots_at(pages) {
+            let bytes =
+                if is_accepted { overlap(&self.memory.addresses_of(slot..slot + 1), &(start..end)).len() } else { 1 };
             let noted = &mut self.slots[slot as usize].bytes;
             self.counters.bytes += bytes.saturating_sub(*noted) as u64;
             *noted = bytes.max(*noted);
