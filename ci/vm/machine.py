@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness.shell import Failure
+from harness.shell import Failure, output
 from release.target import cache
 
 KERNEL_PACKAGE = "linux-image-amd64"
@@ -16,13 +16,9 @@ NODE_MIB = 1024
 PATIENCE_S = 3600
 
 
-def output_of(*words: str | Path, cwd: Path | None = None) -> str:
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, cwd=cwd).stdout
-
-
 def unpacked_kernel() -> tuple[Path, str]:
     """Its folder and its version. It is not installed, as that would touch this machine's boot loader."""
-    found = re.search(r"Depends: linux-image-(\S+)", output_of("apt-cache", "depends", KERNEL_PACKAGE))
+    found = re.search(r"Depends: linux-image-(\S+)", output("apt-cache", "depends", KERNEL_PACKAGE))
     if not found:
         raise Failure(f"apt does not have Debian's {KERNEL_PACKAGE}: run apt-get update, on Debian")
     version = found[1]
@@ -31,20 +27,18 @@ def unpacked_kernel() -> tuple[Path, str]:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as name:
             scratch = Path(name)
-            output_of("apt-get", "download", "-qq", f"linux-image-{version}", cwd=scratch)
-            output_of("dpkg-deb", "--extract", next(scratch.glob("*.deb")), scratch / "files")
+            output("apt-get", "download", "-qq", f"linux-image-{version}", cwd=scratch)
+            output("dpkg-deb", "--extract", next(scratch.glob("*.deb")), scratch / "files")
             if not (scratch / "files/lib").exists():
                 (scratch / "files/lib").symlink_to("usr/lib")
-            output_of("/sbin/depmod", "--basedir", scratch / "files", version)
+            output("/sbin/depmod", "--basedir", scratch / "files", version)
             (scratch / "files").rename(folder)
     return folder, version
 
 
 def copy_modules(kernel: Path, version: str, target: Path) -> None:
     """Their names put them in the order in which they must be loaded."""
-    listing = output_of(
-        "/sbin/modprobe", "--dirname", kernel, "--set-version", version, "--show-depends", "-a", *MODULES
-    )
+    listing = output("/sbin/modprobe", "--dirname", kernel, "--set-version", version, "--show-depends", "-a", *MODULES)
     paths = dict.fromkeys(re.findall(r"^insmod (\S+)", listing, re.MULTILINE))
     # It needs a CPU that the emulator may not give, and the generic one serves.
     wanted = [Path(path) for path in paths if "crc32c-intel" not in path]
@@ -61,7 +55,7 @@ def write_initramfs(kernel: Path, version: str, job: str, scratch: Path) -> Path
     shutil.copy(Path(__file__).with_name("init"), tree)
     (tree / "job").write_text(job)
     copy_modules(kernel, version, tree / "modules")
-    output_of("sh", "-c", "find . | busybox cpio -o -H newc > ../initramfs.cpio", cwd=tree)
+    output("sh", "-c", "find . | busybox cpio -o -H newc > ../initramfs.cpio", cwd=tree)
     return scratch / "initramfs.cpio"
 
 
@@ -70,8 +64,8 @@ def run_job(job: str) -> None:
     kernel, version = unpacked_kernel()
     with tempfile.TemporaryDirectory(dir=cache()) as name:
         scratch = Path(name)
-        output_of("/sbin/mkfs.ext4", "-q", scratch / "disk", "4G")
-        output_of("truncate", "--size", "1G", scratch / "swap")
+        output("/sbin/mkfs.ext4", "-q", scratch / "disk", "4G")
+        output("truncate", "--size", "1G", scratch / "swap")
         command = [
             "timeout",
             str(PATIENCE_S),
