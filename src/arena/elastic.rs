@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use super::threads::{StopSignal, Woken};
 use super::tiers::Tiers;
 use crate::MIB;
-use crate::os::{self, CAN_OFFER_MEMORY, HUGE_PAGE_BYTES, MemoryGauge};
+use crate::os::{self, HUGE_PAGE_BYTES, MemoryGauge, OFFERS_WHILE_BUSY};
 use crate::sizing::elastic::{self, Governor, Observation, Resize};
-use crate::sizing::offering::{OfferObservation, Offering};
+use crate::sizing::offering::{self, OfferObservation, Offering};
 use crate::tier::ram::RamTier;
 
 /// A change of less than one part in this many is not logged.
@@ -91,7 +91,7 @@ fn offer_if_due(ram: &RamTier, offering: &mut Offering, seen: Observation, resiz
 fn shrink_in_steps(ram: &RamTier, bytes: u64, arena_bytes: u64) -> u64 {
     let step = (arena_bytes / SHRINK_STEP_SHARE).max(LEAST_SHRINK_STEP);
     let mut released = 0;
-    while CAN_OFFER_MEMORY && released + step < bytes {
+    while OFFERS_WHILE_BUSY && released + step < bytes {
         let in_step = ram.shrink(step).unwrap_or(0);
         released += in_step;
         let _ = ram.offer(1.0, HUGE_PAGE_BYTES);
@@ -128,10 +128,12 @@ pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, mapped_bytes: u64,
         };
         let resize = match governor.decide(seen) {
             Resize::Grow(bytes) if !ram.can_grow(bytes) => Resize::Keep,
+            // Only Linux's gauge knows that the arena would fill the pages that were taken from it again.
+            Resize::Grow(bytes) if !OFFERS_WHILE_BUSY && available < ram.offers().bytes + bytes => Resize::Keep,
             resize => resize,
         };
         // A shrink can be slower than the neighbour that it makes way for, and an offer is not.
-        if CAN_OFFER_MEMORY {
+        if OFFERS_WHILE_BUSY || seen.idle_for >= offering::IDLE_AFTER {
             offer_if_due(ram, &mut offering, seen, resize);
         }
         // If the OS refuses, the arena is merely as large as it was.

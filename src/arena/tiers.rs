@@ -9,7 +9,7 @@ use super::disks::Disks;
 use super::model::Model;
 use super::watched_read::Desk;
 use crate::error::{Error, Result};
-use crate::os::CAN_OFFER_MEMORY;
+use crate::os::OFFERS_WHILE_BUSY;
 use crate::sizing::pools::{self, Pool};
 use crate::source::{Source, SourceMeter};
 use crate::telemetry::{Log, RouteHistory, Usage};
@@ -87,7 +87,7 @@ impl Tiers {
         let write_back = mode.filter(|_| !writers.is_empty()).map(|mode| WriteBackConfig { mode, is_wanted });
         let ram = RamConfig {
             size: if config.is_elastic() { RamSize::Least } else { RamSize::All },
-            wants_lock: config.wants_lock && !(config.is_elastic() && CAN_OFFER_MEMORY),
+            wants_lock: config.wants_lock && !(config.is_elastic() && OFFERS_WHILE_BUSY),
             pools,
             policy: config.policy,
             stall_timeout: config.stall_timeout,

@@ -52,7 +52,7 @@ pub use linux::swap_advice;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::swapped_bytes;
 pub use memory::keep_resident;
-pub(crate) use memory::{Reservation, join_huge_page_at, prefer_huge_pages};
+pub(crate) use memory::{Reservation, join_huge_page_at, lock_pages, lower_lock_quota, prefer_huge_pages};
 pub(crate) use memory_gauge::MemoryGauge;
 #[cfg(not(target_os = "linux"))]
 pub use memory_gauge::swap_advice;
@@ -60,7 +60,7 @@ pub use memory_gauge::swap_advice;
 pub(crate) use memory_gauge::swapped_bytes;
 pub use memory_gauge::{available_memory, memory_headroom, settled_available_memory, total_memory};
 pub(crate) use numa::Interleaving;
-pub(crate) use offer::{CAN_OFFER_MEMORY, is_in_ram, offer, thread_cpu_time};
+pub(crate) use offer::{OFFERS_WHILE_BUSY, is_in_ram, offer, thread_cpu_time};
 #[cfg(all(test, target_os = "linux", not(feature = "loom")))]
 pub(crate) use offer::{map_zeros_if_gone, press_on};
 pub use page_cache::is_in_page_cache;

@@ -1,14 +1,45 @@
-//! Memory that Linux may take back by itself, as it takes the page cache.
+//! Memory that the kernel may take back by itself, as it takes the page cache.
 //!
 //! A page on offer keeps its contents until the kernel wants it, and then reads as zeros. Writing to the page ends the
-//! offer. Other systems have no killer that acts within milliseconds, so nothing is offered there.
+//! offer. `offer` takes whole pages, unlocks them, and returns whether the kernel accepted them. The Windows code has
+//! run only under Wine, and the macOS code has never run.
 
-pub(crate) const CAN_OFFER_MEMORY: bool = cfg!(target_os = "linux");
-
-pub(crate) use system::{is_in_ram, offer, thread_cpu_time};
+/// Only Linux has a killer that acts within milliseconds. Elsewhere an arena stays locked until it is idle.
+pub(crate) const OFFERS_WHILE_BUSY: bool = cfg!(target_os = "linux");
 
 #[cfg(target_os = "linux")]
-mod system {
+pub(crate) use linux::{is_in_ram, thread_cpu_time};
+
+/// # Safety
+/// The range is private anonymous memory. No one relies on a page's contents until they have written to it again.
+#[cfg(unix)]
+pub(crate) unsafe fn offer(start: *mut u8, bytes: usize) -> bool {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        if !OFFERS_WHILE_BUSY {
+            libc::munlock(start.cast(), bytes);
+        }
+        libc::madvise(start.cast(), bytes, libc::MADV_FREE) == 0
+    }
+}
+
+/// `OfferVirtualMemory` would also forbid access, and leaves a lost page undefined where this makes it zeros.
+///
+/// # Safety
+/// As on other systems.
+#[cfg(windows)]
+pub(crate) unsafe fn offer(start: *mut u8, bytes: usize) -> bool {
+    use windows_sys::Win32::System::Memory::{MEM_RESET, PAGE_READWRITE, VirtualAlloc, VirtualUnlock};
+
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        VirtualUnlock(start.cast(), bytes);
+        !VirtualAlloc(start.cast(), bytes, MEM_RESET, PAGE_READWRITE).is_null()
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
     use std::time::Duration;
 
     use crate::os::memory::page_bytes;
@@ -19,15 +50,6 @@ mod system {
         // SAFETY: the call gets a local of the right type. If it fails, that stays zero.
         unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-    }
-
-    /// Returns whether the kernel accepted it. The range is whole pages, and is not locked.
-    ///
-    /// # Safety
-    /// The range is private anonymous memory. No one relies on a page's contents until they have written to it again.
-    pub(crate) unsafe fn offer(start: *mut u8, bytes: usize) -> bool {
-        // SAFETY: the caller vouches for it.
-        unsafe { libc::madvise(start.cast(), bytes, libc::MADV_FREE) == 0 }
     }
 
     /// False only if a page is known to be missing. Unlike a look at the bytes, it brings no page in.
@@ -48,20 +70,13 @@ mod system {
 }
 
 #[cfg(not(target_os = "linux"))]
-mod system {
-    pub(crate) fn thread_cpu_time() -> std::time::Duration {
-        std::time::Duration::ZERO
-    }
+pub(crate) fn thread_cpu_time() -> std::time::Duration {
+    std::time::Duration::ZERO
+}
 
-    /// # Safety
-    /// As on Linux.
-    pub(crate) unsafe fn offer(_: *mut u8, _: usize) -> bool {
-        false
-    }
-
-    pub(crate) fn is_in_ram(_: *mut u8, _: usize) -> bool {
-        true
-    }
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn is_in_ram(_: *mut u8, _: usize) -> bool {
+    true
 }
 
 /// Has the kernel treat a range as it would in a shortage. Only pages on offer can lose their contents.

@@ -33,7 +33,7 @@ pub(crate) fn read_cached(file: &ModelFile, buffer: &mut [u8], offset: u64) -> u
     usize::try_from(count).unwrap_or(0)
 }
 
-/// Drops what `read_cached` has made the kernel fetch.
+/// Stops the page cache keeping a copy of what has been read.
 #[cfg(target_os = "linux")]
 pub(crate) fn forget_cached(file: &ModelFile, range: Range<u64>) {
     use std::os::fd::AsRawFd;

@@ -83,12 +83,8 @@ impl ModelFile {
 
     pub(crate) fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let count = self.file.read_at(buffer, offset)?;
-        #[cfg(target_os = "linux")]
         if !self.is_direct() && count > 0 {
-            // SAFETY: the descriptor is open, and advice touches no memory. It stops the page cache keeping a copy.
-            unsafe {
-                libc::posix_fadvise(self.file.as_raw_fd(), offset as i64, count as i64, libc::POSIX_FADV_DONTNEED)
-            };
+            super::forget_cached(self, offset..offset + count as u64);
         }
         Ok(count)
     }

@@ -35,6 +35,13 @@ pub(crate) fn join_huge_page_at(_address: usize) {}
 /// Asks for huge pages under a range, and that it is never paged out. Returns whether the second was granted.
 pub fn keep_resident(address: usize, bytes: usize) -> bool {
     prefer_huge_pages(address, bytes);
+    lock_pages(address, bytes)
+}
+
+/// Only Windows has one to lower.
+pub(crate) fn lower_lock_quota(_bytes: usize) {}
+
+pub(crate) fn lock_pages(address: usize, bytes: usize) -> bool {
     let head = address % page_bytes();
     // SAFETY: locking changes no contents, and the kernel checks the range.
     unsafe { libc::mlock((address - head) as *mut libc::c_void, bytes.saturating_add(head)) == 0 }

@@ -87,8 +87,18 @@ pub fn keep_resident(address: usize, bytes: usize) -> bool {
     static HAS_SLACK: Once = Once::new();
     HAS_SLACK.call_once(|| _ = change_working_set(1 << 20));
     let has_room = change_working_set(bytes.next_multiple_of(SECTOR) as isize + SECTOR as isize);
+    has_room && lock_pages(address, bytes)
+}
+
+/// For a range that `keep_resident` has made room for.
+pub(crate) fn lock_pages(address: usize, bytes: usize) -> bool {
     // SAFETY: locking changes no contents, and the kernel checks the range.
-    has_room && unsafe { VirtualLock(address as *const _, bytes) != 0 }
+    unsafe { VirtualLock(address as *const _, bytes) != 0 }
+}
+
+/// Gives up the room that `keep_resident` made.
+pub(crate) fn lower_lock_quota(bytes: usize) {
+    change_working_set(-(bytes as isize));
 }
 
 /// Addresses with no memory behind them until they are committed.
@@ -128,13 +138,9 @@ impl Reservation {
         assert!(range.end <= self.bytes && range.start.is_multiple_of(SECTOR) && range.end.is_multiple_of(SECTOR));
         let start = self.start().wrapping_add(range.start);
         // SAFETY: the pages are this reservation's, and the caller has done with them.
-        let was_locked = unsafe {
-            let was_locked = VirtualUnlock(start.cast(), range.len()) != 0;
+        unsafe {
+            VirtualUnlock(start.cast(), range.len());
             VirtualFree(start.cast(), range.len(), MEM_DECOMMIT);
-            was_locked
-        };
-        if was_locked {
-            change_working_set(-(range.len() as isize));
         }
     }
 }

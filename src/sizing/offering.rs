@@ -14,7 +14,7 @@ const LEAST_CUSHION_SHARE: u64 = 8;
 const MOST_BUSY_SHARE: f64 = 0.5;
 /// Shares are rounded up to one part in this many, so that noise in the gauge asks for no new offer.
 const SHARE_STEPS: f64 = 64.0;
-const IDLE_AFTER: Duration = Duration::from_secs(2);
+pub(crate) const IDLE_AFTER: Duration = Duration::from_secs(2);
 /// A busy arena offers no more than it can keep on offer with one part in this many of a core. When other programs
 /// slow it down, it uses its slots less often and can afford more, just as its governor is likelier to be late.
 const TIME_SHARE: u32 = 64;

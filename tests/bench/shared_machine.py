@@ -6,7 +6,9 @@ import math
 import mmap
 import os
 import random
+import signal
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
@@ -142,6 +144,32 @@ def no_pressure():
         margin = STUDENTS_T_FOR_TEN * statistics.stdev(logs) / len(logs) ** 0.5
         interval = f"{math.exp(mean - margin):.3f} to {math.exp(mean + margin):.3f}"
         print(f"in {limit_mib} MiB: {math.exp(mean):.3f} ({interval}) of the base's speed", flush=True)
+
+
+def calls_during(server, work):
+    """How often the server makes each system call meanwhile. It needs strace."""
+    trace = ["strace", "--follow-forks", "--summary-only", "--summary-columns=name,calls", "-p", server.process.pid]
+    with subprocess.Popen(list(map(str, trace)), stderr=subprocess.PIPE, text=True) as strace:
+        time.sleep(0.5)
+        work()
+        strace.send_signal(signal.SIGINT)
+        rows = [line.split() for line in strace.stderr]
+    return {row[0]: int(row[1]) for row in rows if len(row) == 2 and row[1].isdigit()}
+
+
+def system_calls():
+    """For each decoded token, here and in the patched host in the folder $BASE."""
+    tokens = 200
+    for limit_mib, programs in itertools.product((600, 8000), (Path(os.environ["BASE"]), HOST)):
+        with (
+            limited_to(limit_mib) as group,
+            Server(programs, evict(MODEL), "--expert-cache", *FLAGS, wrapper=group.wrapper) as server,
+        ):
+            server.complete(QUESTION, tokens)
+            calls = calls_during(server, lambda: server.generate(QUESTION, tokens, n_probs=0))
+        commonest = sorted(calls, key=calls.get, reverse=True)[:8]
+        counts = ", ".join(f"{name} {calls[name] / tokens:.1f}" for name in commonest)
+        print(f"{programs} in {limit_mib} MiB: {counts}", flush=True)
 
 
 def keep_busy(server, stop):

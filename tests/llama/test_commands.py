@@ -122,8 +122,8 @@ def test_bench_writes_a_record_and_a_plot(tiny, tmp_path):
     for sample in challenger["samples"]:
         # Three prompts of 8 tokens, whose answers of 4 take three steps of decode.
         assert sample["busy_seconds"] == pytest.approx(3 * 8 / sample["prefill"] + 3 * 3 / sample["decode"])
-        # A file system that lives in memory counts no reads.
-        assert sample["disk_bytes"] in (0, pytest.approx(sample["source_bytes"], rel=0.25))
+        # The rest comes from the page cache, where the system has read ahead of the mapped dense weights.
+        assert sample["source_bytes"] > 0 and sample["disk_bytes"] <= 1.25 * sample["source_bytes"]
     assert "<&>" in "".join(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
     assert "exists" in complaint("bench", tiny, *QUICK, *outputs)
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::fixture::{Fixture, LAYERS, wait_until};
+use super::fixture::{EXPERTS, Fixture, LAYERS, wait_until};
 use crate::prefetch::WarmProfile;
 use crate::source::fake::Fault;
 use crate::tier::device::Routing;
@@ -198,4 +198,20 @@ fn a_lease_is_stale_while_only_a_hint_holds_its_slot() {
     session.release();
     assert!(arena.stats().l2.leases > 3, "nothing is held for the next layer");
     assert_eq!(arena.ram().wait_for_address(&lease, 0).unwrap_err().code(), Code::Stale);
+}
+
+/// Wine takes at once whatever is offered, so there this is a test of the check for lost pages.
+#[test]
+fn a_locked_arena_is_exact_after_an_offer() {
+    let fixture = Fixture::large(6);
+    let arena = fixture.arena(fixture.model.full_budget(), Config::default());
+    let all: Vec<i32> = (0..EXPERTS as i32).collect();
+    let mut session = Session::new(&arena);
+    for _ in 0..3 {
+        for layer in 0..LAYERS {
+            fixture.layer(&mut session, layer, &all, &all).unwrap();
+        }
+        arena.ram().offer(1.0, crate::os::HUGE_PAGE_BYTES).unwrap();
+        assert!(arena.stats().memory.offered_bytes > 0);
+    }
 }

@@ -64,7 +64,7 @@ impl Loan {
                 lendable[roomiest] = 0;
                 continue;
             };
-            offers.forget(id);
+            offers.withdraw(id);
             lendable[roomiest] -= 1;
             let start = end;
             end += self.monitor.memory.slot_bytes(id);

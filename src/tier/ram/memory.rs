@@ -13,7 +13,6 @@ pub(super) struct Memory {
     reservation: Reservation,
     /// Where each slot starts, then the end.
     bounds: Vec<usize>,
-    /// Locked memory cannot be offered.
     wants_lock: bool,
     is_locked: AtomicBool,
     interleaving: Option<Interleaving>,
@@ -46,11 +45,11 @@ impl Memory {
         if let Some(interleaving) = &self.interleaving {
             interleaving.apply(start.addr(), bytes.len());
         }
-        os::prefer_huge_pages(start.addr(), bytes.len());
         // Locking brings the pages in.
         let is_locked = self.wants_lock && os::keep_resident(start.addr(), bytes.len());
         if !is_locked {
             self.is_locked.store(false, Relaxed);
+            os::prefer_huge_pages(start.addr(), bytes.len());
             for offset in (0..bytes.len()).step_by(SECTOR) {
                 // SAFETY: the range has just been committed, and no one uses a slot that is not in service.
                 unsafe { start.add(offset).write_volatile(0) };
@@ -65,8 +64,20 @@ impl Memory {
     /// # Safety
     /// Nothing uses the slots until they have been committed again.
     pub(super) unsafe fn decommit(&self, slots: Range<SlotId>) {
+        let bytes = self.bytes_of(slots);
         // SAFETY: the caller vouches for it.
-        unsafe { self.reservation.decommit(self.bytes_of(slots)) };
+        unsafe { self.reservation.decommit(bytes.clone()) };
+        if self.is_locked() {
+            os::lower_lock_quota(bytes.len());
+        }
+    }
+
+    /// An offer unlocks a slot's pages.
+    pub(super) fn lock_again(&self, slot: SlotId) {
+        if self.is_locked() {
+            let addresses = self.addresses_of(slot..slot + 1);
+            os::lock_pages(addresses.start, addresses.len());
+        }
     }
 
     pub(super) fn slot_bytes(&self, slot: SlotId) -> usize {

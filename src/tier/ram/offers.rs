@@ -89,9 +89,17 @@ impl Offers {
         self.slots[slot as usize].signs_of_life[extent] = signs_of_life;
     }
 
-    /// For a slot whose contents are not wanted. Its next user ends the offer of each page by writing to it.
+    /// For a slot that is leaving service.
     pub(super) fn forget(&mut self, slot: SlotId) {
         self.counters.bytes -= std::mem::take(&mut self.slots[slot as usize].bytes) as u64;
+    }
+
+    /// For a slot that is about to be used. Its user ends the offer of each page by writing to it.
+    pub(super) fn withdraw(&mut self, slot: SlotId) {
+        if self.slots[slot as usize].bytes > 0 {
+            self.memory.lock_again(slot);
+        }
+        self.forget(slot);
     }
 
     /// Makes the expert's bytes safe to use, or frees its slot if the kernel has taken any of them.
@@ -119,7 +127,7 @@ impl Offers {
         let all = self.memory.span(slot, 0..layer.slot_bytes);
         let is_kept = os::is_in_ram(all.cast(), all.len()) && ready.iter().all(is_whole);
         if is_kept {
-            self.forget(slot);
+            self.withdraw(slot);
         } else {
             cache.discard(key).expect("an expert on offer is idle");
             self.counters.lost_experts += 1;
@@ -132,7 +140,7 @@ impl Offers {
     pub(super) fn lease(&mut self, cache: &mut Cache, key: Key) -> Option<Lease> {
         self.take_back(cache, key);
         let lease = cache.lease(key)?;
-        self.forget(lease.slot());
+        self.withdraw(lease.slot());
         Some(lease)
     }
 
@@ -152,7 +160,7 @@ impl Offers {
         }
         // SAFETY: they are two slots of one size. Both are idle, and stay so while the tier's lock is held.
         unsafe { std::ptr::copy_nonoverlapping(source.cast::<u8>(), target.cast::<u8>(), source.len()) };
-        self.forget(to);
+        self.withdraw(to);
         self.slots[to as usize].signs_of_life = self.slots[from as usize].signs_of_life;
     }
 }
