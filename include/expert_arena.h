@@ -349,7 +349,7 @@ typedef struct expert_arena_device {
 
 #define EXPERT_ARENA_NO_COLD_ADMISSION 1 /* an expert's first use never brings it into K */
 #define EXPERT_ARENA_DEMOTE 2            /* K's victims move to L2, and experts leave L2 as they enter K */
-#define EXPERT_ARENA_NO_PINNED_L2 4      /* since ABI 2: CUDA uploads pass through P, as they do from an elastic arena */
+#define EXPERT_ARENA_NO_PINNED_L2 4      /* since ABI 2: no part of the arena is pinned, so CUDA uploads pass through P */
 
 /* Give `k` or `budget_bytes`; either covers all devices together. K >= top-k, and R and P >= 2 x top-k. */
 typedef struct expert_arena_tier_config {

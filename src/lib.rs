@@ -44,8 +44,8 @@ pub use ffi::ABI_VERSION;
 pub use prefetch::{RouterWeights, Selection};
 pub use sizing::{HostLimits, HostMemory};
 pub use telemetry::{
-    ConversationStats, DeviceStats, DirectoryStats, DiskStats, FrontStats, LayerMap, LayerStats, Level, Log,
-    MemoryStats, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
+    ConversationStats, DeviceStats, DirectoryStats, DiskStats, FrontStats, GatherStats, LayerMap, LayerStats, Level,
+    Log, MemoryStats, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
 };
 pub use tier::ram::{ExpertLease, Wave};
 pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};

@@ -80,10 +80,15 @@ fn offer_if_due(ram: &RamTier, offering: &mut Offering, seen: Observation, resiz
         lost_experts: offers.lost_experts,
         time_spent: offers.time,
     };
-    if let Some(share) = offering.decide(&before) {
+    let may_offer = OFFERS_WHILE_BUSY || idle_for >= offering::IDLE_AFTER;
+    if may_offer && let Some(share) = offering.decide(&before) {
         // It fails only once the tier has stopped, which every request then reports.
         let _ = ram.offer(share, HUGE_PAGE_BYTES);
         offering.note_offer(share, arena_bytes, ram.offers().bytes);
+    }
+    // This is slower than an offer, and so comes second.
+    if ram.limit_pins(offering.pinnable_share(&before)) {
+        offering.note_unpinned();
     }
 }
 
@@ -133,9 +138,7 @@ pub(super) fn govern(tiers: &Tiers, resizer: &Mutex<Resizer>, mapped_bytes: u64,
             resize => resize,
         };
         // A shrink can be slower than the neighbour that it makes way for, and an offer is not.
-        if OFFERS_WHILE_BUSY || seen.idle_for >= offering::IDLE_AFTER {
-            offer_if_due(ram, &mut offering, seen, resize);
-        }
+        offer_if_due(ram, &mut offering, seen, resize);
         // If the OS refuses, the arena is merely as large as it was.
         match resize {
             Resize::Shrink(bytes) => {

@@ -205,7 +205,7 @@ impl TierBelow for Arena {
         !self.0.config.staging_only
     }
 
-    fn can_shrink(&self) -> bool {
-        self.0.config.can_shrink()
+    fn is_elastic(&self) -> bool {
+        self.0.config.is_elastic()
     }
 }

@@ -29,9 +29,11 @@ impl Report<'_> {
         let budget_bytes = if self.config.staging_only { 0 } else { self.budget_bytes };
         let l1 = *self.device.l1.lock();
         let front = *self.device.front.lock();
+        let gathered = *self.device.gathered.lock();
         Stats {
             l1,
             front,
+            gathered,
             l2: TierStats { policy: self.config.policy, budget_bytes, ..ram.tier },
             ssd: ssd.stats().map(|ssd| SsdStats {
                 skipped: ram.skipped_write_backs,
@@ -44,6 +46,7 @@ impl Report<'_> {
             conversations: self.conversations,
             memory: MemoryStats {
                 offered_bytes: offers.bytes,
+                pinned_bytes: self.tiers.ram.pinned_bytes(),
                 lost_experts: offers.lost_experts,
                 offer_seconds: offers.time.as_secs_f64(),
                 swapped_bytes: os::swapped_bytes(),

@@ -292,6 +292,11 @@ impl Routing for Session {
         &self.wanted
     }
 
+    fn want_nothing(&mut self) {
+        self.wanted.restart(self.routes.layer(), self.routes.tokens());
+        self.pending.clear();
+    }
+
     fn is_on(&self, ram: &RamTier) -> bool {
         std::ptr::eq(self.arena.ram(), ram)
     }

@@ -55,7 +55,7 @@ pub(super) fn tier_config_of(chosen: &Settings, device_bytes: u64) -> CTierConfi
         policy: chosen.l1_policy as u32,
         flags: flag_if(!chosen.admits_cold, NO_COLD_ADMISSION)
             | flag_if(chosen.demotes, DEMOTE)
-            | flag_if(!chosen.may_pin_l2(), NO_PINNED_L2),
+            | flag_if(!chosen.pins_l2, NO_PINNED_L2),
         k: chosen.resident_slots.unwrap_or(0),
         r: chosen.transient_slots.unwrap_or(0),
         p: chosen.ring_buffers.unwrap_or(0),

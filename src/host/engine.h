@@ -46,6 +46,7 @@ typedef struct expert_engine_options {
     bool     has_l1;
     bool     has_automatic_l1;
     bool     prefills_on_device;
+    bool     pins_l2;
     bool     rolls_front;
     bool     one_pass;
     bool     has_kernel_switch;
@@ -141,7 +142,6 @@ typedef struct expert_engine_host_use {
     int32_t               prompt_cache_mib;
     int32_t               checkpoints;
     uint32_t              micro_batch_tokens;
-    bool                  has_l1_on_cuda;
 } expert_engine_host_use;
 
 typedef struct expert_engine_device_use {
@@ -190,11 +190,13 @@ void expert_engine_stream_fail(expert_engine_stream * stream, const char * cause
 bool expert_engine_stream_has_failed(expert_engine_stream * stream);
 
 /* For a part that goes to a device; `ids` are in RAM. With a `tier`, it is as expert_arena_tier_lend(), but `slots` are
- * left as they are if the routes are those of the layer's last part. False on failure. */
+ * left as they are if the routes are those of the layer's last part, and decode may bring experts into L1. False on
+ * failure. */
 bool expert_engine_stream_route(expert_engine_stream *     stream,
                                 expert_arena_tier *        tier,
                                 const struct ggml_tensor * weights,
                                 const struct ggml_tensor * ids,
+                                bool                       is_decode,
                                 int32_t *                  slots);
 
 /* Marks the nodes that one of the library's kernels can compute. */
@@ -212,6 +214,37 @@ expert_arena_status expert_engine_end_step(uint32_t tokens, int32_t * const * se
 void expert_engine_begin_drafts(void);
 void expert_engine_reject_drafts(int32_t sequence, int32_t first_position);
 void expert_engine_settle_drafts(void);
+
+/* ---- Gathering a batch's experts on a device. src/tier/device/gatherer.rs explains it ---- */
+
+typedef struct expert_engine_gatherer expert_engine_gatherer;
+
+typedef struct expert_engine_target {
+    uint32_t part;
+    uint32_t bank;
+    bool *   has_expert;
+    size_t   experts;
+} expert_engine_target;
+
+/* The first and the trial use bank 0. */
+expert_arena_status expert_engine_gatherer_new(const expert_arena *        arena,
+                                               const expert_arena_device * device,
+                                               bool                        pins_l2,
+                                               expert_engine_gatherer **   gatherer);
+void                expert_engine_gatherer_free(expert_engine_gatherer * gatherer);
+expert_arena_status expert_engine_gatherer_trial(expert_engine_gatherer * gatherer,
+                                                 const uint8_t *          bytes,
+                                                 size_t                   count);
+
+expert_arena_status expert_engine_gather_routed(expert_engine_gatherer *     gatherer,
+                                                expert_arena_session *       session,
+                                                const expert_engine_target * target);
+expert_arena_status expert_engine_gather_ahead(expert_engine_gatherer *     gatherer,
+                                               uint32_t                     layer,
+                                               const expert_engine_target * targets,
+                                               size_t                       count,
+                                               uint32_t                     turns_left);
+expert_arena_status expert_engine_gatherer_end_step(expert_engine_gatherer * gatherer);
 
 /* ---- Ops. src/patched/ops explains them. Each returns 0 to leave the node to ggml, and -1 on failure ---- */
 

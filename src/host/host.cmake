@@ -28,15 +28,16 @@ endfunction()
 
 expert_cache_add(llama
     base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp
+    link/gather-link.cpp link/link.cpp link/loss-watch.cpp link/traits.cpp
     compute/session.cpp
-    device/front-banks.cpp device/front.cpp device/gather.cpp device/link.cpp device/loss-watch.cpp
-    device/start-check.cpp device/tier.cpp device/traits.cpp
+    device/front-banks.cpp device/front.cpp device/gather.cpp device/start-check.cpp device/tier.cpp
     load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/lookup-tables.cpp load/model-cache.cpp
     load/model-load.cpp load/ram-use.cpp
     prompt/liveness.cpp prompt/micro-batch.cpp prompt/packed-bytes.cpp prompt/pass.cpp prompt/recorded-graph.cpp
     prompt/segments.cpp prompt/staging.cpp
-    hooks/backlog.cpp hooks/cell-order.cpp hooks/cell-places.cpp hooks/drafting.cpp hooks/failures.cpp hooks/graph.cpp
-    hooks/loader.cpp hooks/long-prompt.cpp hooks/moe-cache.cpp hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp
+    hooks/backlog.cpp hooks/cell-order.cpp hooks/cell-places.cpp hooks/device-memory.cpp hooks/drafting.cpp
+    hooks/failures.cpp hooks/graph.cpp hooks/loader.cpp hooks/long-prompt.cpp hooks/moe-cache.cpp
+    hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp
     store/arithmetic.cpp store/prompt-store.cpp store/sequence-state.cpp)
 expert_cache_add(server-context
     server/prompt-keeper.cpp server/saved-states.cpp server/server-start.cpp server/slot-state.cpp
@@ -62,9 +63,14 @@ if (GGML_CUDA)
     get_directory_property(nvcc_version DIRECTORY "${PROJECT_SOURCE_DIR}/ggml/src/ggml-cuda"
         DEFINITION CMAKE_CUDA_COMPILER_VERSION)
     include("${EXPERT_CACHE_DIR}/nvcc-check.cmake")
+    string(APPEND arithmetic " ${nvcc_version}")
+endif()
+
+set(EXPERT_ARENA_CUDA_DIGEST "" CACHE STRING "The SHA-256 of a CUDA back end that is built apart, and ships with this build")
+string(APPEND arithmetic "${EXPERT_ARENA_CUDA_DIGEST}")
+if (GGML_CUDA OR NOT EXPERT_ARENA_CUDA_DIGEST STREQUAL "")
     set_source_files_properties("${EXPERT_CACHE_DIR}/load/cuda-notice.cpp" TARGET_DIRECTORY llama
         PROPERTIES COMPILE_DEFINITIONS EXPERT_CACHE_BUILT_WITH_CUDA)
-    string(APPEND arithmetic " ${nvcc_version}")
 endif()
 
 string(SHA256 arithmetic "${arithmetic}")

@@ -134,7 +134,7 @@ impl Target {
     }
 
     pub(crate) fn arena(&self) -> crate::Result<&Arena> {
-        self.cached.arena(|config| self.host.lock().add_to(config, self.table_bytes, self.cached.settings.may_pin_l2()))
+        self.cached.arena(|config| self.host.lock().add_to(config, self.table_bytes))
     }
 
     /// Once every tier has started.
@@ -158,7 +158,7 @@ impl Target {
     /// If no room can be made, the host must try all the same.
     pub(crate) fn make_room_for(&self, take: impl FnOnce(&mut Untouched) -> u64) {
         let bytes = take(&mut self.untouched.lock());
-        if self.cached.settings.is_elastic() {
+        if self.cached.settings.elastic {
             let _ = process::make_room(bytes);
         }
     }

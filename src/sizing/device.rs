@@ -8,6 +8,8 @@ use crate::error::{Code, Error, Result};
 const ALIGNMENT_ALLOWANCE: u64 = 4096;
 /// What an automatic budget leaves on a device whose host has not said what it needs.
 pub(crate) const USUAL_RESERVE: u64 = 1024 * MIB;
+/// A second layer lets a prompt's uploads run beside its compute, which is worth one part in this many of the cache.
+const SECOND_LAYER_SHARE: u64 = 8;
 const MAX_TRANSIENT: u32 = 2 * MAX_EXPERTS_PER_LAYER;
 const WHY_SO_LARGE: &str = "to hold the experts of the longest decode batch, which grows with -np and with drafts";
 
@@ -58,7 +60,7 @@ fn check_limits(schemas: &[Schema]) -> Result<()> {
     Ok(())
 }
 
-/// The budget that fits in what each device can spare, less one layer of experts for a prompt's pass, and at least 1.
+/// The budget that fits in what each device can spare, less a layer or two for a prompt's pass, and at least 1.
 /// Every device holds the same share of its experts, so the fullest one decides.
 pub(crate) fn automatic_budget(schemas: &[Schema], spare_bytes: &[u64]) -> Result<u64> {
     check_limits(schemas)?;
@@ -76,7 +78,8 @@ pub(crate) fn automatic_budget(schemas: &[Schema], spare_bytes: &[u64]) -> Resul
             experts += bytes;
             largest_layer = largest_layer.max(bytes / schema.layers.len() as u64);
         }
-        let usable = spare.saturating_sub(largest_layer);
+        let staged_layers = if largest_layer <= spare / SECOND_LAYER_SHARE { 2 } else { 1 };
+        let usable = spare.saturating_sub(staged_layers * largest_layer);
         share = share.min(usable as f64 / experts as f64);
         total += experts;
     }

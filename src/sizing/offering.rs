@@ -27,6 +27,8 @@ const LEAST_AFFORDABLE: u64 = 24 * MIB;
 /// Linux takes pages on offer before it takes stale files that it once saw read twice. Refilling a slot would then cost
 /// another, without end. So after a loss a busy arena offers nothing for a while, and the page cache gives way.
 const PAUSE_AFTER_LOSS: Duration = Duration::from_secs(1);
+/// Pinning a large arena again takes seconds, so it stays pinned between the turns of a conversation.
+const UNPIN_AFTER: Duration = Duration::from_secs(30);
 
 /// What a neighbour must be able to take before the governor has done anything.
 fn cushion(total_bytes: u64) -> u64 {
@@ -95,6 +97,20 @@ impl Offering {
         let is_untouched = seen.offered_bytes == last.offered_bytes && seen.arena_bytes <= last.arena_bytes;
         let still_stands = is_untouched && share <= last.share;
         (share > 0.0 && !still_stands).then_some(share)
+    }
+
+    /// The share of the arena that a device may have pinned. The rest makes up the cushion.
+    pub(crate) fn pinnable_share(&self, seen: &OfferObservation) -> f64 {
+        if seen.idle_for >= UNPIN_AFTER {
+            return 0.0;
+        }
+        let lacking = self.cushion.saturating_sub(seen.available);
+        seen.arena_bytes.saturating_sub(lacking) as f64 / seen.arena_bytes as f64
+    }
+
+    /// The last offer left out slots that can now be offered.
+    pub(crate) fn note_unpinned(&mut self) {
+        self.last = LastOffer::default();
     }
 
     pub(crate) fn note_offer(&mut self, share: f64, arena_bytes: u64, offered_bytes: u64) {

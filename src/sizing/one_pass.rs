@@ -78,6 +78,12 @@ pub(crate) fn may_stage(layer_bytes: u64, free_device_bytes: u64) -> bool {
     layer_bytes <= free_device_bytes / STAGED_SHARE
 }
 
+/// Whether to upload the next layer whole, for a prompt that uses this share of a layer's experts. What it does not use
+/// costs little where uploads run beside compute.
+pub(crate) fn is_worth_uploading_ahead(share_used: f64, has_copy_stream: bool) -> bool {
+    share_used >= if has_copy_stream { 0.5 } else { 0.95 }
+}
+
 /// A prompt, and the model that it is for, as far as a header tells.
 #[derive(Clone, Copy, Debug)]
 pub struct PromptShape {

@@ -20,8 +20,8 @@ pub use replay::Trace;
 pub(crate) use route_history::{Progress, Route, RouteHistory};
 pub(crate) use simulated_cache::SimulatedCache;
 pub use stats::{
-    ConversationStats, DeviceStats, DirectoryStats, DiskStats, FrontStats, LayerMap, LayerStats, MemoryStats,
-    PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
+    ConversationStats, DeviceStats, DirectoryStats, DiskStats, FrontStats, GatherStats, LayerMap, LayerStats,
+    MemoryStats, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
 };
 pub(crate) use stopwatch::Stopwatch;
 pub(crate) use trace::{StepRoutes, TraceWriter};

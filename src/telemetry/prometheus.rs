@@ -57,6 +57,7 @@ impl Stats {
         page.single("checkpoint_bytes", "The host's context checkpoints.", saved.checkpoint_bytes as f64);
         page.single("dropped_tokens_total", "Saved tokens dropped for want of memory.", saved.dropped_tokens as f64);
         let memory = self.memory;
+        page.single("pinned_bytes", "Memory that a driver has pinned.", memory.pinned_bytes as f64);
         page.single("offered_bytes", "Memory that the kernel may take.", memory.offered_bytes as f64);
         page.single("lost_experts_total", "Experts that lost a page to the kernel.", memory.lost_experts as f64);
         page.single("offer_seconds_total", "Time spent offering and taking back.", memory.offer_seconds);
@@ -101,6 +102,14 @@ impl Stats {
         page.family("disk_hung", "Whether the disk is not answering.", by_disk(|disk| f64::from(disk.hung)));
         page.family("disk_busy_seconds_total", "Time with a read in flight.", by_disk(|disk| disk.busy_seconds));
         page.family("disk_bytes_per_second", "The disk's recent rate.", by_disk(|disk| disk.bytes_per_second));
+        if let Some(gathered) = self.gathered {
+            page.single("gathered_bytes_total", "Bytes sent to devices for prompts.", gathered.bytes_uploaded as f64);
+            page.single(
+                "gathered_ahead_bytes_total",
+                "Those sent a layer ahead.",
+                gathered.bytes_uploaded_ahead as f64,
+            );
+        }
         if let Some(front) = self.front {
             page.single("front_uploads_total", "Layers rolled through a bank.", front.uploads as f64);
             page.single("front_uploaded_bytes_total", "Rolled bytes sent to devices.", front.bytes_uploaded as f64);

@@ -20,6 +20,9 @@ pub struct Stats {
     /// FRONT rolling, while it is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub front: Option<FrontStats>,
+    /// Experts that were gathered on a device, as a prompt's are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gathered: Option<GatherStats>,
     /// The SSD tier, while there is one, summed over its directories.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssd: Option<SsdStats>,
@@ -41,12 +44,14 @@ pub struct Stats {
     pub layers: Vec<LayerStats>,
 }
 
-/// The kernel's part in the process's memory. All are zero except on Linux.
+/// The kernel's part in the process's memory, and a driver's.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct MemoryStats {
     /// The part of the RAM tier that the kernel may take, or has taken unnoticed.
     pub offered_bytes: u64,
+    /// The part that a GPU's driver has pinned.
+    pub pinned_bytes: u64,
     /// Experts that were found to have lost a page.
     pub lost_experts: u64,
     /// CPU time spent on offering slots and on taking them back.
@@ -120,6 +125,8 @@ pub struct DeviceStats {
     pub fence_waits: u64,
     /// Wall time that the host's thread spent handing uploads over, less stalls.
     pub upload_seconds: f64,
+    /// What the slowest link carried at start, if the host has tried the banks.
+    pub link_bytes_per_second: Option<f64>,
 }
 
 impl DeviceStats {
@@ -132,6 +139,16 @@ impl DeviceStats {
             allocated_bytes.div_ceil(MIB)
         )
     }
+}
+
+/// Uploads for batches that do not run from L1's slots.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct GatherStats {
+    /// Expert bytes sent to devices.
+    pub bytes_uploaded: u64,
+    /// Those that went while the layer before was computing.
+    pub bytes_uploaded_ahead: u64,
 }
 
 /// FRONT rolling's counters.

@@ -4,8 +4,8 @@ import os
 import subprocess
 
 import pytest
-from c_programs import shared_library
-from places import HOST, ROOT
+from c_programs import cuda_host, stand_in_driver_variables
+from places import ROOT
 
 ELASTIC = 32
 DEMOTE, NO_PINNED_L2 = 2, 4
@@ -17,16 +17,11 @@ RING_BYTES = 4 * 5 * 4096
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cuda")
-    shared_library("stand_in_cuda.c", folder / "libcuda.so")
-    source = ROOT / "tests/support/cuda_host.c"
-    # Under a sanitizer, the library's run time comes by LD_PRELOAD.
-    libraries = [f"-L{folder}", f"-L{HOST}", "-lcuda", "-lexpert_arena", "-Wl,--allow-shlib-undefined"]
-    compiler = ["cc", "-O2", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
-    subprocess.run([*compiler, source, "-o", folder / "host", *libraries], check=True)
+    host = cuda_host(ROOT / "tests/support/cuda_host.c", folder)
 
-    def counts_and_log(seed, arena_flags=0, tier_flags=0, pin_bytes=PLENTY, **variables):
-        variables |= {"LD_LIBRARY_PATH": f"{folder}:{HOST}", "CUDA_SEED": str(seed), "CUDA_PIN_BYTES": str(pin_bytes)}
-        words = [folder / "host", folder / "model", str(arena_flags), str(tier_flags)]
+    def counts_and_log(seed, arena_flags=0, tier_flags=0, pin_bytes=PLENTY, l2_percent=33, **variables):
+        variables |= stand_in_driver_variables(folder, seed, pin_bytes)
+        words = [host, folder / "model", str(arena_flags), str(tier_flags), str(l2_percent)]
         done = subprocess.run(words, env=os.environ | variables, capture_output=True, text=True, check=False)
         assert done.returncode == 0, f"seed {seed}: {done.stderr}"
         return {name: int(count) for name, count in map(str.split, done.stdout.splitlines())}, done.stderr
@@ -37,8 +32,8 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize("pin_bytes", [PLENTY, RING_BYTES + 200_000, RING_BYTES, 0])
 @pytest.mark.parametrize(("arena_flags", "tier_flags"), [(0, 0), (0, DEMOTE), (0, NO_PINNED_L2), (ELASTIC, DEMOTE)])
 def test_compute_always_finds_its_bytes(run, arena_flags, tier_flags, pin_bytes):
-    for seed in range(5):
-        counts, _ = run(seed, arena_flags, tier_flags, pin_bytes)
+    for seed in range(6):
+        counts, _ = run(seed, arena_flags, tier_flags, pin_bytes, l2_percent=[33, 75, 100][seed % 3])
         assert counts["wrong_reads"] == 0 and counts["reads"] > 1000, f"seed {seed}"
 
 
@@ -48,12 +43,20 @@ def test_p_is_pinned_first_and_l2_as_far_as_the_driver_goes(run):
 
     counts, log = run(1, pin_bytes=RING_BYTES + 200_000)
     assert "of L2 is pinned, so other uploads pass through P" in log and "OUT_OF_MEMORY" in log
-    # What is pageable is FRONT's, which is pinned last: less than an upload for each of its 240 steps.
-    assert counts["pageable_copies"] < 240 < counts["pinned_copies"]
+    assert counts["pinnings"] > 1 and counts["pinned_copies"] > 240
 
     counts, log = run(1, pin_bytes=0)
     assert counts["pinned_copies"] == 0
     assert "no memory can be pinned" in log and "FRONT's uploads will be slower" in log
+
+
+def test_an_elastic_l2_is_pinned_where_uploads_come_from_unless_that_is_turned_off(run):
+    pinned, unpinned = (run(1, ELASTIC, flags, l2_percent=100)[0] for flags in (0, NO_PINNED_L2))
+    assert pinned["pinnings"] > unpinned["pinnings"] and pinned["pageable_copies"] == unpinned["pageable_copies"] == 0
+
+
+def test_a_prompts_next_layer_goes_up_while_this_one_computes(run):
+    assert run(1, l2_percent=100)[0]["bytes_ahead"] > 0
 
 
 def test_ggmls_switch_turns_pinning_off(run):

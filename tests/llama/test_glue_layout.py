@@ -8,12 +8,12 @@ from places import ROOT
 
 GLUE = ROOT / "src/host"
 # A folder may include its own headers, and those of the folders before it.
-FOLDERS = ["engine.h", "base", "compute", "device", "load", "prompt", "hooks", "store", "server"]
+FOLDERS = ["engine.h", "base", "link", "compute", "device", "load", "prompt", "hooks", "store", "server"]
 # These are compiled into parts of llama.cpp that cannot link to libllama, or are the server's own.
 OTHER_ENTRY_POINTS = {
     "compute/cpu-ops.h",
     "compute/scheduler.h",
-    "device/rpc-loss.h",
+    "link/rpc-loss.h",
     "server/http-endpoints.h",
     "server/lone-prompt.h",
     "server/prompt-keeper.h",

@@ -1,24 +1,17 @@
 /* Drives the library's CUDA code as llama.cpp does, on two devices of stand_in_cuda.c. Its compute only checks that a
  * slot has the right bytes at the moment that it runs.
  *
- * usage: cuda_host SCRATCH_FILE ARENA_FLAGS TIER_FLAGS
+ * usage: cuda_host SCRATCH_FILE ARENA_FLAGS TIER_FLAGS L2_PERCENT
  */
-#include "expert_arena.h"
-#include "stand_in_cuda.h"
+#include "cuda_device.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { DEVICES = 2, LAYERS = 4, EXPERTS = 12, TOP_K = 2, PARTS = 2, PART_BYTES = 9000, TOKENS = 80, EVENTS = 16 };
+enum { DEVICES = 2, LAYERS = 4, EXPERTS = 12, TOP_K = 2, PARTS = 2, PART_BYTES = 9000, TOKENS = 80 };
+/* As CUDA's quantised kernels read past a row that is no multiple of 512 wide, such as one of 704. */
+enum { OVERREAD_BYTES = 512, MICRO_BATCHES = 3 };
 enum { ROLLED_LAYERS = 3, IMAGE_BYTES = 8192 };
-
-struct device {
-    struct context *context;
-    struct stream *compute;
-    struct event *events[EVENTS];
-    uint64_t banks[DEVICES * PARTS];
-};
 
 struct expectation {
     const unsigned char *memory;
@@ -27,89 +20,6 @@ struct expectation {
 };
 
 static size_t reads, wrong_reads;
-
-static void check(expert_arena_status status) {
-    if (status != EXPERT_ARENA_OK) {
-        fprintf(stderr, "error %d: %s\n", (int)status, expert_arena_last_error());
-        exit(1);
-    }
-}
-
-static void enter(const struct device *device) {
-    cuCtxPushCurrent_v2(device->context);
-}
-
-/* Between the host's own calls no context is current, so the library must bring its own. */
-static const char *leave(void) {
-    struct context *left;
-    cuCtxPopCurrent_v2(&left);
-    return NULL;
-}
-
-static void open_device(struct device *device, int ordinal) {
-    cuDevicePrimaryCtxRetain(&device->context, ordinal);
-    enter(device);
-    cuStreamCreate(&device->compute, 1);
-    for (int number = 0; number < EVENTS; number++) {
-        cuEventCreate(&device->events[number], 0);
-    }
-    leave();
-}
-
-static void allocate(struct device *device, uint32_t bank, size_t bytes) {
-    enter(device);
-    cuMemAlloc_v2(&device->banks[bank], bytes);
-    leave();
-}
-
-static void finish_compute(struct device *device) {
-    enter(device);
-    cuStreamSynchronize(device->compute);
-    leave();
-}
-
-static void close_device(struct device *device, int ordinal) {
-    enter(device);
-    cuStreamDestroy_v2(device->compute);
-    leave();
-    cuDevicePrimaryCtxRelease_v2(ordinal);
-}
-
-static const char *copy(void *user, uint32_t bank, size_t offset, void *memory, size_t bytes) {
-    (void)user, (void)bank, (void)offset, (void)memory, (void)bytes;
-    return "on CUDA the library makes its own copies";
-}
-
-static const char *synchronize(void *user, uint32_t event) {
-    (void)user, (void)event;
-    return "on CUDA the library waits for events itself";
-}
-
-static const char *record(void *user, uint32_t event) {
-    struct device *device = user;
-    enter(device);
-    cuEventRecord(device->events[event], device->compute);
-    return leave();
-}
-
-static const char *wait_for(void *user, uint32_t event) {
-    struct device *device = user;
-    enter(device);
-    cuStreamWaitEvent(device->compute, device->events[event], 0);
-    return leave();
-}
-
-static void *event_of(void *user, uint32_t number) {
-    return ((struct device *)user)->events[number];
-}
-
-static void *bank_of(void *user, uint32_t number) {
-    return (void *)((struct device *)user)->banks[number];
-}
-
-static expert_arena_device describe(struct device *device) {
-    return (expert_arena_device){sizeof(expert_arena_device), device, copy, copy, record, wait_for, synchronize, event_of, bank_of};
-}
 
 static void read_slot(void *argument) {
     struct expectation *expected = argument;
@@ -171,7 +81,7 @@ static expert_arena_tier *make_tier(expert_arena *arena, struct device *devices,
     uint64_t ring_bytes;
     check(expert_arena_tier_plan(&config, schemas, DEVICES, slots, &ring_bytes));
     for (uint32_t bank = 0; bank < DEVICES * PARTS; bank++) {
-        allocate(&devices[bank / PARTS], bank, slots[bank / PARTS] * PART_BYTES);
+        allocate(&devices[bank / PARTS], bank, (slots[bank / PARTS] + 1) * PART_BYTES);
     }
     const expert_arena_device described[DEVICES] = {describe(&devices[0]), describe(&devices[1])};
     expert_arena_tier *tier;
@@ -198,11 +108,58 @@ static void decode(expert_arena_tier *tier, expert_arena_session *session, struc
         for (uint32_t use = 0; use < TOP_K * PARTS; use++) {
             const uint32_t expert = ids[use / PARTS];
             const uint32_t part = use % PARTS;
+            stand_in_check_read(devices[layer / 2].banks[layer / 2 * PARTS + part] + slots[expert] * PART_BYTES, PART_BYTES + OVERREAD_BYTES);
             queue_compute(&devices[layer / 2], layer / 2 * PARTS + part, slots[expert], PART_BYTES, fill(layer, part, expert));
         }
     }
     check(expert_arena_tier_end_step(tier));
     check(expert_arena_end_step(session, 1));
+}
+
+/* One pass, with two copies of each part that the layers take turns in. */
+static void prompt(expert_engine_gatherer *gatherer, expert_arena_session *session, struct device *device) {
+    bool has_expert[LAYERS][PARTS][EXPERTS] = {0};
+    expert_engine_target targets[LAYERS][PARTS];
+    for (uint32_t index = 0; index < LAYERS * PARTS; index++) {
+        const uint32_t layer = index / PARTS, part = index % PARTS;
+        targets[layer][part] = (expert_engine_target){part, layer % 2 * PARTS + part, has_expert[layer][part], EXPERTS};
+    }
+    for (uint32_t turn = 0; turn < LAYERS * MICRO_BATCHES; turn++) {
+        const uint32_t layer = turn / MICRO_BATCHES;
+        int32_t ids[4 * TOP_K];
+        for (uint32_t use = 0; use < 4 * TOP_K; use++) {
+            ids[use] = rand() % EXPERTS;
+        }
+        check(expert_arena_route(session, layer, ids, 4, TOP_K));
+        for (uint32_t part = 0; part < PARTS; part++) {
+            check(expert_engine_gather_routed(gatherer, session, &targets[layer][part]));
+            for (uint32_t use = 0; use < 4 * TOP_K; use++) {
+                queue_compute(device, targets[layer][part].bank, ids[use], PART_BYTES, fill(layer, part, ids[use]));
+            }
+        }
+        if (layer + 1 < LAYERS) {
+            check(expert_engine_gather_ahead(gatherer, layer + 1, targets[layer + 1], PARTS, MICRO_BATCHES - turn % MICRO_BATCHES));
+        }
+        finish_compute(device);
+    }
+    check(expert_engine_gatherer_end_step(gatherer));
+    check(expert_arena_end_step(session, 0));
+}
+
+static void prompts(expert_arena *arena, expert_arena_session *session, bool pins_l2) {
+    struct device device;
+    open_device(&device, 0);
+    for (uint32_t bank = 0; bank < 2 * PARTS; bank++) {
+        allocate(&device, bank, EXPERTS * PART_BYTES);
+    }
+    const expert_arena_device described = describe(&device);
+    expert_engine_gatherer *gatherer;
+    check(expert_engine_gatherer_new(arena, &described, pins_l2, &gatherer));
+    for (int number = 0; number < 6; number++) {
+        prompt(gatherer, session, &device);
+    }
+    expert_engine_gatherer_free(gatherer);
+    close_device(&device, 0);
 }
 
 static void roll(expert_arena *arena) {
@@ -229,7 +186,7 @@ static void roll(expert_arena *arena) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) {
+    if (argc != 5) {
         return 2;
     }
     cuInit(0);
@@ -239,7 +196,7 @@ int main(int argc, char **argv) {
     expert_arena_model *model = make_model(argv[1]);
     uint64_t smallest, full;
     check(expert_arena_model_budgets(model, &smallest, &full));
-    const expert_arena_config config = {.size = sizeof config, .flags = atoi(argv[2]), .budget_bytes = full / 3};
+    const expert_arena_config config = {.size = sizeof config, .flags = atoi(argv[2]), .budget_bytes = full * atoi(argv[4]) / 100};
     expert_arena *arena;
     expert_arena_session *session;
     check(expert_arena_new(model, &config, &arena));
@@ -247,10 +204,19 @@ int main(int argc, char **argv) {
 
     expert_arena_tier *tier = make_tier(arena, devices, atoi(argv[3]));
     try_banks(tier, devices);
+    decode(tier, session, devices);
+    if (config.flags & EXPERT_ARENA_ELASTIC) {
+        /* Nothing is pinned until the governor has seen the arena in use. */
+        usleep(300000);
+    }
     for (int token = 0; token < TOKENS; token++) {
         decode(tier, session, devices);
     }
     roll(arena);
+    prompts(arena, session, (atoi(argv[3]) & EXPERT_ARENA_NO_PINNED_L2) == 0);
+    const char *stats;
+    check(expert_arena_report(arena, EXPERT_ARENA_REPORT_JSON, &stats));
+    printf("bytes_ahead %llu\n", strtoull(strchr(strstr(stats, "bytes_uploaded_ahead"), ':') + 1, NULL, 10));
     check(expert_arena_tier_free(tier));
     for (int ordinal = 0; ordinal < DEVICES; ordinal++) {
         finish_compute(&devices[ordinal]);

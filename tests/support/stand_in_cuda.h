@@ -1,4 +1,4 @@
-/* What cuda_host.c calls of stand_in_cuda.c. */
+/* What a host calls of stand_in_cuda.c. */
 #pragma once
 
 #include <stddef.h>
@@ -21,6 +21,20 @@ int cuStreamWaitEvent(struct stream *stream, struct event *event, unsigned flags
 int cuLaunchHostFunc(struct stream *stream, void (*function)(void *), void *argument);
 int cuEventCreate(struct event **event, unsigned flags);
 int cuEventRecord(struct event *event, struct stream *stream);
+
+struct stand_in_clock {
+    double link_bytes_per_second;
+    /* What each call costs the host, and each copy the link. */
+    double call_seconds, copy_seconds;
+};
+
+void stand_in_start_clock(struct stand_in_clock costs);
+/* In seconds. */
+double stand_in_now(void);
+/* Queues a kernel that takes so long. */
+void stand_in_compute(struct stream *stream, double seconds);
+
+void stand_in_check_read(uint64_t address, size_t bytes);
 
 /* Checks that everything has been given back, and prints how many copies used pinned memory and how many did not. */
 void stand_in_finish(void);

@@ -43,7 +43,6 @@ pub(crate) struct HostUse {
     pub prompt_cache_mib: i32,
     pub checkpoints: i32,
     pub micro_batch_tokens: u32,
-    pub has_l1_on_cuda: bool,
 }
 
 impl HostUse {
@@ -62,7 +61,7 @@ impl HostUse {
         format!("{text}, and {} MiB of lookup tables that stay on disk", in_mib(table_bytes))
     }
 
-    pub(crate) fn add_to(&self, config: &mut Config, table_bytes: u64, may_pin_l2: bool) {
+    pub(crate) fn add_to(&self, config: &mut Config, table_bytes: u64) {
         config.host_memory = HostMemory {
             compute_bytes: self.target.compute_bytes,
             companion_bytes: self.draft.compute_bytes + self.encoder_compute_bytes(),
@@ -72,8 +71,7 @@ impl HostUse {
             checkpoints: self.checkpoints.max(0).cast_unsigned(),
         };
         config.reserved_bytes = self.ring_bytes;
-        let will_be_pinned = self.has_l1_on_cuda && may_pin_l2 && !config.elastic;
-        config.yields_to_host = !will_be_pinned;
+        config.yields_to_host = true;
         // With unified memory, L1 and L2 are one pool, and share the budget for RAM.
         config.budget_bytes = config.budget_bytes.map(|bytes| bytes.saturating_sub(self.unified_l1_bytes).max(1));
     }
@@ -165,7 +163,7 @@ mod tests {
     }
 
     fn config_for(host: HostUse, mut config: Config) -> Config {
-        host.add_to(&mut config, 0, true);
+        host.add_to(&mut config, 0);
         config
     }
 
@@ -183,10 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_pinned_arena_does_not_yield() {
-        let cuda = HostUse { has_l1_on_cuda: true, ..host() };
-        assert!(!config_for(cuda, Config::default()).can_shrink());
-        assert!(config_for(cuda, Config { elastic: true, ..Config::default() }).can_shrink());
+    fn even_a_fixed_arena_yields_to_its_host() {
         assert!(config_for(host(), Config::default()).can_shrink());
     }
 

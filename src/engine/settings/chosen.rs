@@ -46,7 +46,7 @@ pub struct Settings {
 
     pub(crate) l2_size: Size,
     pub(crate) has_l2: bool,
-    pub(super) elastic: bool,
+    pub(crate) elastic: bool,
     pub(super) available: Size,
     pub(super) l2_policy: PolicyKind,
     pub(super) deferred_wait: bool,
@@ -79,7 +79,7 @@ pub struct Settings {
     pub(crate) l1_policy: PolicyKind,
     pub(crate) admits_cold: bool,
     pub(crate) demotes: bool,
-    pub(crate) pin: Option<bool>,
+    pub(crate) pins_l2: bool,
     pub(crate) prefills_on_device: bool,
     pub(crate) rolls_front: bool,
 }
@@ -91,16 +91,6 @@ impl Settings {
 
     pub(crate) fn is_fast(&self) -> bool {
         self.is_enabled && self.kernel == KernelChoice::Fast
-    }
-
-    /// An elastic L2 is never pinned, so asking for the pin in so many words makes it fixed.
-    pub(crate) fn is_elastic(&self) -> bool {
-        let asks_for_pin = self.has_l1() && self.pin == Some(true);
-        if self.given.contains(&"--expert-cache-elastic") { self.elastic } else { self.elastic && !asks_for_pin }
-    }
-
-    pub(crate) fn may_pin_l2(&self) -> bool {
-        self.pin != Some(false)
     }
 
     /// A user who states the memory available does not believe the system's figure.
@@ -122,7 +112,7 @@ impl Settings {
         let keeps_profile = self.has_l2 && self.has_warm_profile;
         Config {
             budget_bytes: self.l2_size.of_ram(),
-            elastic: self.is_elastic(),
+            elastic: self.elastic,
             available_bytes: self.available.of_ram(),
             policy: self.l2_policy,
             staging_only: !self.has_l2,

@@ -102,12 +102,6 @@ mod tests {
     }
 
     #[test]
-    fn asking_for_the_pin_fixes_l2_unless_elasticity_is_asked_for_too() {
-        let lines = ["", "-pin on", "l1-k 8", "l1-k 8 -pin on", "l1-k 8 -pin on elastic on", "elastic off"];
-        assert_eq!(lines.map(|line| settings(line).is_elastic()), [true, true, true, false, true, false]);
-    }
-
-    #[test]
     fn the_flags_and_the_library_have_the_same_defaults() {
         let ours = settings("warm off").arena_config(&Log::default());
         let embedders = Config { elastic: true, park_timeout: ours.park_timeout, ..Config::default() };

@@ -141,9 +141,9 @@ pub const FLAGS: &[Flag] = &[
     Flag::new("--expert-cache-prefill", Switch(|chosen, is_on| chosen.prefills_on_device = is_on))
         .to("with an L1, compute a prompt's experts on the device")
         .by_default("on").needing(Needs::L1ToMatter).only_in(Patched),
-    Flag::new("--expert-cache-pin", Switch(|chosen, is_on| chosen.pin = Some(is_on)))
-        .to("with an L1 on CUDA, pin L2 so that uploads need no copy in RAM; a pinned L2 is not elastic")
-        .else_means("on if L2 is fixed").needing(Needs::L1ToMatter).only_in(Patched),
+    Flag::new("--expert-cache-pin", Switch(|chosen, is_on| chosen.pins_l2 = is_on))
+        .to("on CUDA, pin the part of L2 that uploads come from, so that they need no copy in RAM")
+        .by_default("on").only_in(Patched),
     Flag::new("--expert-cache-roll", Value("off|deepseek4", set_roll))
         .to("keep DeepSeek4's attention-input weights in RAM, and pass them through two device banks")
         .by_default("off").only_in(Patched),

@@ -1,6 +1,7 @@
 //! `src/host/engine.h`, which only our own C++ calls. So its pointers are taken as references, and are not checked.
 
 mod flags;
+mod gathering;
 mod loading;
 mod memory;
 mod ops;

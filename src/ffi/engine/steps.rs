@@ -14,7 +14,7 @@ use crate::ffi::pointers::{In, Out};
 use crate::ffi::session::{SESSIONS, SessionHandle};
 use crate::patched::marks::Mark;
 use crate::patched::{drafts, stand_ins, step};
-use crate::tier::device::Batch;
+use crate::tier::device::{Batch, DeviceTier};
 use crate::{Arena, Code, Error, Session};
 
 static STREAMS: Table<Stream> = Table::new("stream");
@@ -57,6 +57,7 @@ extern "C" fn expert_engine_stream_route(
     tier: TierHandle,
     weights: &Tensor,
     ids: &Tensor,
+    is_decode: bool,
     slots: Out<i32>,
 ) -> bool {
     value(|| {
@@ -68,7 +69,8 @@ extern "C" fn expert_engine_stream_route(
             let mut slots = slots.check("slots")?;
             let slots = slots.slice(weights.shape[2]);
             slots.fill(-1);
-            exclusively(tier)?.lend(session, Batch { layer, ids, top_k }, slots)
+            let lend = if is_decode { DeviceTier::lend_and_admit } else { DeviceTier::lend };
+            lend(&mut *exclusively(tier)?, session, Batch { layer, ids, top_k }, slots)
         };
         // SAFETY: the host has copied the ids into RAM.
         Ok(unsafe { STREAMS.get(stream)?.route((layer, 1 << cached.part), ids, tier.is_some(), tell) })

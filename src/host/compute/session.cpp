@@ -25,19 +25,24 @@ bool session::route(expert_arena_tier * tier, const ggml_tensor * weights, const
         tier_used = tier;
     }
     scratch.l1_slots.resize(tier != nullptr ? weights->ne[2] : 0);
-    return expert_engine_stream_route(stream, tier, weights, &ids, scratch.l1_slots.data());
+    return expert_engine_stream_route(stream, tier, weights, &ids, is_decode, scratch.l1_slots.data());
 }
 
-bool session::next_wave(uint32_t part, wave & next) {
-    return !has_failed() && note(expert_arena_wave(handle, 1u << part, &next.leases, &next.count, &next.remaining));
-}
-
-const void * session::wait(const expert_arena_lease & lease, uint32_t part) {
-    const void * bytes = nullptr;
-    if (!has_failed()) {
-        note(expert_arena_wait(arena, &lease, part, &bytes));
+expert_engine_gatherer * session::gatherer_for(ggml_backend_t backend, ggml_tensor * const * copies, size_t count) {
+    if (has_failed()) {
+        return nullptr;
     }
-    return bytes;
+    try {
+        gather_link & link = gather_links.try_emplace(ggml_backend_get_device(backend), arena).first->second;
+        return link.aim_at(backend, copies, count);
+    } catch (const std::exception & error) {
+        fail(error.what());
+        return nullptr;
+    }
+}
+
+void session::gather_routed(expert_engine_gatherer * gatherer, const expert_engine_target & target) {
+    note(expert_engine_gather_routed(gatherer, handle, &target));
 }
 
 bool session::place_in_l1(expert_arena_tier *          tier,
@@ -70,7 +75,10 @@ void session::load_carry(size_t offset, void * bytes, size_t count) {
     note(expert_arena_load_carry(handle, offset, bytes, count));
 }
 
-void session::settle_l1() {
+void session::settle_devices() {
+    for (auto & [device, link] : gather_links) {
+        note(link.end_step());
+    }
     if (tier_used != nullptr) {
         note(expert_arena_tier_end_step(std::exchange(tier_used, nullptr)));
     }

@@ -2,25 +2,22 @@
 #pragma once
 
 #include "base/library.h"
+#include "compute/copy-contents.h"
 #include "ggml-cpp.h"
+#include "link/gather-link.h"
 
+#include <map>
 #include <vector>
 
 namespace expert_cache {
 
-// As many of a batch's routed experts as RAM can hold at once.
-struct wave {
-    const expert_arena_lease * leases    = nullptr;
-    size_t                     count     = 0;
-    size_t                     remaining = 0;
-};
-
 // Working memory for gathering experts on a device. The session keeps it, so that decode does not allocate.
 struct gather_scratch {
     std::vector<int32_t> ids;
-    std::vector<int32_t> l1_slots;          // by expert, and -1 for those that are not there
-    std::vector<bool>    is_copied;         // by expert
-    std::vector<bool> *  staged = nullptr;  // takes its place while the copy is one that outlasts a micro-batch
+    const ggml_tensor *  downloaded = nullptr;  // where they came from, within one segment of a pass
+    std::vector<int32_t> l1_slots;              // by expert, and -1 for those that are not there
+    copy_contents        contents;
+    copy_contents *      staged = nullptr;      // takes its place while the copy is one that outlasts a micro-batch
     ggml_context_ptr     views;
 };
 
@@ -31,14 +28,13 @@ class session {
     session(const session &) = delete;
     ~session();
 
-    // `ids` are in RAM. The waves leave out the experts that `tier` holds, if there is one. False on failure.
+    // `ids` are in RAM. The experts that `tier` holds, if there is one, are not gathered from RAM. False on failure.
     bool route(expert_arena_tier * tier, const ggml_tensor * weights, const ggml_tensor & ids);
 
-    // Ends the leases of the wave before. False on failure.
-    bool next_wave(uint32_t part, wave & next);
+    // The device's gatherer, with these as its banks. Null after a failure.
+    expert_engine_gatherer * gatherer_for(ggml_backend_t backend, ggml_tensor * const * copies, size_t count);
 
-    // Blocks until the part has been read. Null on failure.
-    const void * wait(const expert_arena_lease & lease, uint32_t part);
+    void gather_routed(expert_engine_gatherer * gatherer, const expert_engine_target & target);
 
     // Uploads the routed experts that `tier` lacks, and sets slots[expert] for all of them. False on failure.
     bool place_in_l1(expert_arena_tier *          tier,
@@ -63,15 +59,18 @@ class session {
     bool has_failed() const { return expert_engine_stream_has_failed(stream); }
 
     // Once the step's compute has all been queued.
-    void settle_l1();
+    void settle_devices();
 
     const expert_arena * const arena;
     expert_engine_stream *     stream = nullptr;
     gather_scratch             scratch;
+    bool                       is_decode = false;  // of this step
 
   private:
     expert_arena_session * handle    = nullptr;
     expert_arena_tier *    tier_used = nullptr;  // in this step
+
+    std::map<ggml_backend_dev_t, gather_link> gather_links;
 };
 
 // That of the graph which this thread is computing. It is null in a dry run.

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "compute/session.h"
-#include "device/link.h"
 #include "ggml-cpp.h"
+#include "link/link.h"
 
 struct llama_model_loader;
 

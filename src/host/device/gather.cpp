@@ -27,30 +27,29 @@ class gatherer {
     gatherer(session & active, const gather_request & wanted) :
         experts(active),
         scratch(active.scratch),
-        is_copied(scratch.staged != nullptr ? *scratch.staged : scratch.is_copied),
+        contents(scratch.staged != nullptr ? *scratch.staged : scratch.contents),
         request(wanted),
         tensor(*locate(wanted.weights)),
         expert_count(wanted.weights->ne[2]),
         expert_bytes(wanted.weights->nb[2]) {}
 
     void run() {
-        scratch.is_copied.assign(expert_count, false);
+        scratch.contents.reset(expert_count);
 
         ggml_tensor *       bank = request.tier != nullptr ? request.tier->bank_of(request.backend, tensor) : nullptr;
         expert_arena_tier * l1   = bank != nullptr ? request.tier->handle_for(experts) : nullptr;
 
         ggml_tensor ids = request.routing != nullptr ? download_routes() : route_to_every_expert();
         ids.data        = scratch.ids.data();
-        leave_out_staged_experts();
+        leave_out_earlier_routes(ids);
 
-        const bool is_routed = experts.route(l1, request.weights, ids);
-        if (is_routed) {
+        expert_engine_gatherer * uploader = experts.gatherer_for(request.backend, &request.copy, 1);
+        if (experts.route(l1, request.weights, ids)) {
             copy_from_l1(bank);
-            upload_from_ram();
+            experts.gather_routed(uploader, contents.target(tensor.part, 0));
         }
 
-        const bool has_copied = std::find(is_copied.begin(), is_copied.end(), true) != is_copied.end();
-        if (experts.has_failed() || !has_copied) {
+        if (experts.has_failed() || !contents.has_any()) {
             zero_copy(request);
         } else {
             zero_overreads();
@@ -58,16 +57,23 @@ class gatherer {
     }
 
   private:
-    // Both of these fill in the ids, and return the tensor that gives their shape.
+    // Both of these fill in the ids, and return the tensor that gives their shape. They leave the back end idle, unless
+    // the copy is a staged one, which nothing that is queued can be reading.
     ggml_tensor download_routes() {
+        if (scratch.staged != nullptr && scratch.downloaded == request.routing) {
+            return *request.routing;
+        }
         const size_t bytes = ggml_nbytes(request.routing);
         scratch.ids.resize(bytes / sizeof(int32_t));
         ggml_backend_tensor_get_async(request.backend, request.routing, scratch.ids.data(), 0, bytes);
         ggml_backend_synchronize(request.backend);
+        scratch.downloaded = request.routing;
         return *request.routing;
     }
 
     ggml_tensor route_to_every_expert() {
+        ggml_backend_synchronize(request.backend);
+        scratch.downloaded = nullptr;
         scratch.ids.resize(expert_count);
         std::iota(scratch.ids.begin(), scratch.ids.end(), 0);
         ggml_tensor one_token_each = {};
@@ -78,10 +84,23 @@ class gatherer {
         return one_token_each;
     }
 
-    void leave_out_staged_experts() {
+    // So the library hears of each expert once in a pass, however it came to the device.
+    void leave_out_earlier_routes(const ggml_tensor & ids) {
+        const auto is_expert = [&](int32_t id) {
+            return id >= 0 && size_t(id) < expert_count;
+        };
         for (int32_t & id : scratch.ids) {
-            if (id >= 0 && size_t(id) < expert_count && is_copied[id]) {
+            if (is_expert(id) && contents.was_routed[id]) {
                 id = -1;
+            }
+        }
+        // The tensor is often a view, whose gaps hold experts that were not chosen.
+        for (int64_t token = 0; token < ids.ne[1]; ++token) {
+            for (int64_t rank = 0; rank < ids.ne[0]; ++rank) {
+                const int32_t id = scratch.ids[(token * ids.nb[1] + rank * ids.nb[0]) / sizeof(int32_t)];
+                if (is_expert(id)) {
+                    contents.was_routed[id] = true;
+                }
             }
         }
     }
@@ -89,14 +108,14 @@ class gatherer {
     void copy_from_l1(ggml_tensor * bank) {
         const std::vector<int32_t> & slots = scratch.l1_slots;
         for (size_t expert = 0; expert < slots.size(); ++expert) {
-            if (slots[expert] < 0) {
+            if (slots[expert] < 0 || contents.has_expert[expert]) {
                 continue;
             }
             ggml_context * views = room_for_two_views();
             ggml_tensor *  from  = view_of_expert(views, bank, slots[expert]);
             ggml_tensor *  to    = view_of_expert(views, request.copy, expert);
             ggml_backend_tensor_copy_async(request.backend, request.backend, from, to);
-            is_copied[expert] = true;
+            contents.has_expert[expert] = true;
         }
     }
 
@@ -108,43 +127,21 @@ class gatherer {
         return scratch.views.get();
     }
 
-    void upload_from_ram() {
-        wave current;
-        do {
-            const bool has_wave = experts.next_wave(tensor.part, current);
-            if (!has_wave) {
-                return;
-            }
-            for (size_t i = 0; i < current.count; ++i) {
-                upload(current.leases[i]);
-            }
-            // The next wave may overwrite these slots.
-            ggml_backend_synchronize(request.backend);
-        } while (current.remaining > 0);
-    }
-
-    void upload(const expert_arena_lease & lease) {
-        const void * bytes = experts.wait(lease, tensor.part);
-        if (bytes == nullptr) {
-            return;
-        }
-        ggml_backend_tensor_set_async(request.backend, request.copy, bytes, lease.expert * expert_bytes, expert_bytes);
-        is_copied[lease.expert] = true;
-    }
-
-    void zero_overreads() const {
+    void zero_overreads() {
         const size_t bytes = std::min(expert_bytes, sizeof(overread_zeros));
         for (size_t expert = 1; expert < expert_count; ++expert) {
-            if (is_copied[expert - 1] && !is_copied[expert]) {
+            const bool is_stale = !contents.has_expert[expert] && !contents.has_zeros[expert];
+            if (is_stale && contents.was_routed[expert - 1]) {
                 ggml_backend_tensor_set_async(request.backend, request.copy, overread_zeros, expert * expert_bytes,
                                               bytes);
+                contents.has_zeros[expert] = true;
             }
         }
     }
 
     session &              experts;
     gather_scratch &       scratch;
-    std::vector<bool> &    is_copied;
+    copy_contents &        contents;
     const gather_request & request;
     const cached_tensor    tensor;
     const size_t           expert_count;

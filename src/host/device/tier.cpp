@@ -2,7 +2,7 @@
 
 #include "base/library.h"
 #include "device/start-check.h"
-#include "device/traits.h"
+#include "link/traits.h"
 #include "src/llama-model.h"
 
 #include <algorithm>
@@ -189,13 +189,6 @@ uint64_t device_tier::unified_bytes() const {
         }
     }
     return bytes;
-}
-
-bool device_tier::has_cuda() const {
-    const auto is_cuda = [](const auto & link) {
-        return family_of(ggml_backend_get_device(link->backend)) == "CUDA";
-    };
-    return std::any_of(links.begin(), links.end(), is_cuda);
 }
 
 int64_t device_tier::longest_batch() const {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "compute/session.h"
-#include "device/link.h"
 #include "ggml-cpp.h"
+#include "link/link.h"
 
 #include <memory>
 #include <string>
@@ -45,8 +45,6 @@ class device_tier {
 
     // What its banks take of the machine's own RAM, on devices that have no other.
     uint64_t unified_bytes() const;
-
-    bool has_cuda() const;
 
     // A longer batch is assembled at its experts' own places, as a prompt is.
     int64_t longest_batch() const;

@@ -2,8 +2,8 @@
 
 #include "base/library.h"
 #include "common.h"
-#include "device/traits.h"
 #include "fit.h"
+#include "link/traits.h"
 #include "log.h"
 #include "speculative.h"
 

@@ -1,7 +1,7 @@
 #include "hooks/failures.h"
 
 #include "base/failure-record.h"
-#include "device/loss-watch.h"
+#include "link/loss-watch.h"
 
 namespace expert_cache {
 namespace {

@@ -38,7 +38,6 @@ expert_engine_host_use use_of(const llama_context * ctx, const server_setup & se
     if (tier != nullptr) {
         host.ring_bytes       = tier->ring_bytes();
         host.unified_l1_bytes = tier->unified_bytes();
-        host.has_l1_on_cuda   = tier->has_cuda();
     }
     return host;
 }

@@ -53,6 +53,9 @@ step::step(const llama_model & model, const llama_ubatch & batch, uint32_t outpu
     if (outputs >= batch.n_tokens) {
         generated = &batch;
     }
+    if (experts) {
+        experts->is_decode = generated != nullptr && batch.n_tokens <= options().longest_decode_batch;
+    }
 }
 
 step::step(const llama_model & model, uint32_t tokens) : cache(cache_of(model)) {
@@ -84,7 +87,8 @@ bool step::finish() {
         // The experts counted as zero, which only a dry run can accept.
         return is_dry_run;
     }
-    experts->settle_l1();
+    experts->settle_devices();
+    experts->is_decode             = false;
     const llama_ubatch   none      = {};
     const llama_ubatch & traced    = generated != nullptr ? *generated : none;
     const bool           succeeded = has_succeeded(expert_engine_end_step(traced.n_tokens, traced.seq_id, traced.pos));

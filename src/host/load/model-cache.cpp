@@ -1,7 +1,7 @@
 #include "load/model-cache.h"
 
 #include "base/logging.h"
-#include "device/loss-watch.h"
+#include "link/loss-watch.h"
 
 #include <algorithm>
 

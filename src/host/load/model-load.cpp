@@ -170,10 +170,12 @@ void model_load::attach(const llama_model & model, llama_model_loader & loader, 
             "expert cache: --expert-cache-roll needs layers that are on a device, with their experts in host memory "
             "(see -ngl and --cpu-moe)");
     }
+    if (!caching) {
+        log_warning("nothing to do, as this is a dense model with no experts");
+        return;
+    }
     if (!has_experts) {
-        const std::string reason =
-            caching ? "no experts are in host memory (see --cpu-moe)" : "this is a dense model with no experts";
-        log_warning("nothing to do, as " + reason);
+        log_info("every expert is on a device, so the cache steps aside");
         return;
     }
 

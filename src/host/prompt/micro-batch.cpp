@@ -3,6 +3,8 @@
 #include "ggml/src/ggml-impl.h"
 #include "src/llama-context.h"
 
+#include <algorithm>
+
 namespace expert_cache {
 namespace {
 
@@ -78,49 +80,72 @@ void micro_batch::restore_all_inputs() {
     }
 }
 
-void micro_batch::resume(size_t segment, session & experts, size_t carry_start) {
+void micro_batch::resume(size_t segment, session & experts, const staging & staged, size_t carry_start) {
     for (const restored_input & restored : lives.transfers[segment].inputs) {
         write_tensor(restored.tensor, [&](void * bytes) { inputs[restored.input].unpack(bytes); });
     }
     for (const carried_tensor & carried : lives.transfers[segment].loads) {
+        if (const auto kept = staged.place_in_carry(carried.tensor, carry_start + carried.offset)) {
+            ggml_backend_tensor_copy(&*kept, carried.tensor);
+            continue;
+        }
         write_tensor(carried.tensor, [&](void * bytes) {
             experts.load_carry(carry_start + carried.offset, bytes, ggml_nbytes(carried.tensor));
         });
     }
 }
 
-void micro_batch::suspend(size_t segment, session & experts, size_t carry_start) {
+void micro_batch::suspend(size_t segment, session & experts, const staging & staged, size_t carry_start) {
     for (const carried_tensor & carried : lives.transfers[segment].stores) {
+        if (auto kept = staged.place_in_carry(carried.tensor, carry_start + carried.offset)) {
+            ggml_backend_tensor_copy(carried.tensor, &*kept);
+            continue;
+        }
         read_tensor(carried.tensor, [&](const void * bytes) {
             experts.store_carry(carry_start + carried.offset, bytes, ggml_nbytes(carried.tensor));
         });
     }
 }
 
-ggml_status micro_batch::compute(size_t segment, session & experts, const staging & staged) {
+ggml_status micro_batch::compute(size_t segment, session & experts, staging & staged, uint32_t turns_left) {
     // With no graph, this only gives the back ends the threads that stock would.
     context.graph_compute(nullptr, tokens > 1);
+    experts.scratch.downloaded = nullptr;
 
-    for (const recorded_split & split : segments[segment].splits) {
-        ggml_cgraph nodes = graph.view(split.nodes);
-        for (const scheduled_copy & copy : split.copies) {
-            experts.scratch.staged = staged.experts_in(copy.to);
-            const bool is_copied = copy.is_host_weight && offer_copy(context.get_sched(), split.backend, copy, &nodes);
-            experts.scratch.staged = nullptr;
-            if (!is_copied) {
-                ggml_backend_tensor_copy(copy.from, copy.to);
-            }
-        }
-        if (nodes.n_nodes == 0) {
-            ggml_backend_synchronize(split.backend);
+    const auto is_staged = [&](const scheduled_copy & copy) {
+        return staged.contents_of(copy.to) != nullptr;
+    };
+    const std::vector<recorded_split> & splits = segments[segment].splits;
+    for (auto split = splits.begin(); split != splits.end(); ++split) {
+        const ggml_status status = launch(*split, experts, staged);
+
+        // A split that copies only into staged memory can be queued behind this one.
+        const auto next       = std::next(split);
+        const bool can_run_on = next != splits.end() && next->backend == split->backend &&
+                                std::all_of(next->copies.begin(), next->copies.end(), is_staged);
+        if (can_run_on && status == GGML_STATUS_SUCCESS) {
             continue;
         }
-        const ggml_status status = ggml_backend_graph_compute(split.backend, &nodes);
+        staged.upload_ahead(experts, split->backend, segment + 1, turns_left);
+        ggml_backend_synchronize(split->backend);
         if (status != GGML_STATUS_SUCCESS) {
             return status;
         }
     }
     return GGML_STATUS_SUCCESS;
+}
+
+ggml_status micro_batch::launch(const recorded_split & split, session & experts, const staging & staged) {
+    ggml_cgraph nodes = graph.view(split.nodes);
+    for (const scheduled_copy & copy : split.copies) {
+        experts.scratch.staged = staged.contents_of(copy.to);
+        const bool is_copied   = copy.is_host_weight && offer_copy(context.get_sched(), split.backend, copy, &nodes);
+        experts.scratch.staged = nullptr;
+        if (!is_copied) {
+            ggml_backend_tensor_copy(copy.from, copy.to);
+        }
+    }
+    return nodes.n_nodes == 0 ? GGML_STATUS_SUCCESS : ggml_backend_graph_compute_async(split.backend, &nodes);
 }
 
 }  // namespace expert_cache

@@ -34,15 +34,17 @@ class micro_batch {
     void restore_all_inputs();
 
     // For before and after a segment, if others come between. Its share of the session's carry starts at `carry_start`.
-    void resume(size_t segment, session & experts, size_t carry_start);
-    void suspend(size_t segment, session & experts, size_t carry_start);
+    void resume(size_t segment, session & experts, const staging & staged, size_t carry_start);
+    void suspend(size_t segment, session & experts, const staging & staged, size_t carry_start);
 
-    // Returns once the back ends are idle.
-    ggml_status compute(size_t segment, session & experts, const staging & staged);
+    // Returns once the back ends are idle. With this one, `turns_left` micro-batches have yet to go through the segment.
+    ggml_status compute(size_t segment, session & experts, staging & staged, uint32_t turns_left);
 
     const uint32_t tokens;
 
   private:
+    ggml_status launch(const recorded_split & split, session & experts, const staging & staged);
+
     llama_context &            context;
     const recorded_graph       graph;
     const std::vector<segment> segments;

@@ -82,19 +82,19 @@ ggml_status pass::compute(session & experts, const pass_observer & observer) {
         const std::vector<expert_upload> its_uploads = each.batch->uploads();
         uploads.insert(uploads.end(), its_uploads.begin(), its_uploads.end());
     }
-    staged.stage(uploads);
+    staged.stage(uploads, size.carry_bytes);
     return compute_by_layer(experts, observer);
 }
 
 ggml_status pass::compute_by_layer(session & experts, const pass_observer & observer) {
     for (size_t segment = 0; segment < members.front().batch->segment_count(); ++segment) {
         for (member & next : members) {
-            next.batch->resume(segment, experts, next.carry_start);
+            next.batch->resume(segment, experts, staged, next.carry_start);
             const ggml_status status = compute_segment(next, segment, experts, observer);
             if (status != GGML_STATUS_SUCCESS) {
                 return status;
             }
-            next.batch->suspend(segment, experts, next.carry_start);
+            next.batch->suspend(segment, experts, staged, next.carry_start);
         }
     }
     return GGML_STATUS_SUCCESS;
@@ -121,7 +121,8 @@ ggml_status pass::compute_segment(member & next, size_t segment, session & exper
     if (!is_wanted) {
         return GGML_STATUS_ABORTED;
     }
-    const ggml_status status = next.batch->compute(segment, experts, staged);
+    const uint32_t    turns_left = &members.back() - &next + 1;
+    const ggml_status status     = next.batch->compute(segment, experts, staged, turns_left);
     token_segments_done += next.batch->tokens;
 
     // Only one segment writes a cache, so it now holds what stock's would after this micro-batch.

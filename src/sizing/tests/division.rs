@@ -109,6 +109,8 @@ fn the_fullest_device_sets_an_automatic_budget() {
     };
     // Each keeps 1 GiB and a layer of 100 MiB free.
     assert_eq!(budget([1224, 1324]).unwrap(), 200 * MIB);
+    // With eight layers' worth to spare, it keeps two.
+    assert_eq!([1823, 1824].map(|mib| budget([mib, 9000]).unwrap() / MIB), [1398, 1200]);
     assert_eq!(budget([1000, 9000]).unwrap(), 1);
     assert_eq!(budget([9000, 9000]).unwrap(), 1600 * MIB);
 }

@@ -104,3 +104,13 @@ fn an_arena_that_is_about_to_grow_offers_what_it_could_not_afford_for_long() {
     assert!(Offering::new(800 * MIB).decide(&seen) < Some(0.1));
     assert_eq!(Offering::new(800 * MIB).decide(&OfferObservation { is_about_to_grow: true, ..seen }), Some(0.5));
 }
+
+#[test]
+fn a_device_may_pin_all_but_the_cushion_until_the_arena_has_long_been_idle() {
+    let pinnable = |seen| warmed_up(8000).pinnable_share(&seen);
+    assert_eq!(pinnable(busy(4000, 2000)), 1.0);
+    assert_eq!(pinnable(busy(4000, 24)), 0.75);
+    assert_eq!(pinnable(busy(500, 24)), 0.0);
+    let idle = |seconds| OfferObservation { idle_for: Duration::from_secs(seconds), ..busy(4000, 2000) };
+    assert_eq!([10, 30].map(|seconds| pinnable(idle(seconds))), [1.0, 0.0]);
+}

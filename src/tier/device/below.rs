@@ -16,7 +16,7 @@ pub(crate) trait TierBelow: Send {
     fn device_report(&self) -> &DeviceReport;
     /// Without one, RAM has only the room that reads need on their way to a device.
     fn has_l2(&self) -> bool;
-    fn can_shrink(&self) -> bool;
+    fn is_elastic(&self) -> bool;
 }
 
 /// One stream of computation, which takes from RAM the experts that the device lacks.
@@ -32,6 +32,8 @@ pub(crate) trait Routing {
     fn routes(&self) -> &Routes;
     /// The routes that the tier above does not serve.
     fn wanted(&self) -> &Routes;
+    /// The tier above has come to serve those too.
+    fn want_nothing(&mut self);
     fn next_wave(&mut self, parts: u32) -> Result<Wave<'_>>;
     /// Whether a forecast from such an input would do anything, as fetching that is a cost.
     fn would_forecast(&self, layer: usize, tokens: usize, width: usize) -> bool;

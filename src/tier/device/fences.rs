@@ -1,7 +1,6 @@
 //! One device, and the fences between its two streams.
 
 use super::interface::{Device, Event, Stream};
-use super::pins::Pins;
 use crate::error::{Code, Error, Result};
 
 const COMPUTED: Event = 0;
@@ -14,7 +13,6 @@ pub(super) type Generation = u64;
 pub(super) struct FencedDevice {
     pub inner: Box<dyn Device>,
     pub fence_waits: u64,
-    pub pins: Pins,
     /// The latest reader that has been announced, that has an event after it, and that the copy stream has waited for.
     announced: Generation,
     fenced: Generation,
@@ -23,7 +21,7 @@ pub(super) struct FencedDevice {
 
 impl FencedDevice {
     pub(super) fn new(device: Box<dyn Device>) -> Self {
-        Self { pins: Pins::default(), inner: device, fence_waits: 0, announced: 0, fenced: 0, awaited: 0 }
+        Self { inner: device, fence_waits: 0, announced: 0, fenced: 0, awaited: 0 }
     }
 
     pub(super) fn generation(&self) -> Generation {

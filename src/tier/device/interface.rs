@@ -1,6 +1,9 @@
 //! What the tier asks of a device: copies, and events that order them.
 
+use std::sync::Arc;
+
 use crate::error::Result;
+use crate::tier::ram::Pinner;
 
 /// Work on one stream runs in order. Nothing orders two streams but events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +18,7 @@ pub(crate) enum Stream {
 pub(crate) type Event = u32;
 
 /// A position in one of the host's device buffers.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BankOffset {
     pub bank: u32,
     pub offset: usize,
@@ -44,6 +47,10 @@ pub(crate) trait Device: Send {
     fn wants_pinned(&self) -> bool;
     /// Makes copies to and from this memory fast, for as long as the device lives.
     fn pin(&mut self, memory: Span) -> Result<()>;
+    /// For memory that must be unpinned sooner, as L2's must.
+    fn pinner(&self) -> Option<Arc<dyn Pinner>> {
+        None
+    }
     fn upload(&mut self, from: Span, to: BankOffset) -> Result<()>;
     fn download(&mut self, from: BankOffset, to: Span) -> Result<()>;
     /// The event now stands for all the work queued on the stream so far.

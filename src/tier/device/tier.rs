@@ -4,20 +4,24 @@
 //! compute, its slot simply becomes a K slot and the victim's becomes spare, so promotion copies nothing.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use super::below::{Batch, Routing, TierBelow};
 use super::fences::{FailurePlace, FencedDevice, Generation};
-use super::interface::{BankOffset, Device, Span};
-use super::pins::Pins;
+use super::interface::{BankOffset, Device};
 use super::ring::Ring;
-use crate::cache::layout::{LayerLayout, Layout};
+use super::uploader::{Upload, Uploader};
+use crate::cache::layout::{LayerLayout, Layout, MAX_PARTS};
 use crate::cache::policy::PolicyKind;
 use crate::cache::{Cache, Key, Lease, PoolShape};
 use crate::error::{Error, Result};
-use crate::os;
 use crate::sizing::device::{DevicePlan, Schema};
 use crate::telemetry::{DeviceStats, TierStats};
 use crate::tier::ram::{Leases, PolicySees, Wave};
+
+/// The link is timed with so many uploads, or for so long.
+const TIMED_UPLOADS: u32 = 64;
+const TIMED_FOR: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
@@ -69,12 +73,13 @@ struct Computing {
     sources: Leases,
     /// Whether every upload was queued, with compute ordered after it.
     is_fully_uploaded: bool,
+    /// Whether a copy that has not been waited for may be reading one of the session's slots.
+    reads_wave: bool,
 }
 
 pub(crate) struct DeviceTier {
-    /// First, as they finish their copies and unpin when dropped, which needs the ring and the leases to be there.
-    devices: Vec<FencedDevice>,
-    ring: Ring,
+    /// First, as its devices finish their copies when dropped, which needs the leases to be there.
+    uploader: Uploader,
     computing: Computing,
     below: Box<dyn TierBelow>,
     options: Options,
@@ -147,15 +152,19 @@ impl DeviceTier {
             ring_buffers: plan.ring_buffers,
             ..DeviceStats::default()
         };
+        let uploader = Uploader::new(below, Ring::new(plan.ring_buffers, largest)?, devices, options.pin_l2);
+        if let Some(pinning) = uploader.l2_pinning.as_ref().filter(|_| !below.is_elastic()) {
+            pinning.pin_all();
+        }
         let mut tier = Self {
-            devices: devices.into_iter().map(FencedDevice::new).collect(),
-            ring: Ring::new(plan.ring_buffers, largest)?,
+            uploader,
             computing: Computing {
                 layer: 0,
                 hits: Vec::with_capacity(layout.most_experts()),
                 staged: Vec::with_capacity(layout.most_experts()),
                 sources: below.ram().leases(),
                 is_fully_uploaded: false,
+                reads_wave: false,
             },
             below: Box::new(below.clone()),
             options,
@@ -169,26 +178,9 @@ impl DeviceTier {
             input_width: 0,
             stats,
         };
-        tier.pin();
         tier.publish_stats();
         below.log().info(&tier.stats.summary());
         Ok(tier)
-    }
-
-    fn pin(&mut self) {
-        let log = self.below.log();
-        let mut l2_bounds = Vec::new();
-        if self.options.pin_l2 && self.devices.iter().any(|device| device.inner.wants_pinned()) {
-            // Pinned memory cannot be given back while a copy may be reading it.
-            if self.below.can_shrink() {
-                log.info("L2 is elastic, and so is not pinned: uploads pass through P");
-            } else {
-                l2_bounds = self.below.ram().slot_bounds();
-            }
-        }
-        for device in &mut self.devices {
-            device.pins = Pins::take(&mut *device.inner, self.ring.memory(), &l2_bounds, os::pin_limit(), log);
-        }
     }
 
     /// For the host's check at start: uploads an expert's parts, given end to end, into the schema's last slot, and
@@ -204,11 +196,28 @@ impl DeviceTier {
         let place = self.failure_place();
         let slot = self.banks().last_reader.len() as BankSlot - 1;
         let buffer = self.next_buffer()?;
-        let memory = self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("fence"))?;
+        self.time_link(buffer, slot).map_err(place.in_stage("upload"))?;
+        let memory = self.uploader.settled(buffer).map_err(place.in_stage("fence"))?;
         memory[..parts.len()].copy_from_slice(parts);
         self.copy(buffer, slot, Direction::ToDevice).map_err(place.in_stage("upload"))?;
         self.device().compute_after_copies().map_err(place.in_stage("fence"))?;
+        self.publish_stats();
         Ok(slot)
+    }
+
+    /// It uploads zeros, so that the trial cannot pass on them. The slowest device counts.
+    fn time_link(&mut self, buffer: usize, slot: BankSlot) -> Result<()> {
+        self.uploader.settled(buffer)?.fill(0);
+        let started = Instant::now();
+        let mut uploads = 0;
+        while uploads < TIMED_UPLOADS && started.elapsed() < TIMED_FOR {
+            self.copy(buffer, slot, Direction::ToDevice)?;
+            self.uploader.settled(buffer)?;
+            uploads += 1;
+        }
+        let rate = f64::from(uploads) * self.layer().expert_bytes() as f64 / started.elapsed().as_secs_f64();
+        self.stats.link_bytes_per_second = Some(self.stats.link_bytes_per_second.map_or(rate, |other| other.min(rate)));
+        Ok(())
     }
 
     /// Room for the rows that this layer's router saw, if they would be of use. The next `place` prefetches from them.
@@ -247,6 +256,18 @@ impl DeviceTier {
         Ok(())
     }
 
+    /// As `lend`, for generated tokens. If the slots can hold all their experts, the misses go there, and may stay.
+    pub(crate) fn lend_and_admit(&mut self, session: &mut impl Routing, batch: Batch, slots: &mut [i32]) -> Result<()> {
+        let schema = self.schema_of_layer.get(batch.layer as usize).copied().flatten();
+        let room = schema.map_or(0, |schema| self.schemas[schema].last_reader.len());
+        if batch.ids.len().min(slots.len()) > room {
+            return self.lend(session, batch, slots);
+        }
+        self.place(session, batch, slots)?;
+        session.want_nothing();
+        Ok(())
+    }
+
     /// The host has queued the whole pass. Nothing is left in flight.
     pub(crate) fn end_step(&mut self) -> Result<()> {
         let outcome = self.settle();
@@ -258,8 +279,8 @@ impl DeviceTier {
         self.after_compute()?;
         self.finish_demotions()?;
         let place = self.failure_place();
-        for buffer in 0..self.ring.buffers() {
-            self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("fence"))?;
+        for buffer in 0..self.uploader.ring.buffers() {
+            self.uploader.settled(buffer).map_err(place.in_stage("fence"))?;
         }
         Ok(())
     }
@@ -275,7 +296,7 @@ impl DeviceTier {
 
     fn device(&mut self) -> &mut FencedDevice {
         let index = self.banks().device;
-        &mut self.devices[index]
+        &mut self.uploader.devices[index]
     }
 
     fn failure_place(&mut self) -> FailurePlace {
@@ -341,7 +362,6 @@ impl DeviceTier {
     fn upload_misses(&mut self, session: &mut impl Routing, slots: &mut [i32]) -> Result<()> {
         let all_parts = (1 << self.layer().parts()) - 1;
         let place = self.failure_place();
-        let reads_l2 = self.device().pins.reads_l2();
         let has_copy_stream = self.device().inner.wants_pinned();
         let mut remaining = session.wanted().experts().len();
         self.free_spares(remaining)?;
@@ -352,6 +372,7 @@ impl DeviceTier {
             let wave = session.next_wave(all_parts)?;
             remaining = wave.remaining();
             let mut outcome = self.upload_wave(&wave, slots);
+            let reads_l2 = std::mem::take(&mut self.computing.reads_wave);
             if outcome.is_ok() && remaining == 0 {
                 outcome = self.device().compute_after_copies().map_err(place.in_stage("fence"));
                 // With the leases kept, the host can launch compute while the last copies run.
@@ -379,40 +400,28 @@ impl DeviceTier {
             let last_reader = self.banks().last_reader[slot as usize];
             self.banks().last_reader[slot as usize] = place.generation;
             self.device().copy_after(last_reader).map_err(place.in_stage("fence"))?;
-            let address = wave.wait(index, 0)?.as_ptr().addr();
-            if self.device().pins.needs_ring_for(address) {
-                self.upload_through_ring(wave, index, slot)?;
-            } else {
-                self.upload_from_l2(wave, index, slot)?;
-            }
+            self.upload(wave, index, slot)?;
         }
         Ok(())
     }
 
-    fn upload_from_l2(&mut self, wave: &Wave, index: usize, slot: BankSlot) -> Result<()> {
+    fn upload(&mut self, wave: &Wave, index: usize, slot: BankSlot) -> Result<()> {
         let place = self.failure_place();
-        for part in 0..self.layer().parts() {
-            let bytes = wave.wait(index, part)?;
-            self.stats.bytes_uploaded += bytes.len() as u64;
-            let to = BankOffset { bank: self.banks().first_bank + part, offset: slot as usize * bytes.len() };
-            self.device().inner.upload(Span::new(bytes.as_ptr(), bytes.len()), to).map_err(place.in_stage("upload"))?;
+        let Banks { device, first_bank, .. } = *self.banks();
+        let mut uploads = [Upload::default(); MAX_PARTS];
+        let uploads = &mut uploads[..self.layer().parts() as usize];
+        for (part, upload) in (0..).zip(&mut *uploads) {
+            let from = wave.wait(index, part)?;
+            *upload = Upload { from, to: BankOffset { bank: first_bank + part, offset: slot as usize * from.len() } };
         }
-        Ok(())
-    }
-
-    fn upload_through_ring(&mut self, wave: &Wave, index: usize, slot: BankSlot) -> Result<()> {
-        let place = self.failure_place();
-        let parts = self.layer().parts();
+        self.stats.bytes_uploaded += self.layer().expert_bytes();
+        let outcome = self.uploader.upload_from_l2(device, uploads);
+        self.computing.reads_wave |= !matches!(outcome, Ok(false));
+        if outcome.map_err(place.in_stage("upload"))? {
+            return Ok(());
+        }
         let buffer = self.next_buffer()?;
-        let memory = self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("fence"))?;
-        let mut offset = 0;
-        for part in 0..parts {
-            let bytes = wave.wait(index, part)?;
-            memory[offset..][..bytes.len()].copy_from_slice(bytes);
-            offset += bytes.len();
-        }
-        self.stats.bytes_uploaded += offset as u64;
-        self.copy(buffer, slot, Direction::ToDevice).map_err(place.in_stage("upload"))
+        self.uploader.upload_through(buffer, device, uploads).map_err(place.in_stage("upload"))
     }
 
     /// Queues the copies between a ring buffer and a slot of the computing layer's banks.
@@ -421,20 +430,20 @@ impl DeviceTier {
         let layer = &self.below.layout().layers[self.computing.layer];
         let mut offset = 0;
         for (bank, bytes) in (first_bank..).zip(layer.part_sizes()) {
-            let in_ring = self.ring.lend(buffer, device, offset, bytes);
+            let in_ring = self.uploader.ring.lend(buffer, device, offset, bytes);
             let in_bank = BankOffset { bank, offset: slot as usize * bytes };
             match direction {
-                Direction::ToDevice => self.devices[device].inner.upload(in_ring, in_bank)?,
-                Direction::FromDevice => self.devices[device].inner.download(in_bank, in_ring)?,
+                Direction::ToDevice => self.uploader.devices[device].inner.upload(in_ring, in_bank)?,
+                Direction::FromDevice => self.uploader.devices[device].inner.download(in_bank, in_ring)?,
             }
             offset += bytes;
         }
-        self.ring.fence(buffer, &mut self.devices)
+        self.uploader.ring.fence(buffer, &mut self.uploader.devices)
     }
 
     /// Demotions were given their buffers in turn, so only the oldest can be in the way.
     fn next_buffer(&mut self) -> Result<usize> {
-        let buffer = self.ring.advance();
+        let buffer = self.uploader.ring.advance();
         if self.demoting.front().is_some_and(|oldest| oldest.buffer == buffer) {
             self.finish_oldest_demotion()?;
         }
@@ -456,7 +465,7 @@ impl DeviceTier {
         self.release_sources()?;
         let place = self.failure_place();
         let mut outcome =
-            self.devices.iter_mut().try_for_each(FencedDevice::fence_readers).map_err(place.in_stage("fence"));
+            self.uploader.devices.iter_mut().try_for_each(FencedDevice::fence_readers).map_err(place.in_stage("fence"));
         for index in 0..self.computing.staged.len() {
             let staged = self.computing.staged[index];
             let is_warm = self.options.admit_cold || self.uses[staged.key as usize] > 1;
@@ -502,7 +511,7 @@ impl DeviceTier {
         }
         let place = self.failure_place();
         let buffer = self.next_buffer()?;
-        self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("demotion"))?;
+        self.uploader.settled(buffer).map_err(place.in_stage("demotion"))?;
         self.copy(buffer, slot, Direction::FromDevice).map_err(place.in_stage("demotion"))?;
         self.demoting.push_back(Demotion { key: victim, buffer });
         Ok(())
@@ -518,7 +527,7 @@ impl DeviceTier {
     fn finish_oldest_demotion(&mut self) -> Result<()> {
         let place = self.failure_place();
         let Demotion { key, buffer } = self.demoting.pop_front().expect("a demotion is under way");
-        let arrived = self.ring.settled(buffer, &mut self.devices).map_err(place.in_stage("demotion"))?;
+        let arrived = self.uploader.settled(buffer).map_err(place.in_stage("demotion"))?;
         self.stats.bytes_downloaded += self.below.layout().layer_of(key).expert_bytes();
         // It can have been promoted again on its way down.
         if self.cache.slot_of(key).is_some() {
@@ -531,7 +540,7 @@ impl DeviceTier {
         self.stats.tier.evictions = self.cache.evictions();
         self.stats.tier.resident = self.cache.residents();
         self.stats.tier.leases = self.computing.hits.len() as u64;
-        self.stats.fence_waits = self.devices.iter().map(|device| device.fence_waits).sum();
+        self.stats.fence_waits = self.uploader.devices.iter().map(|device| device.fence_waits).sum();
         *self.below.device_report().l1.lock() = Some(self.stats);
     }
 }

@@ -9,6 +9,7 @@ use crossbeam::utils::CachePadded;
 use super::hit_index::HitIndex;
 use super::lease::{NO_TICKET, Ticket};
 use super::memory::Memory;
+use super::pins::Pins;
 use super::schedule::Schedule;
 use super::sleepers::Sleepers;
 use super::sync::{Condvar, Mutex, MutexGuard};
@@ -102,6 +103,8 @@ pub(super) struct Monitor {
     pub stall_timeout: Duration,
     /// Held for the whole of a resize, and taken before the tier's lock.
     pub resizing: parking_lot::Mutex<ResizeBuffers>,
+    /// Taken after that, and before the tier's lock.
+    pub pins: parking_lot::Mutex<Pins>,
     state: CachePadded<Mutex<State>>,
     read_queued: Condvar,
     write_back_queued: Condvar,
@@ -137,6 +140,7 @@ impl Monitor {
             resident: KeySet::new(&layout.keys),
             sleepers: Sleepers::default(),
             resizing: parking_lot::Mutex::new(ResizeBuffers::new(&pools)),
+            pins: parking_lot::Mutex::new(Pins::new(&pools, &memory)),
             layout,
             pools,
             memory,

@@ -19,6 +19,7 @@ struct SlotOffer {
     bytes: usize,
     /// By extent, as they were when it was filled.
     signs_of_life: [u32; MAX_PARTS],
+    is_pinned: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,20 +52,20 @@ impl Offers {
         }
     }
 
-    /// Offers the pages of `page_bytes` among these addresses that lie wholly in slots at rest.
+    /// Offers the pages of `page_bytes` among these addresses that lie wholly in slots at rest and not pinned.
     pub(super) fn offer(&mut self, cache: &Cache, addresses: Range<usize>, page_bytes: usize) {
         let started = os::thread_cpu_time();
         let slots = self.memory.slots_at(addresses.clone());
-        let states = &cache.slots()[slots.start as usize..slots.end as usize];
         let mut first = slots.start;
-        for run in states.chunk_by(|one, next| one.is_at_rest() == next.is_at_rest()) {
-            let end = first + run.len() as SlotId;
+        while first < slots.end {
+            let is_busy = |slot: &SlotId| !cache.slot(*slot).is_at_rest() || self.slots[*slot as usize].is_pinned;
+            let end = (first..slots.end).find(is_busy).unwrap_or(slots.end);
             let within = overlap(&self.memory.addresses_of(first..end), &addresses);
             let pages = within.start.next_multiple_of(page_bytes)..within.end / page_bytes * page_bytes;
-            if run[0].is_at_rest() && !pages.is_empty() {
+            if !pages.is_empty() {
                 self.offer_pages(pages, &addresses);
             }
-            first = end;
+            first = end + 1;
         }
         self.counters.time += os::thread_cpu_time().saturating_sub(started);
     }
@@ -82,6 +83,23 @@ impl Offers {
             let noted = &mut self.slots[slot as usize].bytes;
             self.counters.bytes += bytes.saturating_sub(*noted) as u64;
             *noted = bytes.max(*noted);
+        }
+    }
+
+    /// For slots that are about to be pinned, which makes the kernel keep their pages.
+    pub(super) fn forbid(&mut self, cache: &mut Cache, slots: Range<SlotId>) {
+        for slot in slots {
+            if let Some(key) = cache.slot(slot).key {
+                self.take_back_from(slot, cache, key);
+            }
+            self.withdraw(slot);
+            self.slots[slot as usize].is_pinned = true;
+        }
+    }
+
+    pub(super) fn allow(&mut self, slots: Range<SlotId>) {
+        for slot in slots {
+            self.slots[slot as usize].is_pinned = false;
         }
     }
 
@@ -111,7 +129,7 @@ impl Offers {
 
     /// `slot` has the expert's bytes. Returns whether they are whole.
     fn take_back_from(&mut self, slot: SlotId, cache: &mut Cache, key: Key) -> bool {
-        let SlotOffer { bytes, signs_of_life } = self.slots[slot as usize];
+        let SlotOffer { bytes, signs_of_life, .. } = self.slots[slot as usize];
         if bytes == 0 {
             return true;
         }

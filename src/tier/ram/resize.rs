@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::monitor::{Locked, Monitor, ResizeBuffers};
+use super::pins;
 use super::schedule::Schedule;
 use crate::MIB;
 use crate::cache::SlotId;
@@ -40,6 +41,7 @@ pub(super) fn shrink(monitor: &Monitor, bytes: u64) -> Result<u64> {
             retired += monitor.memory.slot_bytes(slot) as u64;
         }
         for run in runs_of(&mut buffers.slots) {
+            pins::release(monitor, &run);
             // SAFETY: retired slots have no lease, job or write-back, and only this thread could reinstate them.
             unsafe { monitor.memory.decommit(run) };
         }

@@ -241,6 +241,11 @@ impl Schedule {
         self.offers.lease(&mut self.cache, key)
     }
 
+    pub(super) fn lease_if_complete(&mut self, key: Key) -> Option<Lease> {
+        self.offers.take_back(&mut self.cache, key);
+        if self.is_complete(key) { self.lease(key) } else { None }
+    }
+
     pub(super) fn key_of(&self, lease: Lease) -> Key {
         self.cache.slot(lease.slot()).key.expect("a leased slot has an expert")
     }

@@ -9,6 +9,7 @@ use super::loan::{self, Loan};
 use super::memory::Memory;
 use super::monitor::Monitor;
 use super::offers::{OfferCounters, Offers};
+use super::pins::{self, Pinner, Pinning};
 use super::reader::{self, Reader};
 use super::resize;
 use super::schedule::{PrefetchHint, Schedule};
@@ -21,7 +22,7 @@ use crate::cache::{Cache, Key, Routes};
 use crate::error::Result;
 use crate::sizing::one_pass::{self, PassSize, PassVerdict};
 use crate::sizing::pools::Pool;
-use crate::telemetry::{KeySet, LayerStats, PrefetchStats, TierStats};
+use crate::telemetry::{KeySet, LayerStats, Log, PrefetchStats, TierStats};
 
 /// How much of its pools a new tier takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -211,6 +212,20 @@ impl RamTier {
         resize::offer(&self.0, share, page_bytes)
     }
 
+    /// The uploader has pinned `own_bytes` already, and at most `most_bytes` may be pinned in all.
+    pub(crate) fn pinning(&self, pinners: Vec<Arc<dyn Pinner>>, own_bytes: u64, most_bytes: u64, log: Log) -> Pinning {
+        Pinning::new(self.0.clone(), pinners, own_bytes, most_bytes, log)
+    }
+
+    /// Lets only the lowest `share` of the tier be pinned. Returns whether that has unpinned anything.
+    pub(crate) fn limit_pins(&self, share: f64) -> bool {
+        pins::limit(&self.0, share)
+    }
+
+    pub(crate) fn pinned_bytes(&self) -> u64 {
+        self.0.pins.lock().pinned_bytes
+    }
+
     pub(crate) fn offers(&self) -> OfferCounters {
         self.0.inspect(|state| state.schedule.offers.counters)
     }
@@ -272,7 +287,8 @@ impl RamTier {
         self.0.memory.interleaved_nodes()
     }
 
-    /// Each slot's address and then the end, for a device to pin. Only a tier that is never resized has memory in them all.
+    /// Each slot's address, and then the end.
+    #[cfg(all(test, any(target_os = "linux", feature = "loom")))]
     pub(crate) fn slot_bounds(&self) -> Vec<usize> {
         self.0.memory.slot_bounds()
     }

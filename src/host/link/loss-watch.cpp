@@ -1,7 +1,7 @@
-#include "device/loss-watch.h"
+#include "link/loss-watch.h"
 
-#include "device/rpc-loss.h"
 #include "ggml-backend.h"
+#include "link/rpc-loss.h"
 
 namespace expert_cache {
 namespace {

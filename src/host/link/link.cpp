@@ -1,8 +1,8 @@
-#include "device/link.h"
+#include "link/link.h"
 
-#include "device/loss-watch.h"
-#include "device/traits.h"
 #include "ggml/src/ggml-backend-impl.h"
+#include "link/loss-watch.h"
+#include "link/traits.h"
 
 namespace expert_cache {
 namespace {
@@ -37,6 +37,9 @@ expert_arena_device device_link::describe() {
 }
 
 ggml_backend_event_t device_link::event(uint32_t number) {
+    if (!has_events) {
+        return nullptr;
+    }
     while (events.size() <= number) {
         events.emplace_back(ggml_backend_event_new(ggml_backend_get_device(backend)), ggml_backend_event_free);
     }

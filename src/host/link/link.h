@@ -12,9 +12,15 @@ namespace expert_cache {
 // It must not move while the library holds its description. It may outlive its back end.
 class device_link {
   public:
-    device_link(ggml_backend_t stream, const std::vector<ggml_tensor *> & all_banks) :
+    // Waiting for the whole stream gains nothing from the device, and asks nothing of it.
+    enum class fencing { by_events, by_waiting };
+
+    device_link(ggml_backend_t                     stream,
+                const std::vector<ggml_tensor *> & all_banks,
+                fencing                            kind = fencing::by_events) :
         backend(stream),
-        banks(all_banks) {}
+        banks(all_banks),
+        has_events(kind == fencing::by_events) {}
 
     expert_arena_device describe();
 
@@ -37,6 +43,7 @@ class device_link {
     static void *       cuda_bank(void * user, uint32_t bank);
 
     const std::vector<ggml_tensor *> & banks;
+    const bool                         has_events;
     std::vector<event_ptr>             events;
 };
 

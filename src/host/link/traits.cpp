@@ -1,4 +1,4 @@
-#include "device/traits.h"
+#include "link/traits.h"
 
 #include "ggml-cpp.h"
 
