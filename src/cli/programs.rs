@@ -82,9 +82,11 @@ impl Programs {
     }
 }
 
-/// The GPUs that this build of the server can use, as it describes them.
-pub(crate) fn devices(server: &Path) -> Result<Vec<String>> {
-    let text = ask(server, &["--list-devices"])?;
+/// The GPUs that this build of the server can use, as it describes them, with those behind the RPC servers named.
+pub(crate) fn devices(server: &Path, rpc_servers: Option<&str>) -> Result<Vec<String>> {
+    let mut arguments = rpc_servers.map_or(Vec::new(), |servers| vec!["--rpc", servers]);
+    arguments.push("--list-devices");
+    let text = ask(server, &arguments)?;
     let listed = text
         .lines()
         .skip_while(|line| !line.starts_with("Available devices"))

@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 use anyhow::{Result, ensure};
 
 use super::ggml::Host;
-use super::handshake::{Instructions, Verdict};
-use super::{log, objects, ollama, self_test};
+use super::handshake::{Instructions, VARIABLE, Verdict};
+use super::{devices, log, objects, ollama, self_test};
 use crate::engine::ggml::Object;
 use crate::error::Error;
 
@@ -23,6 +23,10 @@ fn start(instructions: &Instructions) -> Result<Object> {
     if ollama::is_go_engine() {
         return ollama::refuse_experts().map(|()| null_mut());
     }
+    if instructions.only_asks_about_gpu {
+        Verdict::GpuSharesRam(devices::gpu_shares_ram()).print();
+        std::process::exit(0);
+    }
     let Some(proven) = &instructions.proven_layout else {
         Verdict::Testing.print();
         prove(instructions).map_or_else(|error| Verdict::Refusal(format!("{error:#}")), Verdict::ProvenLayout).print();
@@ -37,6 +41,10 @@ fn start(instructions: &Instructions) -> Result<Object> {
 /// A host may call it more than once.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_backend_init() -> Object {
+    // A patched host's CPU library links this one, so ggml finds this function there too.
+    if [VARIABLE, "GGML_BACKEND_PATH"].iter().all(|name| std::env::var_os(name).is_none()) {
+        return null_mut();
+    }
     let instructions = match Instructions::from_environment() {
         Ok(instructions) => instructions,
         Err(error) => {

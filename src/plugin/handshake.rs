@@ -19,6 +19,9 @@ pub struct Instructions {
     /// The host would go on trusting the tokens of a batch that has failed, so nothing may be computed after one.
     #[serde(default)]
     pub faults_are_final: bool,
+    /// The plug-in then answers and ends the process.
+    #[serde(default)]
+    pub only_asks_about_gpu: bool,
 }
 
 impl Instructions {
@@ -45,6 +48,7 @@ pub enum Verdict {
     Testing,
     ProvenLayout(String),
     Refusal(String),
+    GpuSharesRam(bool),
 }
 
 impl Verdict {

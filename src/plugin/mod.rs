@@ -3,6 +3,8 @@
 #[allow(unsafe_code)]
 mod compute;
 #[allow(unsafe_code)]
+mod devices;
+#[allow(unsafe_code)]
 mod entry;
 #[allow(unsafe_code)]
 mod ggml;

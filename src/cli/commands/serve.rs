@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use crate::hub::{self, Name};
 use crate::machine::Machine;
 use crate::planning::context::{self, Room};
-use crate::planning::flags::{self, Flag, Gpu};
-use crate::planning::server_flags::ServerFlags;
+use crate::planning::flags::{self, Flag};
+use crate::planning::placement::Gpus;
+use crate::planning::server_flags::{RPC, ServerFlags, Usage};
 use crate::planning::sizes::Sizes;
 use crate::planning::{prompt_cache, threads};
 use crate::plugin_host::{Launch, is_patched};
@@ -47,15 +48,14 @@ fn url(flags: ServerFlags) -> String {
     }
 }
 
-fn choose_context(model: &Gguf, given: ServerFlags, devices: &[String]) -> Result<u64> {
-    let usage = given.usage()?;
+fn choose_context(model: &Gguf, sizes: &Sizes, usage: &Usage, devices: &[String]) -> u64 {
     let room = Room { ram: Machine::describe().available_memory_bytes, vram: programs::free_vram(devices) };
-    let context = context::choose(model, &Sizes::of(model)?, &usage, room);
+    let context = context::choose(model, sizes, usage, room);
     if usage.context.is_none() {
         let each = context / usage.context_shares;
         eprintln!("A request may have {each} tokens, which suits this model and memory. To change that, add -- -c N");
     }
-    Ok(context)
+    context
 }
 
 fn print_addresses(given: ServerFlags, uses_cache: bool, server: &Path) {
@@ -75,9 +75,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let model = Gguf::read_whole(&hub::file_of(&args.model)?)?;
     let server = args.programs.obtain_any()?;
     let is_patched = is_patched(&server);
-    let devices = programs::devices(&server)?;
-    let gpu = Gpu::of(&server, &devices);
-    let mut planned = flags::for_model(&model, choose_context(&model, given, &devices)?, gpu);
+    let gpus = Gpus::of(&server, programs::devices(&server, given.given(RPC).as_deref())?);
+    let sizes = Sizes::of(&model)?;
+    let usage = given.usage()?;
+    let context = choose_context(&model, &sizes, &usage, &gpus.listed);
+    let choice = gpus.choose(&model, &sizes, given, gpus.room_for_experts(&model, &sizes, &usage, context));
+    let mut planned = flags::for_model(&model, context, choice.placement);
     if let Some(name) = Name::in_argument(&args.model) {
         planned.push(Flag::alias(&name.to_string()));
     }
@@ -96,8 +99,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     eprintln!("Running {} with {}", server.display(), command_line(&planned));
     launch.print_notes();
     let uses_cache = !model.layers.is_empty() && !given.turns_cache_off();
-    if uses_cache && is_patched && gpu == Gpu::Unchecked {
-        eprintln!("{}", flags::HOW_TO_GET_L1);
+    if !choice.why.is_empty() {
+        eprintln!("{}", choice.why);
     }
     print_addresses(given, uses_cache, &server);
     hand_over(launch.command).with_context(|| format!("cannot run {}", server.display()))

@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use expert_arena::internal::gguf::Gguf;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::race::Race;
+use crate::planning::sizes::Sizes;
 use crate::process::ask;
-use crate::report::or_unknown;
+use crate::report::{or_unknown, rate};
 
 pub(super) const VERSION: u32 = 1;
 
@@ -26,6 +29,14 @@ pub(crate) struct GpuCheck {
     /// Tokens a second.
     pub decode_with_l1: Option<f64>,
     pub decode_without_l1: Option<f64>,
+    pub link_bytes_per_second: Option<f64>,
+    /// The latest for each model that L1 has passed with.
+    #[serde(default)]
+    pub races: Vec<Race>,
+}
+
+pub(super) fn name_of(model: &Gguf) -> String {
+    model.paths[0].file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 impl GpuCheck {
@@ -59,20 +70,22 @@ impl GpuCheck {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub(crate) fn text(&self) -> String {
-        let speed = |rate| or_unknown(rate, |rate: f64| format!("{rate:.1}"));
-        format!(
-            "L1       {}; {} tokens a second with it, and {} without\n         The record is {}",
-            if self.passed { "passed" } else { "failed" },
-            speed(self.decode_with_l1),
-            speed(self.decode_without_l1),
-            or_unknown(self.path().ok(), |path| path.display().to_string()),
-        )
+    pub(crate) fn stored(server: &Path, devices: &[String]) -> Option<Self> {
+        let path = Self::of(server, devices).and_then(|check| check.path()).ok()?;
+        serde_json::from_slice(&std::fs::read(path).ok()?).ok()
     }
-}
 
-pub(crate) fn has_passed(server: &Path, devices: &[String]) -> bool {
-    let stored =
-        || -> Result<GpuCheck> { Ok(serde_json::from_slice(&std::fs::read(GpuCheck::of(server, devices)?.path()?)?)?) };
-    !devices.is_empty() && stored().is_ok_and(|check| check.passed)
+    /// Which is faster depends on the model, so another's race says nothing.
+    pub(crate) fn race_of(&self, model: &Gguf, sizes: &Sizes) -> Option<&Race> {
+        let is_its_race = |race: &&Race| race.model == name_of(model) && race.expert_bytes == sizes.expert_bytes;
+        self.races.iter().find(is_its_race).filter(|_| self.passed)
+    }
+
+    pub(crate) fn text(&self) -> String {
+        let mut lines = vec![if self.passed { "passed" } else { "failed" }.to_owned()];
+        lines.extend(self.races.iter().filter(|race| race.model == self.model).map(Race::to_string));
+        lines.extend(self.link_bytes_per_second.map(|link| format!("The link carries {}", rate(link))));
+        lines.push(format!("The record is {}", or_unknown(self.path().ok(), |path| path.display().to_string())));
+        format!("L1       {}", lines.join("\n         "))
+    }
 }

@@ -1,35 +1,14 @@
 //! The flags to serve a model with.
 
-use std::path::Path;
-
 use expert_arena::internal::gguf::Gguf;
 
-use super::server_flags::{CONTEXT, GPU_LAYERS, ServerFlags};
-use crate::gpu_check;
+use super::placement::Placement;
+use super::server_flags::{CONTEXT, EXPERTS_IN_RAM, GPU_LAYERS, L1_SIZE, ServerFlags};
 
 // Each list starts with a flag that a plan may give. The rest are the other ways to decide the same thing.
 const ALIAS: &[&str] = &["--alias", "-a", "LLAMA_ARG_ALIAS"];
 const PORT: &[&str] = &["--port", "LLAMA_ARG_PORT"];
 const CACHE: &[&str] = &["--expert-cache", "--no-expert-cache", "LLAMA_ARG_EXPERT_CACHE"];
-const EXPERTS_IN_RAM: &[&str] = &[
-    "-cmoe",
-    "--cpu-moe",
-    "-ncmoe",
-    "--n-cpu-moe",
-    "-ot",
-    "--override-tensor",
-    "LLAMA_ARG_CPU_MOE",
-    "LLAMA_ARG_N_CPU_MOE",
-];
-const DEVICE_ARENA: &[&str] = &[
-    "--expert-cache-l1-mib",
-    "--expert-cache-l1-k",
-    "--no-expert-cache",
-    "-dev",
-    "--device",
-    "LLAMA_ARG_EXPERT_CACHE_L1_MIB",
-    "LLAMA_ARG_EXPERT_CACHE_L1_K",
-];
 
 pub(crate) struct Flag {
     /// The flags and variables with which a user makes this choice instead. The first is the flag's own name.
@@ -55,42 +34,21 @@ impl Flag {
     }
 }
 
-/// What a server has to compute with, besides the CPU.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Gpu {
-    None,
-    /// It takes the dense layers.
-    Unchecked,
-    /// It takes experts too.
-    Checked,
-}
-
-pub(crate) const HOW_TO_GET_L1: &str =
-    "Experts stay in RAM until `expert-arena doctor --gpu MODEL` has seen them work in this GPU's memory";
-
-impl Gpu {
-    pub(crate) fn of(server: &Path, devices: &[String]) -> Self {
-        match devices {
-            [] => Self::None,
-            _ if gpu_check::has_passed(server, devices) => Self::Checked,
-            _ => Self::Unchecked,
-        }
-    }
-}
-
 /// The arenas' sizes are left to the server, which knows its own needs.
-pub(crate) fn for_model(model: &Gguf, context: u64, gpu: Gpu) -> Vec<Flag> {
+pub(crate) fn for_model(model: &Gguf, context: u64, placement: Placement) -> Vec<Flag> {
     let mut flags = vec![Flag::with_value(CONTEXT, context)];
     if model.layers.is_empty() {
         return flags;
     }
     flags.push(Flag::switch(CACHE));
-    if gpu != Gpu::None {
+    if placement != Placement::Stock {
         flags.push(Flag::with_value(GPU_LAYERS, 99));
+    }
+    if matches!(placement, Placement::DenseLayers | Placement::L1) {
         flags.push(Flag::switch(EXPERTS_IN_RAM));
     }
-    if gpu == Gpu::Checked {
-        flags.push(Flag::with_value(DEVICE_ARENA, "auto"));
+    if placement == Placement::L1 {
+        flags.push(Flag::with_value(L1_SIZE, "auto"));
     }
     flags
 }

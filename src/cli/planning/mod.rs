@@ -5,6 +5,8 @@ pub(crate) mod budgets;
 pub(crate) mod context;
 pub(crate) mod first_token;
 pub(crate) mod flags;
+pub(crate) mod gpu_speed;
+pub(crate) mod placement;
 pub(crate) mod prompt_cache;
 pub(crate) mod server_flags;
 pub(crate) mod sizes;

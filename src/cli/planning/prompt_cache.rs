@@ -29,7 +29,7 @@ fn limit_for(launch: &Launch) -> Option<u64> {
         return None;
     }
     // A GPU would take the dense weights and the KV cache out of that sum.
-    let has_gpu = !programs::devices(launch.command.get_program().as_ref()).ok()?.is_empty();
+    let has_gpu = !programs::devices(launch.command.get_program().as_ref(), None).ok()?.is_empty();
     if has_gpu { None } else { Some((most / MIB).max(1)) }
 }
 

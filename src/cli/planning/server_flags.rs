@@ -7,6 +7,25 @@ use crate::report::MIB;
 
 pub(super) const CONTEXT: &[&str] = &["-c", "--ctx-size", "LLAMA_ARG_CTX_SIZE"];
 pub(super) const GPU_LAYERS: &[&str] = &["-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"];
+pub(super) const EXPERTS_IN_RAM: &[&str] = &[
+    "-cmoe",
+    "--cpu-moe",
+    "-ncmoe",
+    "--n-cpu-moe",
+    "-ot",
+    "--override-tensor",
+    "LLAMA_ARG_CPU_MOE",
+    "LLAMA_ARG_N_CPU_MOE",
+    "LLAMA_ARG_OVERRIDE_TENSOR",
+];
+pub(super) const L1_SIZE: &[&str] =
+    &["--expert-cache-l1-mib", "--expert-cache-l1-k", "LLAMA_ARG_EXPERT_CACHE_L1_MIB", "LLAMA_ARG_EXPERT_CACHE_L1_K"];
+pub(super) const DEVICES: &[&str] = &["-dev", "--device", "LLAMA_ARG_DEVICE"];
+pub(super) const FIT: &[&str] = &["-fit", "--fit", "LLAMA_ARG_FIT"];
+pub(super) const SPLIT: &[&str] =
+    &["-ts", "--tensor-split", "-sm", "--split-mode", "LLAMA_ARG_TENSOR_SPLIT", "LLAMA_ARG_SPLIT_MODE"];
+pub(crate) const RPC: &[&str] = &["--rpc"];
+const FIT_TARGET: &[&str] = &["-fitt", "--fit-target", "LLAMA_ARG_FIT_TARGET"];
 const KEY_TYPE: &[&str] = &["-ctk", "--cache-type-k", "LLAMA_ARG_CACHE_TYPE_K"];
 const VALUE_TYPE: &[&str] = &["-ctv", "--cache-type-v", "LLAMA_ARG_CACHE_TYPE_V"];
 const SLOTS: &[&str] = &["-np", "--parallel", "LLAMA_ARG_N_PARALLEL"];
@@ -17,6 +36,8 @@ pub(crate) const RAM_ARENA: &[&str] = &["--expert-cache-l2-mib", "LLAMA_ARG_EXPE
 
 /// The default of `--cache-ram`.
 const PROMPT_CACHE_BYTES: u64 = 8192 * MIB;
+/// The default of `--fit-target`.
+const FIT_TARGET_BYTES: u64 = 1024 * MIB;
 const KV_TYPES: [GgmlType; 10] = {
     use GgmlType::{BF16, F8_E4M3, F16, F32, IQ4_NL, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
     [F32, F16, BF16, F8_E4M3, Q8_0, Q4_0, Q4_1, IQ4_NL, Q5_0, Q5_1]
@@ -37,6 +58,8 @@ pub(crate) struct Usage {
     pub context_shares: u64,
     pub gpu_layers: Option<u64>,
     pub prompt_cache_bytes: u64,
+    /// What is left free on a device.
+    pub fit_target_bytes: u64,
 }
 
 impl ServerFlags<'_> {
@@ -58,9 +81,18 @@ impl ServerFlags<'_> {
         if on.is_some() || off.is_some() {
             return off > on;
         }
+        self.turns_off(&["LLAMA_ARG_EXPERT_CACHE"])
+    }
+
+    pub(super) fn turns_off(self, names: &[&str]) -> bool {
         // llama.cpp's own words for it.
-        let is_false = |word: String| ["0", "off", "false", "disabled"].contains(&word.as_str());
-        self.given(&["LLAMA_ARG_EXPERT_CACHE"]).is_some_and(is_false)
+        self.given(names).is_some_and(|word| ["0", "off", "false", "disabled"].contains(&word.as_str()))
+    }
+
+    /// It may have a value for each device. The first stands for all.
+    fn fit_target_bytes(self) -> u64 {
+        let first_mib = |values: String| values.split([',', '/']).next()?.trim().parse::<u64>().ok();
+        self.given(FIT_TARGET).and_then(first_mib).map_or(FIT_TARGET_BYTES, |mib| mib.saturating_mul(MIB))
     }
 
     fn number(self, names: &[&str]) -> Result<Option<i32>> {
@@ -92,6 +124,7 @@ impl ServerFlags<'_> {
             context_shares: if self.position(SHARED_CONTEXT).is_some() { 1 } else { slots as u64 },
             gpu_layers: self.gpu_layers()?,
             prompt_cache_bytes: prompt_cache_mib.map_or(PROMPT_CACHE_BYTES, |mib| mib.saturating_mul(MIB)),
+            fit_target_bytes: self.fit_target_bytes(),
         })
     }
 }

@@ -13,7 +13,7 @@ pub(super) struct Outlook {
     /// The share of the shorter of compute and reads that hides behind the longer.
     overlap: f64,
     /// How much more than usual the model favours some experts. At 0 it routes evenly.
-    locality: f64,
+    pub locality: f64,
 }
 
 impl Outlook {
@@ -81,7 +81,7 @@ pub(crate) struct Speed {
 
 /// Random routes would miss in proportion to what is not cached. Real ones miss a power of that, which grows with how
 /// sparse the model is. The constants are fitted to traces of four models.
-fn usual_miss_rate(sizes: &Sizes, share: f64, locality: f64) -> f64 {
+pub(super) fn usual_miss_rate(sizes: &Sizes, share: f64, locality: f64) -> f64 {
     let sparsity = sizes.experts as f64 / sizes.routed_per_token.max(1) as f64;
     let usual_power = (0.8 * sparsity.powf(0.63)).min(8.0);
     (1.0 - share).powf((locality * usual_power).max(1.0))

@@ -31,7 +31,7 @@ fn variables() -> impl Iterator<Item = String> {
     FLAGS.iter().filter_map(Flag::variable)
 }
 
-fn help_of(program: &Path) -> Result<String> {
+pub(crate) fn help_of(program: &Path) -> Result<String> {
     let mut command = Command::new(program);
     command.arg("--help");
     output_of(command)

@@ -4,5 +4,5 @@ mod additions;
 mod launch;
 mod proof;
 
-pub(crate) use launch::{Launch, is_patched};
-pub(crate) use proof::prove;
+pub(crate) use launch::{Launch, help_of, is_patched};
+pub(crate) use proof::{gpu_shares_ram, prove};

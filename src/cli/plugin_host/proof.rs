@@ -43,7 +43,8 @@ fn environment(library: &Path, instructions: &Instructions) -> Environment {
 
 impl Proof {
     pub(super) fn environment(&self, flags: Vec<String>, faults_are_final: bool) -> Environment {
-        environment(&self.library, &Instructions { flags, proven_layout: Some(self.layout.clone()), faults_are_final })
+        let proven_layout = Some(self.layout.clone());
+        environment(&self.library, &Instructions { flags, proven_layout, faults_are_final, ..Instructions::default() })
     }
 }
 
@@ -101,18 +102,35 @@ fn brief_run(program: &Path, trigger: &[&str]) -> Command {
     command
 }
 
-fn try_triggers(program: &Path, library: PathBuf) -> Result<Proof> {
+/// The plug-in's verdict, and the trigger that made the host load it.
+fn ask_plugin(
+    program: &Path,
+    library: &Path,
+    instructions: &Instructions,
+) -> Result<(Verdict, &'static [&'static str])> {
     for trigger in TRIGGERS {
         let mut command = brief_run(program, trigger);
-        command.envs(environment(&library, &Instructions::default()));
-        match Verdict::find_in(&output_of(command)?) {
-            Some(Verdict::ProvenLayout(layout)) => return Ok(Proof { library, layout, trigger }),
-            Some(Verdict::Refusal(cause)) => bail!(cause),
-            Some(Verdict::Testing) => bail!("it crashed in the plug-in's self-test"),
-            None => {}
+        command.envs(environment(library, instructions));
+        if let Some(verdict) = Verdict::find_in(&output_of(command)?) {
+            return Ok((verdict, trigger));
         }
     }
     bail!("it does not load the back end that {BACKEND_PATH} names, {}", library.display())
+}
+
+fn try_triggers(program: &Path, library: PathBuf) -> Result<Proof> {
+    match ask_plugin(program, &library, &Instructions::default())? {
+        (Verdict::ProvenLayout(layout), trigger) => Ok(Proof { library, layout, trigger }),
+        (Verdict::Refusal(cause), _) => bail!(cause),
+        _ => bail!("it crashed in the plug-in's self-test"),
+    }
+}
+
+/// Only a back end can tell, so even a patched host is asked through the plug-in.
+pub(crate) fn gpu_shares_ram(program: &Path) -> Result<bool> {
+    let question = Instructions { only_asks_about_gpu: true, ..Instructions::default() };
+    let (verdict, _) = ask_plugin(program, &std::path::absolute(library::obtain()?)?, &question)?;
+    Ok(matches!(verdict, Verdict::GpuSharesRam(true)))
 }
 
 pub(crate) fn prove(program: &Path) -> Result<Proof> {

@@ -97,7 +97,7 @@ pub(crate) fn host(report: &mut Report, server: Option<&Path>) {
     if build.is_some() && !matches_this_command {
         report.note("llama-server is from another version than this command", RUN_SETUP);
     }
-    let devices = programs::devices(server).ok();
+    let devices = programs::devices(server, None).ok();
     let has_nvidia_gpu = report.nvidia_gpus.as_ref().is_some_and(|gpus| !gpus.is_empty());
     if has_nvidia_gpu && devices.as_ref().is_some_and(Vec::is_empty) {
         report.note(
@@ -145,8 +145,6 @@ pub(crate) fn l1(report: &mut Report, server: &Path, path: &Path) -> Result<()> 
             format!("L1 failed its check: {failure}"),
             "leave the L1 flags out, and attach the record to a report",
         );
-    } else if check.decode_with_l1 < check.decode_without_l1 {
-        report.note("this model decodes more slowly with L1", "for it, run llama-server without the L1 flags");
     }
     report.gpu_check = Some(check);
     Ok(())

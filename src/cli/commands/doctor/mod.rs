@@ -20,7 +20,7 @@ use report::Report;
 pub(crate) struct Args {
     /// A GGUF file or a Hugging Face name, to check it and the disk that it is on [default: measure the cache directory's disk]
     model: Option<PathBuf>,
-    /// Also run the model with and without experts in the GPU's memory. Once that passes, `plan` and `serve` use it
+    /// Also check L1 on the GPU, and race it against stock's placement. `plan` and `serve` then take the winner
     #[arg(long, requires = "model")]
     gpu: bool,
     /// Exit with 1 if there is a problem

@@ -15,8 +15,10 @@ use crate::machine::{Disk, Machine, rates};
 use crate::planning::budgets::Budgets;
 use crate::planning::context::{self, Room};
 use crate::planning::first_token::{BATCH_TOKENS, FirstToken, PromptRates};
-use crate::planning::flags::{self, Gpu};
-use crate::planning::server_flags::{RAM_ARENA, ServerFlags, Usage};
+use crate::planning::flags;
+use crate::planning::gpu_speed::{GpuSpeed, HostRates};
+use crate::planning::placement::{Gpus, Placement};
+use crate::planning::server_flags::{RAM_ARENA, RPC, ServerFlags, Usage};
 use crate::planning::sizes::Sizes;
 use crate::planning::speed::{self, Speed};
 use crate::programs;
@@ -38,7 +40,8 @@ pub(super) struct Planner<'a> {
     l2_bytes: Option<u64>,
     machine: Machine,
     server: Option<PathBuf>,
-    gpus: Option<Vec<String>>,
+    /// `None` if there is no server to ask.
+    gpus: Option<Gpus>,
     rates: Option<Rates>,
 }
 
@@ -84,12 +87,13 @@ impl<'a> Planner<'a> {
         usage.context = usage.context.or(args.context);
         let servers_l2 = given.given(RAM_ARENA).map(|text| typed::size(&text)).transpose().context(RAM_ARENA[0])?;
         let server = args.programs.find()?;
+        let gpus_of = |server| Some(Gpus::of(server, programs::devices(server, given.given(RPC).as_deref()).ok()?));
         Ok(Self {
             args,
             usage,
             l2_bytes: servers_l2.or(args.l2_mib).and_then(Size::of_ram),
             machine: Machine::describe(),
-            gpus: server.as_deref().and_then(|server| programs::devices(server).ok()),
+            gpus: server.as_deref().and_then(gpus_of),
             server,
             rates: None,
         })
@@ -102,7 +106,7 @@ impl<'a> Planner<'a> {
     fn room(&self) -> Room {
         Room {
             ram: self.given_memory().unwrap_or(self.machine.available_memory_bytes),
-            vram: self.gpus.as_deref().and_then(programs::free_vram),
+            vram: self.gpus.as_ref().and_then(|gpus| programs::free_vram(&gpus.listed)),
         }
     }
 
@@ -140,22 +144,18 @@ impl<'a> Planner<'a> {
             product_bytes_per_second: speed::product_rate(machine, sizes, memory, arithmetic, 1),
             prompt_product_bytes_per_second: speed::product_rate(machine, sizes, memory, arithmetic, BATCH_TOKENS),
             disk,
-            gpus: self.gpus.clone(),
+            gpus: self.gpus.as_ref().map(|gpus| gpus.listed.clone()),
         }
     }
 
-    fn gpu(&self) -> Gpu {
-        self.server.as_ref().zip(self.gpus.as_ref()).map_or(Gpu::None, |(server, gpus)| Gpu::of(server, gpus))
-    }
-
-    fn command(&self, model: &Gguf, name: Option<&Name>, context: u64) -> Vec<String> {
+    fn command(&self, model: &Gguf, name: Option<&Name>, context: u64, placement: Placement) -> Vec<String> {
         let given = ServerFlags(&self.args.flags);
         let program = self.server.as_deref().unwrap_or(Path::new("llama-server"));
         let mut words = match name {
             Some(name) => ["expert-arena", "serve", &name.to_string(), "--"].map(String::from).to_vec(),
             None => vec![program.display().to_string(), "-m".to_owned(), model.paths[0].display().to_string()],
         };
-        words.extend(flags::words(&flags::for_model(model, context, self.gpu()), given));
+        words.extend(flags::words(&flags::for_model(model, context, placement), given));
         if let (Some(bytes), None) = (self.l2_bytes, given.given(RAM_ARENA)) {
             words.extend([RAM_ARENA[0].to_owned(), (bytes / MIB).to_string()]);
         }
@@ -182,12 +182,21 @@ impl<'a> Planner<'a> {
             let rates = PromptRates { products: measured.prompt_product_bytes_per_second, disk };
             FirstToken::predict(&model.header, &sizes, &budgets, prompt_tokens, rates)
         });
+        let no_gpus = Gpus::default();
+        let gpus = self.gpus.as_ref().unwrap_or(&no_gpus);
+        let room_for_experts = gpus.room_for_experts(model, &sizes, &usage, context);
+        let choice = gpus.choose(model, &sizes, ServerFlags(&self.args.flags), room_for_experts);
+        let with_gpu = disk_rate.filter(|_| !gpus.listed.is_empty() && sizes.experts > 0).map(|disk| {
+            let link = gpus.check.as_ref().and_then(|check| check.link_bytes_per_second);
+            let rates = HostRates { products: product_bytes_per_second, disk, link };
+            GpuSpeed::predict(&sizes, room_for_experts, budgets.share_cached, rates)
+        });
         Ok(Plan {
             model: sizes,
             measured,
-            predicted: Predicted { budgets, tokens_per_second, first_token },
-            command: self.command(model, name, context),
-            gpu: self.gpu(),
+            predicted: Predicted { budgets, tokens_per_second, first_token, with_gpu },
+            command: self.command(model, name, context, choice.placement),
+            why_so_placed: choice.why,
         })
     }
 }

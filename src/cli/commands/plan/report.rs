@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::machine::Disk;
 use crate::planning::budgets::Budgets;
 use crate::planning::first_token::FirstToken;
-use crate::planning::flags::{Gpu, HOW_TO_GET_L1};
+use crate::planning::gpu_speed::GpuSpeed;
 use crate::planning::sizes::Sizes;
 use crate::planning::speed::{Limit, Speed};
 use crate::report::{command_line, or_unknown, percent, rate, size};
@@ -37,6 +37,7 @@ pub(crate) struct Predicted {
     pub budgets: Budgets,
     pub tokens_per_second: Option<Speed>,
     pub first_token: Option<FirstToken>,
+    pub with_gpu: Option<GpuSpeed>,
 }
 
 #[derive(Serialize)]
@@ -46,7 +47,7 @@ pub(crate) struct Plan {
     pub predicted: Predicted,
     pub command: Vec<String>,
     #[serde(skip)]
-    pub gpu: Gpu,
+    pub why_so_placed: String,
 }
 
 fn model_lines(model: &Sizes) -> Vec<String> {
@@ -106,6 +107,17 @@ fn limit_text(speed: &Speed) -> String {
     }
 }
 
+fn gpu_lines(speed: &GpuSpeed) -> Vec<String> {
+    let share = percent(speed.share_on_device);
+    let link = rate(speed.link_bytes_per_second);
+    let source = if speed.is_link_measured { "measured" } else { "assumed" };
+    vec![
+        format!("With the GPU (rough estimates), which has room for {share} of the experts"),
+        format!("  whole layers   {:.0} tokens/s", speed.whole_layers_tokens_per_second),
+        format!("  L1             {:.0} tokens/s, over a link of {link} ({source})", speed.l1_tokens_per_second),
+    ]
+}
+
 impl Plan {
     pub(crate) fn text(&self) -> String {
         let budgets = &self.predicted.budgets;
@@ -131,12 +143,10 @@ impl Plan {
         lines.push(format!("  decode         {}", or_unknown(speed, speed_text)));
         lines.push(format!("  limit          {}", or_unknown(speed, limit_text)));
         lines.push(format!("  first token    {}", or_unknown(self.predicted.first_token.as_ref(), first_token_text)));
-        for gpu in self.measured.gpus.iter().flatten() {
-            lines.push(format!("  with a GPU     unknown, so measure it with `bench`: {gpu}"));
-        }
+        lines.extend(self.predicted.with_gpu.iter().flat_map(gpu_lines));
         lines.push(format!("Command\n  {}", command_line(&self.command)));
-        if self.gpu == Gpu::Unchecked && self.model.experts > 0 {
-            lines.push(HOW_TO_GET_L1.to_owned());
+        if !self.why_so_placed.is_empty() {
+            lines.push(self.why_so_placed.clone());
         }
         lines.join("\n")
     }
