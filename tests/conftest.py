@@ -4,10 +4,11 @@ import subprocess
 
 import places
 import pytest
-from architectures import build_generator
 from c_programs import preloadable
 from models import Shape, write_model
 from serving import conversation, stock
+
+from harness.architectures import build_generator
 
 
 def pytest_sessionstart():
@@ -37,7 +38,7 @@ def tiny_copy(tiny, tmp_path):
 
 @pytest.fixture(scope="session")
 def generator(tmp_path_factory):
-    return build_generator(tmp_path_factory.mktemp("generator"))
+    return build_generator(places.SOURCE, places.STOCK, tmp_path_factory.mktemp("generator"))
 
 
 @pytest.fixture(scope="session")

@@ -12,9 +12,10 @@ BUNDLE = ROOT / "target/gpu-bundle"
 WORK = ROOT / "target/gpu-check"
 PROGRAMS = WORK / "build/bin"
 LIBRARY = "libexpert_arena.so"
+OUR_FILES = (LIBRARY, "expert-arena")
 MOST_MIB = 64
 STEP_LIMIT_S = 540
-UNNEEDED = ("docs", "media", "models", "benches", "examples", "tests")
+UNNEEDED = ("docs", "media", "models", "benches", "examples")
 
 
 class Backend(enum.Enum):
@@ -33,28 +34,55 @@ def bundle() -> None:
     with tarfile.open(BUNDLE / "source.tar.gz", "w:gz", compresslevel=6) as archive:
         archive.add(BUNDLE / "source", "source", filter=wanted)
     shutil.rmtree(BUNDLE / "source")
-    output("strip", "--strip-debug", "-o", BUNDLE / LIBRARY, ROOT / "target/release" / LIBRARY)
+    for name in OUR_FILES:
+        output("strip", "--strip-debug", "-o", BUNDLE / name, ROOT / "target/release" / name)
     mib = sum(path.stat().st_size for path in BUNDLE.iterdir()) / 2**20
     if mib >= MOST_MIB:
         raise Failure(f"the bundle has {mib:.0f} MiB, and the limit is {MOST_MIB}")
     say(f"{BUNDLE} has {mib:.0f} MiB. Copy it, with the checkout, to the machine with the GPU.")
 
 
-def build(backend: Backend) -> None:
-    """Stops in time for a ten-minute limit. Run again, it carries on."""
+def results() -> Path:
+    return Path(os.environ.get("OUT") or WORK)
+
+
+def source() -> Path:
     if not (BUNDLE / LIBRARY).exists():
         raise Failure(
             f"there is no bundle in {BUNDLE}: run `ci/gpu-check bundle` on a machine with cargo and a network"
         )
     # The files keep their times, so unpacking again rebuilds only after a new bundle.
     shutil.unpack_archive(BUNDLE / "source.tar.gz", WORK)
+    return WORK / "source"
+
+
+def pack_programs() -> None:
+    """For a later visit to a machine with the same kind of GPU, which then need not build."""
+    archive = results() / "programs.tar.xz"
+    output("tar", "--create", "--use-compress-program", "xz -T0 -3", "--file", archive, "--directory", PROGRAMS, ".")
+    say(f"{archive} has {archive.stat().st_size / 2**20:.0f} MiB. Give it to --programs next time.")
+
+
+def unpack_programs(archive: Path) -> Path:
+    folder = WORK / "earlier-programs"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    output("tar", "--extract", "--file", archive, "--directory", folder)
+    return folder
+
+
+def build(backend: Backend) -> None:
+    """Stops in time for a ten-minute limit. Run again, it carries on."""
+    source()
     PROGRAMS.mkdir(parents=True, exist_ok=True)
-    shutil.copy2(BUNDLE / LIBRARY, PROGRAMS / LIBRARY)
+    for name in OUR_FILES:
+        shutil.copy2(BUNDLE / name, PROGRAMS / name)
     off = ("LLAMA_OPENSSL", "LLAMA_USE_PREBUILT_UI", "LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "GGML_CUDA_NCCL")
     flags = [f"-D{name}=OFF" for name in off] + ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_RPC=ON"]
     flags += [
         f"-DGGML_CUDA={'ON' if backend is Backend.CUDA else 'OFF'}",
         f"-DEXPERT_ARENA_LIBRARY={PROGRAMS / LIBRARY}",
+        "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
     ]
     env = {**os.environ, "CCACHE_BASEDIR": str(WORK), "CCACHE_NOHASHDIR": "1", "GIT_CEILING_DIRECTORIES": str(WORK)}
     if shutil.which("ninja"):
@@ -68,6 +96,7 @@ def build(backend: Backend) -> None:
         raise Unfinished
     if status != 0:
         raise Failure(f"the build failed:\n{log[-4000:]}")
+    pack_programs()
 
 
 class Unfinished(Failure):

@@ -27,7 +27,7 @@ def lap(bench: Bench, threads: int, flags: list[Word]) -> Lap:
 
 def scale(bench: Bench) -> Result:
     """Stock's bits can depend on the threads, so each count is compared with its own."""
-    mib, _ = bench.sizes()
+    mib = bench.expert_mib
     arms: dict[str, list[Word]] = {
         "stock": [],
         "resident": ["--expert-cache", "--no-expert-cache-warm"],

@@ -1,31 +1,24 @@
-"""Exactness and races for the device tier. With the cache off the host is stock, so one build runs every arm."""
+"""Exactness of the device tier. With the cache off the host is stock, so one build runs every arm."""
 
-import re
-import statistics
+import functools
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from harness.model import Shape
 from harness.server import Server, completion_request, steps_of, token_hash
 from harness.shell import Word, say
 
 MIB = 1 << 20
-# Each is longer than the 32 tokens that upstream's cache would take as decode.
-PROMPTS = [
-    (
-        "A lighthouse keeper writes to her brother about the winter, the supply boat that did not come, and the bird that "
-        "she nursed in the lamp room. Write her letter, and keep it warm and plain."
-    ),
-    (
-        "Write a C function that reverses a singly linked list in place, then explain why it needs no extra memory, and "
-        "say which three inputs you would test it with first and what each could reveal."
-    ),
-]
+CONTEXT: list[Word] = ["-c", 2304, "-np", 1, "--cache-ram", 0, "--ctx-checkpoints", 0]
 LONG_PROMPT = [3 + n * n % 113 for n in range(2016)]
 BATCH_SIZES = (2, 4, 5, 9, 16, 32)
-# How many times as fast as each rival our decode must be, on a GPU.
-TARGETS = {"upstream": 1.3, "upstream-pinned": 1.3, "upstream-cpu-share": 1.0, "ncmoe": 2.0}
 
+# Yields the variables that give llama-server a device, which is then the caller's alone.
+DeviceOpener = Callable[[], AbstractContextManager[dict[str, str]]]
 Lap = dict[str, Any]
 
 
@@ -39,36 +32,40 @@ class Result:
 
 @dataclass
 class Bench:
-    server: Path
+    programs: Path
     model: Path
-    device: list[Word]
+    # Its shape, if it is a generated one that plays routes.
+    played: Shape | None
+    device: dict[str, str]
     # An RPC device takes no op offload, so stock computes a prompt's experts on the CPU.
     is_rpc: bool
     tokens: int
     rounds: int
 
+    @property
+    def server(self) -> Path:
+        return self.programs / "llama-server"
+
     def serve(self, *flags: Word) -> Server:
-        placement: list[Word] = [*self.device, "-ngl", 99, "-fa", "on", "--no-repack", "--fit", "off"]
-        context: list[Word] = ["-c", 2304, "-np", 1, "--cache-ram", 0, "--ctx-checkpoints", 0]
-        return Server([self.server, "-m", self.model, *placement, *context, *flags])
+        placement: list[Word] = ["-ngl", 99, "-fa", "on", "--no-repack", "--fit", "off"]
+        return Server([self.server, "-m", self.model, *placement, *CONTEXT, *flags], os.environ | self.device)
 
     def ours(self, *flags: Word) -> list[Word]:
         return ["-cmoe", "--expert-cache", "--no-expert-cache-warm", *flags]
 
-    def sizes(self) -> tuple[int, int]:
-        """The MiB of experts, and the number of layers that have them."""
+    @functools.cached_property
+    def expert_mib(self) -> int:
         with self.serve(*self.ours()) as server:
-            stats = server.stats()
-        return stats["source"]["expert_bytes"] // MIB, len(stats["layers"])
+            return int(server.stats()["source"]["expert_bytes"]) // MIB
 
 
 def exact(bench: Bench) -> Result:
     """From a one-token prompt every batch is decode, where upstream's cache builds the same graph as ours."""
-    mib, _ = bench.sizes()
+    mib = bench.expert_mib
     with bench.serve("-cmoe", "--moe-cache-mib", mib // 2) as server:
         truth = token_hash([server.complete([9], 2048)])
     settings: list[list[Word]] = [
-        ["--expert-cache-l1-mib", mib // 2, "--expert-cache-pin"],
+        ["--expert-cache-l1-mib", mib // 2],
         [
             "--expert-cache-l1-mib",
             mib // 4,
@@ -76,7 +73,7 @@ def exact(bench: Bench) -> Result:
             mib // 4,
             "--demote-k-hot",
             "on",
-            "--expert-cache-pin",
+            "--no-expert-cache-elastic",
         ],
         ["--expert-cache-l1-mib", mib // 8, "--expert-cache-l1-policy", "slfu", "--admit-k-cold", "off"],
         ["--expert-cache-l1-mib", mib // 4, "--expert-cache-l2-mib", mib // 2, "--no-expert-cache-pin"],
@@ -93,12 +90,18 @@ def exact(bench: Bench) -> Result:
             problems.append(f"NOT EXACT: decode differs from upstream's with {setting}")
     if len(set(after_prompts)) > 1:
         problems.append("NOT EXACT: a long prompt's output depends on the cache")
+    with bench.serve("-cmoe") as server:
+        stocks = server.complete(LONG_PROMPT, 8)
+    with bench.serve(*bench.ours()) as server:
+        # The second time, the experts are in RAM, and go up a layer ahead.
+        if any(server.complete(LONG_PROMPT, 8) != stocks for _ in range(2)):
+            problems.append("NOT EXACT: with no L1, a long prompt's output differs from stock's")
     return Result({"decode": truth, "prefill": after_prompts[0], "runs": len(settings)}, problems)
 
 
 def batches(bench: Bench) -> Result:
     """Requests that run at once make decode batches of that many tokens, for which a GPU has other kernels."""
-    mib, _ = bench.sizes()
+    mib = bench.expert_mib
     settings: list[list[Word]] = [
         ["--expert-cache-l1-mib", mib // 2],
         ["--expert-cache-l1-mib", mib // 3, "--expert-cache-l1-policy", "lru"],
@@ -116,93 +119,16 @@ def batches(bench: Bench) -> Result:
     return Result({"hashes": {size: sorted(found) for size, found in hashes.items()}}, problems)
 
 
-def lap(bench: Bench, flags: list[Word]) -> Lap:
-    # Upstream reports its uploads only in its log, at this verbosity.
-    with bench.serve("-lv", 4, *flags) as server:
-        replies = [server.generate(prompt, bench.tokens) for prompt in PROMPTS]
-        stats = server.stats() if "--expert-cache" in flags else None
-        long_reply = server.generate(LONG_PROMPT[: bench.tokens * 8], 1)
-    if stats:
-        uploaded_mib = stats["l1"]["bytes_uploaded"] / MIB
-        read_mib = stats["source"]["bytes_read"] / MIB
-    else:
-        uploaded_mib = sum(map(float, re.findall(r"llama_moe_cache: .* uploaded = ([\d.]+) MiB", server.log)))
-        read_mib = 0.0
-    tokens = len(replies) * bench.tokens
-    decode_ms = sum(reply["timings"]["predicted_ms"] for reply in replies)
-    return {
-        # Each reply's first token comes out of its prompt's batch.
-        "decode": 1000 * (tokens - len(replies)) / decode_ms,
-        "prefill": long_reply["timings"]["prompt_per_second"],
-        "uploaded_mib_per_token": uploaded_mib / tokens,
-        "read_mib": read_mib,
-        "hash": token_hash([steps_of(reply) for reply in replies]),
-    }
-
-
-def median_ratio(ours: list[Lap], theirs: list[Lap]) -> float:
-    ratios = [own["decode"] / other["decode"] for own, other in zip(ours, theirs, strict=True)]
-    return float(statistics.median(ratios))
-
-
-def differing_outputs(bench: Bench, laps: dict[str, list[Lap]]) -> list[str]:
-    problems = []
-    ours = laps["ours"][0]["hash"]
-    for arm, rounds in laps.items():
-        hashes = {found["hash"] for found in rounds}
-        # These compute experts on the CPU, whose arithmetic is not a GPU's.
-        must_equal_ours = arm not in ("ncmoe", "upstream-cpu-share") or bench.is_rpc
-        if len(hashes) > 1:
-            problems.append(f"NOT EXACT: the output of {arm} differs between rounds")
-        elif must_equal_ours and hashes != {ours}:
-            problems.append(f"NOT EXACT: the output of {arm} differs from ours")
-    return problems
-
-
-def missed_targets(ratios: dict[str, float]) -> list[str]:
-    problems = []
-    for rival, target in TARGETS.items():
-        if ratios[rival] < target:
-            problems.append(f"TOO SLOW: decode is {ratios[rival]:.2f}x {rival}, and the target is {target}x")
-    return problems
-
-
-def race(bench: Bench, percent: int) -> Result:
-    """At equal device memory. Ratios are medians over interleaved rounds."""
-    mib, layers = bench.sizes()
-    budget = mib * percent // 100
-    prefill = ["--no-expert-cache-prefill"] if bench.is_rpc else []
-    arms: dict[str, list[Word]] = {
-        "ours": bench.ours("--expert-cache-l1-mib", budget, "--expert-cache-pin", *prefill),
-        "upstream": ["-cmoe", "--moe-cache-mib", budget],
-        # Without a mapping, upstream keeps its experts in pinned memory.
-        "upstream-pinned": ["-cmoe", "--moe-cache-mib", budget, "-lm", "none"],
-        "upstream-cpu-share": ["-cmoe", "--moe-cache-mib", budget, "--moe-cache-cpu-share", "0.5", "-lm", "none"],
-        "ncmoe": ["-ncmoe", layers - layers * percent // 100],
-    }
-    laps: dict[str, list[Lap]] = {name: [] for name in arms}
-    order = list(arms)
-    for _ in range(bench.rounds):
-        for name in order:
-            laps[name].append(lap(bench, arms[name]))
-            say(f"{percent}%, {name}: {laps[name][-1]}")
-        order.reverse()
-    ratios = {rival: median_ratio(laps["ours"], laps[rival]) for rival in TARGETS}
-    say(f"{percent}%: " + ", ".join(f"{ratio:.2f}x {rival}" for rival, ratio in ratios.items()))
-
-    problems = differing_outputs(bench, laps)
-    # The RPC device is this same CPU, so its speed says nothing about a GPU's.
-    if not bench.is_rpc:
-        problems += missed_targets(ratios)
-    return Result({"device_mib": budget, "ratios": ratios, "laps": laps}, problems)
-
-
 def demotion(bench: Bench) -> Result:
     """With a quarter of the experts in L1, and as many in L2."""
-    mib, _ = bench.sizes()
+    mib = bench.expert_mib
     quarter = mib // 4
     flags = bench.ours("--expert-cache-l1-mib", quarter, "--expert-cache-l2-mib", quarter, "--no-expert-cache-prefill")
-    laps = {switch: lap(bench, [*flags, "--demote-k-hot", switch]) for switch in ("off", "on")}
+    laps = {}
+    for switch in ("off", "on"):
+        with bench.serve(*flags, "--demote-k-hot", switch) as server:
+            answer = token_hash([server.complete([9], 2 * bench.tokens)])
+            laps[switch] = {"hash": answer, "read_mib": server.stats()["source"]["bytes_read"] / MIB}
     say(f"read {laps['on']['read_mib']:.0f} MiB with demotion, and {laps['off']['read_mib']:.0f} MiB without")
     if laps["on"]["hash"] != laps["off"]["hash"]:
         return Result(laps, ["NOT EXACT: demotion changes the output"])

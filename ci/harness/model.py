@@ -37,6 +37,23 @@ class Shape:
     expert_scales: bool = False
     seed: int = 1
     name: str = "generated"
+    context: int = 4096
+
+
+QWEN3_30B_A3B = Shape(
+    layers=48,
+    experts=128,
+    top_k=8,
+    width=2048,
+    expert_width=768,
+    heads=32,
+    kv_heads=4,
+    head_width=128,
+    vocabulary=151936,
+    dense_type="Q4_K",
+    expert_types=("Q4_K",),
+    context=32768,
+)
 
 
 class Tensor(NamedTuple):
@@ -138,7 +155,7 @@ def metadata(shape: Shape) -> dict[str, bytes]:
         "general.architecture": string(architecture),
         "general.name": string(shape.name),
         f"{architecture}.block_count": number(shape.layers),
-        f"{architecture}.context_length": number(4096),
+        f"{architecture}.context_length": number(shape.context),
         f"{architecture}.embedding_length": number(shape.width),
         f"{architecture}.feed_forward_length": number(shape.expert_width),
         f"{architecture}.expert_feed_forward_length": number(shape.expert_width),
@@ -186,6 +203,10 @@ def distinct_rows(kind: TensorType, width: int, deviation: float) -> list[bytes]
     return [b"".join(source.choices(runs, k=width // run_values)) for _ in range(DISTINCT_ROWS)]
 
 
+def random_rows(kind: TensorType, width: int, deviation: float, count: int, source: random.Random) -> list[bytes]:
+    return source.choices(distinct_rows(kind, width, deviation), k=count)
+
+
 def deviation_of(tensor: Tensor, shape: Shape) -> float:
     if tensor.name == "token_embd.weight":
         return 1.0
@@ -198,17 +219,22 @@ def weights(tensor: Tensor, shape: Shape, kind: TensorType, source: random.Rando
     *stack, width = tensor.size
     if not stack:
         return kind.encode([source.uniform(0.8, 1.2) for _ in range(width)])
-    rows = distinct_rows(kind, width, deviation_of(tensor, shape))
-    return b"".join(source.choices(rows, k=math.prod(stack)))
+    return b"".join(random_rows(kind, width, deviation_of(tensor, shape), math.prod(stack), source))
 
 
 def padded(data: bytes) -> bytes:
     return data + bytes(-len(data) % ALIGNMENT)
 
 
-def write_model(path: Path, shape: Shape, types: Mapping[str, TensorType] = BUILT_IN_TYPES) -> Path:
-    source = random.Random(shape.seed)
+def write_tensors(
+    path: Path, shape: Shape, types: Mapping[str, TensorType], weights_of: Callable[[Tensor], bytes]
+) -> Path:
     with open(path, "wb") as file:
         file.write(padded(header(shape, types)))
-        file.writelines(padded(weights(tensor, shape, types[tensor.type_name], source)) for tensor in tensors_of(shape))
+        file.writelines(padded(weights_of(tensor)) for tensor in tensors_of(shape))
     return path
+
+
+def write_model(path: Path, shape: Shape, types: Mapping[str, TensorType] = BUILT_IN_TYPES) -> Path:
+    source = random.Random(shape.seed)
+    return write_tensors(path, shape, types, lambda tensor: weights(tensor, shape, types[tensor.type_name], source))

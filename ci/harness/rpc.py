@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from .server import PATIENCE_S, free_port
@@ -12,13 +13,14 @@ from .shell import Failure
 class RpcDevice:
     """It serves one client at a time."""
 
-    def __init__(self, program: Path, threads: int | None = None) -> None:
+    def __init__(self, program: Path, threads: int | None = None, env: Mapping[str, str] | None = None) -> None:
+        """`env`, if given, is the whole environment."""
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         command = [str(program), "-H", "127.0.0.1", "-p", str(self.port), "-d", "CPU"]
         if threads is not None:
             command += ["-t", str(threads)]
-        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env)
 
     def __enter__(self) -> "RpcDevice":
         deadline = time.monotonic() + PATIENCE_S

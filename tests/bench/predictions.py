@@ -8,9 +8,11 @@ import json
 import tempfile
 from pathlib import Path
 
-from models import QWEN3_30B_A3B, write_model
+from models import write_model
 from places import CACHE, COMMAND, GRANITE, HOST, STOCK
 from throttled import run, slow_copy
+
+from harness.model import QWEN3_30B_A3B
 
 
 def check(original, scratch):

@@ -6,7 +6,9 @@ With a type after the path, such as Q8_0, it has an eighth of the layers and of 
 import sys
 from dataclasses import replace
 
-from models import QWEN3_30B_A3B, write_model
+from models import write_model
+
+from harness.model import QWEN3_30B_A3B
 
 shape = QWEN3_30B_A3B
 if len(sys.argv) > 2:

@@ -3,10 +3,10 @@
 import shutil
 
 import pytest
-from architectures import LEFT_OUT, WITH_UNUSED_EXPERTS, WITHOUT_EXPERTS, WITHOUT_LOGITS, generate
 from models import expert_tensors, shift_experts
 from serving import budgets, cached, completion_request, conversation, prompt, stock
 
+from harness.architectures import LEFT_OUT, WITH_UNUSED_EXPERTS, WITHOUT_EXPERTS, WITHOUT_LOGITS, generate
 from harness.shell import Failure
 
 FLAGS = ("-t", 1, "-c", 256, "--fit", "off", "--no-warmup")

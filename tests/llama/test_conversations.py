@@ -3,12 +3,13 @@
 import re
 
 import pytest
-from architectures import generate
 from control_group import limited_to
 from models import Shape, write_model
 from plugin import PluginServer
 from serving import cached, prompt, stock
 from stored_prompts import ask
+
+from harness.architectures import generate
 
 LIMIT_MIB = 400
 FLAGS = ["-c", 256]

@@ -4,11 +4,12 @@ import json
 import shlex
 
 import pytest
-from architectures import generate
 from models import Shape, write_lora, write_model
 from places import HOST
 from remote import Device, endpoints, placement
 from serving import Server, budgets, cached, completion_request, conversation, prompt, refusal, steps_of, stock
+
+from harness.architectures import generate
 
 SILIANG = shlex.split(
     "-ngl 99 -ncmoe 43 -nkvo --no-op-offload -c 4096 -b 512 -ub 512 -t 2 -tb 2 --parallel 1 --expert-cache"
@@ -112,6 +113,12 @@ def test_mixed_schemas_on_two_devices(device, tmp_path):
     with Device() as second:
         stats = both(model, 4, placement(device, second), ["--expert-cache-l1-k", 30, "--demote-k-hot", "on"])
     assert all(layer["l1_hits"] > 0 for layer in stats["layers"])
+
+
+def test_rows_that_are_no_multiple_of_512_wide_in_every_slot(device, tmp_path):
+    model = write_model(tmp_path / "model.gguf", Shape(expert_width=704, expert_types=("Q4_0", "Q8_0")))
+    # So few slots that the last is used over and over.
+    both(model, 4, placement(device), LEAST)
 
 
 def test_some_layers_left_on_the_cpu(tiny, device):

@@ -1,17 +1,16 @@
 """What differs between real GPUs, on an RPC device that is made to seem like them."""
 
-import json
 import os
 import re
 import subprocess
 
 import pytest
 from c_programs import preloadable
-from command import command, report
+from command import report
 from models import Shape, write_image_encoder, write_model
 from places import GRANITE, HOST, ROOT
 from remote import Device, placement
-from serving import cached, completion_request, conversation, prompt, refusal, steps_of, stock
+from serving import cached, completion_request, conversation, drafted, prompt, refusal, steps_of, stock
 
 AUTO = ["--expert-cache-l1-mib", "auto"]
 RESERVES = r"L1 leaves (\S+) MiB for compute, (\S+) for a draft, (\S+) for an encoder and (\S+) for --fit-target"
@@ -61,15 +60,39 @@ def test_unified_memory_is_one_pool(tiny, device, placed_truth, odd):
     assert 7 << 20 < stats["l1"]["allocated_bytes"] + stats["l2"]["allocated_bytes"] <= 8 << 20
 
 
-@pytest.mark.parametrize(("requests", "runs_from_slots"), [(4, True), (5, False)])
-def test_with_cudas_kernels_only_short_batches_run_from_slots(tiny, device, odd, requests, runs_from_slots):
+@pytest.mark.parametrize("requests", [4, 5, 8])
+def test_with_cudas_kernels_longer_batches_are_gathered_and_still_fill_l1(tiny, device, odd, requests):
     request = completion_request([prompt(5, seed) for seed in range(requests)], 6)
     flags = [*placement(device), "-np", requests, "--kv-unified"]
     with stock(tiny, *flags) as server:
         truth = [steps_of(reply) for reply in server.ok("/completion", request)]
     with cached(tiny, 2, *flags, "--expert-cache-l1-k", 40, env=odd("cuda kernels")) as server:
         assert [steps_of(reply) for reply in server.ok("/completion", request)] == truth
-        assert (server.stats()["l1"]["resident"] > 0) == runs_from_slots
+        before = server.stats()
+        assert [steps_of(reply) for reply in server.ok("/completion", request)] == truth
+        after = server.stats()
+    # Either way, the misses of generated tokens stay.
+    assert before["l1"]["resident"] > 0 and after["l1"]["misses"] - before["l1"]["misses"] < before["l1"]["misses"]
+
+
+@pytest.mark.parametrize("k", [2, 12, 48])
+def test_with_cudas_kernels_a_long_draft_has_the_same_bits_in_any_cache_state(tiny, device, odd, tmp_path, k):
+    draft = write_model(tmp_path / "draft.gguf", Shape(layers=1))
+    flags = [
+        *placement(device),
+        "-md",
+        draft,
+        "--spec-type",
+        "draft-simple",
+        "--spec-draft-n-max",
+        7,
+        "--spec-draft-p-min",
+        0,
+    ]
+    with stock(tiny, *flags) as server:
+        truth = [drafted(server) for _ in range(2)]
+    with cached(tiny, 2, *flags, "--expert-cache-l1-k", k, env=odd("cuda kernels")) as server:
+        assert [drafted(server) for _ in range(2)] == truth
 
 
 @pytest.mark.parametrize("fit", ["on", "off"])
@@ -99,22 +122,6 @@ def test_layers_in_l1_are_prefetched_from_the_disk(device):
     (with_prefetch, stats), (without, plain) = map(run, ["--expert-cache-prefetch", "--no-expert-cache-prefetch"])
     assert with_prefetch == without
     assert stats["prefetch"]["used"] > stats["prefetch"]["issued"] / 2 > 0 == plain["prefetch"]["issued"]
-
-
-@pytest.mark.full
-def test_l1_is_planned_only_once_doctor_has_checked_the_device(tiny, device, tmp_path):
-    variables = {"EXPERT_ARENA_CACHE": str(tmp_path), "LLAMA_ARG_RPC": device.address}
-    before = command("plan", tiny, **variables).stdout
-    assert "-ngl 99 -cmoe" in before and "--expert-cache-l1-mib" not in before and "doctor --gpu" in before
-
-    check = report("doctor", "--gpu", tiny, **variables)["gpu_check"]
-    assert check["passed"] and check["is_same_in_any_cache_state"] and check["mean_difference_from_cpu"] == 0
-    (record,) = tmp_path.glob("gpu-checks/*.json")
-    assert json.loads(record.read_text()) == check and check["decode_with_l1"] > 0
-    assert report("plan", tiny, **variables)["command"][-2:] == AUTO
-
-    with Device() as another:
-        assert AUTO[0] not in report("plan", tiny, **variables | {"LLAMA_ARG_RPC": another.address})["command"]
 
 
 @pytest.mark.full

@@ -7,12 +7,13 @@ import subprocess
 
 import numpy as np
 import pytest
-from architectures import generate
 from command import complaint, report
 from models import Shape, gguf, write_model
 from places import COMMAND, HOST
 from remote import Device, endpoints
 from serving import Server, cached, conversation, refusal, stock
+
+from harness.architectures import generate
 
 MIXED = Shape(expert_types=("Q4_K", "Q8_0", "Q6_K", "MXFP4"), expert_scales=True)
 PARTS = ("gate", "up", "down")

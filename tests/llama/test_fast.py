@@ -3,12 +3,13 @@
 import shutil
 
 import pytest
-from architectures import LEFT_OUT, generate
 from kernels import COVERED
 from models import Shape, write_lora, write_model
 from places import GRANITE
 from remote import Device, placement
 from serving import Refused, cached, completion_request, prompt, refusal, steps_of, stock
+
+from harness.architectures import LEFT_OUT, generate
 
 FAST = ("--expert-cache-kernel", "fast", "--fit", "off", "--no-warmup", "--repack")
 WARNING = "output may depend on threads and batches"

@@ -7,7 +7,6 @@ import socket
 import subprocess
 
 import pytest
-from architectures import with_mtp_block
 from models import Shape, write_lora, write_model
 from places import HOST, STOCK
 from serving import (
@@ -22,6 +21,8 @@ from serving import (
     stock,
     wait_until,
 )
+
+from harness.architectures import with_mtp_block
 
 
 def both(model, mib, flags, requests):

@@ -7,12 +7,13 @@ import subprocess
 
 import numpy as np
 import pytest
-from architectures import with_mtp_block
 from c_programs import shared_library
 from kernels import CODED, COVERED, LIBRARY, both_ops, both_products
 from models import Shape, Type, gguf, quantise, write_model
 from places import HOST, STOCK
 from serving import Server, cached, completion_request, conversation, prompt, stock, wait_until
+
+from harness.architectures import with_mtp_block
 
 MODES = {"hoisted": 1, "vnni": 2}
 ROUTE = "/expert-cache/kernel"

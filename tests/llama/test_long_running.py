@@ -6,11 +6,12 @@ import re
 import subprocess
 
 import pytest
-from architectures import with_mtp_block
 from c_programs import preloadable
 from models import Shape, write_model
 from places import STOCK
 from serving import cached, conversation, prompt, refusal, stock, wait_until
+
+from harness.architectures import with_mtp_block
 
 
 def limited(option):

@@ -7,12 +7,12 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from architectures import LEFT_OUT, generate
 from models import Shape, write_lora, write_model
 from places import HOST, ROOT, SOURCE
 from remote import Device, placement
 from serving import budgets, cached, completion_request, prompt, steps_of, stock, wait_until
 
+from harness.architectures import LEFT_OUT, generate
 from harness.shell import Failure, output
 
 DEEP = Shape(layers=8)

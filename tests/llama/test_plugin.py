@@ -4,13 +4,13 @@ import re
 import shutil
 
 import pytest
-from architectures import LEFT_OUT, generate, with_mtp_block
 from models import Shape, expert_tensors, shift_experts, write_lora, write_model
 from places import GRANITE
 from plugin import PluginServer, same_as_without
 from remote import Device, placement
 from serving import budgets, completion_request, conversation, drafted, prompt, steps_of, stock, wait_until
 
+from harness.architectures import LEFT_OUT, generate, with_mtp_block
 from harness.shell import Failure
 
 SOME_ARCHITECTURES = {"deepseek4", "gpt-oss", "grovemoe", "k2-horizon", "llama4", "nemotron_h_moe", "qwen35moe"}

@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-from architectures import generate, with_mtp_block
 from c_programs import preloadable
 from control_group import limited_to
 from models import Shape, shift_experts, write_image_encoder, write_lora, write_model
@@ -11,6 +10,8 @@ from places import HOST
 from remote import Device, endpoints, placement
 from serving import Server, prompt, stock, wait_until
 from stored_prompts import OPENING, ask, ask_once, counters, entries, keeping, second_turn, wait_for_writes
+
+from harness.architectures import generate, with_mtp_block
 
 
 def dialogue(answer):

@@ -6,12 +6,13 @@ import shutil
 import subprocess
 
 import pytest
-from architectures import generate
 from command import command, report
 from places import HOST, ROOT
 from remote import Device, placement
 from serving import Server, cached, completion_request, conversation, prompt, stock
 from surface import command_flags, json_fields, llama_flags, metrics
+
+from harness.architectures import generate
 
 RELEASED = ROOT / "tests/abi/released"
 SAMPLES = RELEASED / "samples"

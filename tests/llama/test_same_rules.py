@@ -6,12 +6,12 @@ import struct
 
 import numpy as np
 import pytest
-from architectures import WITHOUT_LOGITS, generate, with_mtp_block
 from command import complaint, report
 from models import Shape, expert_tensors, gguf, write_model
 from places import SOURCE
 from serving import cached, prompt, refusal, stock
 
+from harness.architectures import WITHOUT_LOGITS, generate, with_mtp_block
 from harness.server import Refused
 from harness.shell import Failure
 

@@ -1,9 +1,10 @@
 """Attention, dense products and the sum of experts give stock's bits, and it is our kernels that give them."""
 
 import pytest
-from architectures import generate
 from models import Shape, write_model
 from serving import cached, completion_request, prompt, steps_of, stock
+
+from harness.architectures import generate
 
 FLAGS = ("-fa", "on", "--fit", "off")
 Q8_0_CACHE = ["-ctk", "q8_0", "-ctv", "q8_0"]

@@ -2,15 +2,17 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
-from architectures import generate
 from c_programs import preloadable
 from models import Shape, write_model
-from places import CACHE
+from places import CACHE, COMMAND, HOST
+from remote import DeviceSize
 from serving import cached, completion_request, prompt, stock
 
+from harness.architectures import generate
 from lavapipe.build import module
 from release import conda
 
@@ -88,6 +90,43 @@ def test_a_fault_in_prefill_on_the_device_fails_one_request(tiny, vulkan, offloa
 def test_with_no_l1_a_prompt_is_offloaded_and_decode_is_not(tiny, vulkan):
     with stock(tiny, *PLACEMENT, env=vulkan) as plain, cached(tiny, 1, *PLACEMENT, env=vulkan) as server:
         assert server.complete(prompt(70)) == plain.complete(prompt(70))
+
+
+@pytest.mark.parametrize("flags", [[], QUARTER], ids=["no L1", "L1"])
+def test_a_pass_uploads_a_layer_ahead(vulkan, tmp_path, flags):
+    model = write_model(tmp_path / "model.gguf", Shape(layers=5, expert_width=704))
+    shared = [*PLACEMENT, "-ub", 48]
+    with stock(model, *shared, env=vulkan | OFFLOAD_ALL) as server:
+        truth = server.complete(prompt(150), 1)
+    with cached(model, None, *shared, *flags, env=vulkan | OFFLOAD_ALL) as server:
+        for _ in range(2):
+            assert server.complete(prompt(150), 1) == truth
+            server.complete([9], 4)
+        assert server.stats()["gathered"]["bytes_uploaded_ahead"] > 0
+
+
+@pytest.mark.parametrize(("spare_mib", "has_cache"), [(9, True), (14, True), (2000, False)])
+def test_with_no_flags_it_gives_stocks_answers_on_a_device_of_any_size(tiny, vulkan, tmp_path, spare_mib, has_cache):
+    env = vulkan | DeviceSize(tmp_path, 1024 + spare_mib).variables
+    with stock(tiny, env=env) as server:
+        truth = server.complete(prompt(70))
+    with cached(tiny, None, env=env) as server:
+        assert server.complete(prompt(70)) == truth
+        assert bool(server.stats()) == has_cache != ("the cache steps aside" in server.log)
+
+
+def test_plan_keeps_experts_off_a_gpu_that_shares_the_ram(tiny, vulkan, tmp_path):
+    """ggml also looks for back ends in the current directory, which leaves its variable free for our question."""
+    (tmp_path / module().name).symlink_to(module())
+    sized = DeviceSize(tmp_path, 1030).variables
+    odd = preloadable("odd_device.c", tmp_path)
+
+    def planned(oddity):
+        env = os.environ | conda.lavapipe() | sized | {"LD_PRELOAD": f"{sized['LD_PRELOAD']} {odd}", "ODDITY": oddity}
+        return subprocess.check_output([COMMAND, "plan", tiny, "--programs", HOST], env=env, cwd=tmp_path, text=True)
+
+    assert "As in stock" in planned("none")
+    assert "-ngl 99 -cmoe" in planned("unified")
 
 
 def test_banks_stay_within_the_largest_buffer(tmp_path, vulkan):

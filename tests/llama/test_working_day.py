@@ -4,13 +4,14 @@ import contextlib
 from typing import NamedTuple
 
 import pytest
-from architectures import generate
 from control_group import limited_to
 from granite import granite
 from models import Shape, write_model
 from places import COMMAND, HOST, STOCK
 from serving import TypedServer
 from working_day import ChatClient, TokenClient, live_through
+
+from harness.architectures import generate
 
 SEED = 1
 # The user's own choices. The first also keeps stock from taking Granite's whole context, which is 6 GiB.

@@ -8,7 +8,7 @@ import numpy as np
 from places import STOCK
 
 from harness import model
-from harness.model import Shape, tensors_of
+from harness.model import Shape, tensors_of  # noqa: F401 - tests take Shape from here
 
 gguf = importlib.import_module("gguf")  # from the pinned tree, which `places` puts on the path
 Type = gguf.GGMLQuantizationType
@@ -48,10 +48,9 @@ def write_model(path, shape):
     return model.write_model(path, shape, TYPES)
 
 
-def write_lora(path, shape):
+def write_lora(path, shape, attention_rank=8):
     """An adapter on the experts themselves, and on attention."""
     random = np.random.default_rng(7)
-    rank = 8
     writer = gguf.GGUFWriter(path, "qwen3moe")
     writer.add_type("adapter")
     writer.add_string("adapter.type", "lora")
@@ -59,6 +58,7 @@ def write_lora(path, shape):
     for name, size, _ in tensors_of(shape):
         if name.endswith(("_exps.weight", "attn_q.weight")):
             *stack, rows, width = size
+            rank = 8 if stack else attention_rank
             writer.add_tensor(name + ".lora_a", random.normal(0, 0.1, (*stack, rank, width)).astype(np.float32))
             writer.add_tensor(name + ".lora_b", random.normal(0, 0.1, (*stack, rows, rank)).astype(np.float32))
     writer.write_header_to_file()
@@ -120,18 +120,3 @@ def shift_experts(path):
     """Gives every expert its neighbour's weights, in place."""
     for tensor in expert_tensors(path, "r+"):
         tensor.data[:] = np.roll(tensor.data, 1, axis=0)
-
-
-QWEN3_30B_A3B = Shape(
-    layers=48,
-    experts=128,
-    top_k=8,
-    width=2048,
-    expert_width=768,
-    heads=32,
-    kv_heads=4,
-    head_width=128,
-    vocabulary=151936,
-    dense_type="Q4_K",
-    expert_types=("Q4_K",),
-)

@@ -2,9 +2,9 @@
 
 import os
 import re
-import subprocess
+from pathlib import Path
 
-from places import SOURCE, STOCK
+from .shell import Failure, output
 
 # The generator's other models must all be exact. test_architectures.py shows why each of these cannot be compared.
 WITHOUT_EXPERTS = ["ernie4_5", "paddleocr"]
@@ -35,30 +35,32 @@ WIDENING = [
 ]
 
 
-def build_generator(folder):
-    text = (SOURCE / "tests/test-llama-archs.cpp").read_text()
+def build_generator(source: Path, programs: Path, folder: Path) -> Path:
+    """`programs` has the libraries that were built from `source`."""
+    text = (source / "tests/test-llama-archs.cpp").read_text()
     for pattern, replacement in WIDENING:
         text, count = re.subn(pattern, replacement, text)
-        assert count, f"upstream's generator has changed: {pattern}"
+        if not count:
+            raise Failure(f"upstream's generator has changed: {pattern}")
     (folder / "generator.cpp").write_text(text)
-    includes = [f"-I{SOURCE / name}" for name in ("include", "ggml/include", "common", "vendor", "tests")]
-    libraries = [f"-L{STOCK}", f"-Wl,-rpath,{STOCK}", "-lllama-common", "-lllama", "-lggml", "-lggml-base"]
-    subprocess.run(
-        ["c++", "-std=c++17", *includes, "generator.cpp", "-o", "generator", *libraries], cwd=folder, check=True
-    )
+    includes = [f"-I{source / name}" for name in ("include", "ggml/include", "common", "vendor", "tests")]
+    libraries = [f"-L{programs}", f"-Wl,-rpath,{programs}", "-lllama-common", "-lllama", "-lggml", "-lggml-base"]
+    output("c++", "-std=c++17", *includes, "generator.cpp", "-o", "generator", *libraries, cwd=folder)
     return folder / "generator"
 
 
-def generate(generator, folder, architecture=".*", mtp=False, deep=False, wide=False):
+def generate(
+    generator: Path, folder: Path, architecture: str = ".*", mtp: bool = False, deep: bool = False, wide: bool = False
+) -> list[Path]:
     """Most have two layers. With `deep` they have at least four, and with `wide` their experts are five times as large."""
     chosen = {"MTP": mtp, "DEEP": deep, "WIDE": wide}
     env = os.environ | {name: "1" for name, is_on in chosen.items() if is_on}
     folder.mkdir(exist_ok=True)
-    subprocess.run([generator, "-s", "1", "-a", architecture, "-o", folder], check=True, capture_output=True, env=env)
+    output(generator, "-s", "1", "-a", architecture, "-o", folder, env=env)
     return sorted(folder.glob("*.gguf"))
 
 
-def with_mtp_block(generator, folder):
+def with_mtp_block(generator: Path, folder: Path) -> tuple[Path, list[str]]:
     """A Qwen3.5-MoE model, and the flags that load it."""
     (model,) = generate(generator, folder, "qwen35moe", mtp=True)
     # Upstream's saver leaves the MTP block out of this list, so it is hidden and the pattern is given instead.
