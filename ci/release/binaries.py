@@ -32,6 +32,17 @@ def imports(binary: Path) -> list[str]:
     return re.findall(r"^\s*(?:NEEDED|DLL Name:)\s+(\S+)", output("objdump", "-p", binary), re.MULTILINE)
 
 
+def imported_names(dll: Path) -> dict[str, set[str]]:
+    """What a Windows binary takes from each library by name."""
+    tables = re.findall(r"DLL Name: (\S+)\n.*\n((?:.+\n)*)", output("objdump", "-p", dll))
+    return {library: set(re.findall(r"^\t\w+\t +\d+ +([^<\s]\S*)", rows, re.MULTILINE)) for library, rows in tables}
+
+
+def exported_names(dll: Path) -> set[str]:
+    table = output("objdump", "-p", dll).partition("[Ordinal/Name Pointer] Table")[2].partition("\n\n")[0]
+    return set(re.findall(r"\] (\S+)$", table, re.MULTILINE))
+
+
 def library_folders(binary: Path) -> list[str]:
     """Where it tells the loader to look. An empty entry means the current directory."""
     paths = re.findall(r"^ *(?:RPATH|RUNPATH) +(.*)$", output("objdump", "-p", binary), re.MULTILINE)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from harness.shell import ROOT, Failure, output
 
-from . import conda
-from .target import Target
+from . import conda, nvidia
+from .target import Target, pin
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def licence_texts(folder: Path, pattern: str = "*") -> tuple[str, ...]:
 
 
 def llama_cpp(source: Path) -> Component:
-    commit = json.loads(read(ROOT / "vendor/pin.json"))["commit"]
+    commit = pin()["commit"]
     return Component(
         "llama.cpp",
         commit,
@@ -74,11 +74,14 @@ def of_library(name: str, path: Path) -> Component:
         texts = licence_texts(Path(package["extracted_package_dir"]), "info/licenses/*")
         purl = f"pkg:conda/{package['name']}@{package['version']}"
         return Component(name, package["version"], package["license"], purl, name, texts)
+    if wheel := nvidia.owner(path):
+        texts = licence_texts(nvidia.folder(), f"{wheel.name.replace('-', '_')}-*.dist-info/**/*")
+        return Component(name, wheel.version, "see its text", f"pkg:pypi/{wheel.name}@{wheel.version}", name, texts)
     try:
         # With a merged /usr, the package may know the file by either name.
         owner = output("dpkg-query", "--search", f"*{str(path).removeprefix('/usr')}").split(":")[0]
     except Failure as error:
-        raise Failure(f"{path} is from neither conda nor dpkg, so its licence is not known") from error
+        raise Failure(f"{path} is from no package, so its licence is not known") from error
     version = output("dpkg-query", "--show", "--showformat=${Version}", owner)
     notice = read(Path("/usr/share/doc", owner, "copyright"))
     cited = sorted({Path(cited) for cited in re.findall(r"/usr/share/common-licenses/[\w.-]*\w", notice)})

@@ -6,7 +6,6 @@ import gzip
 import os
 import re
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from pathlib import Path
 from harness.server import Server, token_hash
 from harness.shell import ROOT, Failure, attempt, say
 
-from . import binaries, conda, wine
+from . import binaries, conda, cuda_dll, wine
 from .unpacked import CACHE_FLAGS, Release
 
 PROGRAMS = ("llama-server", "llama-cli", "expert-arena")
@@ -83,6 +82,15 @@ def accepts_this_machine(release: Release, plugin: Path) -> bool:
     raise Failure(f"{plugin.name} does not load:\n{log[-600:]}")
 
 
+def check_imported_names(release: Release, dll: Path) -> None:
+    """For a back end from another compiler, which cannot be loaded without a driver."""
+    bundled = {path.name.lower(): path for path in release.bin.iterdir()}
+    for library, names in binaries.imported_names(dll).items():
+        if library.lower() in bundled:
+            missing = names - binaries.exported_names(bundled[library.lower()])
+            require(not missing, f"{dll.name} needs {', '.join(sorted(missing)[:5])}, which {library} lacks")
+
+
 def backends(release: Release) -> str:
     require(
         not release.target.has_cuda or any("cuda" in path.name for path in plugins(release)),
@@ -91,9 +99,11 @@ def backends(release: Release) -> str:
     note = ""
     for plugin in plugins(release):
         is_cuda = "cuda" in plugin.name
-        if is_cuda and sys.platform == "win32" and not Path(os.environ["SYSTEMROOT"], "System32/nvcuda.dll").exists():
-            note = "; CUDA was not loaded, as there is no driver"
-            continue
+        if plugin.name == cuda_dll.NAME:
+            check_imported_names(release, plugin)
+            if "nvcuda.dll" in map(str.lower, binaries.imports(plugin)):
+                note = "; CUDA has all that it imports, but was not loaded, as there is no driver"
+                continue
         if "vulkan" in plugin.name:
             # It loads only where there is a driver, which its own gate provides.
             continue
@@ -118,11 +128,14 @@ def cuda_fallback(release: Release) -> str:
 
 
 def baseline_isa(release: Release) -> str:
-    """Libraries that choose their code at run time hold other instructions, so those are left to the emulator."""
+    """Libraries that choose their code at run time hold other instructions, so those are left to the emulator.
+
+    MSVC links such code into every binary, so the one file that it builds is among them.
+    """
     fixed = [
         path
         for path in binaries.in_folder(release.bin)
-        if binaries.is_ours(path.name) and not re.search("ggml-cpu|expert.arena", path.name)
+        if binaries.is_ours(path.name) and not re.search(f"ggml-cpu|expert.arena|{cuda_dll.NAME}", path.name)
     ]
     for binary in fixed:
         found = binaries.instructions_above_baseline(binary)
@@ -259,7 +272,7 @@ def tokens(release: Release) -> str:
     require(len(short) == 1, f"fresh runs with the cache on and off give different hashes: {sorted(short)}")
     long = {hash_of_run(release, flags, 2048) for flags in (CACHE_FLAGS, ())}
     require(len(long) == 1, f"2,048 tokens differ with the cache on and off: {sorted(long)}")
-    where = "on the CPU under Wine" if release.target.needs_wine else "on the CPU"
+    where = "on the CPU under Wine" if release.target.is_windows else "on the CPU"
     return f"{where}: {short.pop()}, and {long.pop()} at 2,048 tokens"
 
 
@@ -290,7 +303,7 @@ def vulkan(release: Release) -> str:
     hashes = set()
     variables = conda.lavapipe()
     with contextlib.ExitStack() as stack:
-        if release.target.needs_wine:
+        if release.target.is_windows:
             variables |= stack.enter_context(wine.display())
         on_lavapipe = dataclasses.replace(release, variables=variables)
         for flags in (("--moe-cache-mib", "4"), (*CACHE_FLAGS, "--expert-cache-l1-k", "12")):

@@ -1,6 +1,5 @@
 """Building the patched llama.cpp so that it runs on any x86-64 machine."""
 
-import json
 import os
 import re
 import shutil
@@ -8,37 +7,30 @@ from pathlib import Path
 
 from harness.shell import ROOT, output, run
 
-from . import conda
-from .target import Target, cache
+from . import conda, nvidia
+from .target import Target, cache, cuda_architectures, pin
 
-# Turing and later. The PTX entries also serve GPUs that are not listed.
-CUDA_ARCHITECTURES = "75-virtual;80-virtual;86-real;89-real;90-virtual;120a-real"
 MINGW = "x86_64-w64-mingw32"
 RECORDED = re.compile(
     r"(GGML_|LLAMA_|EXPERT_ARENA_TRIAL|BUILD_SHARED|CMAKE_(BUILD_TYPE|CUDA_ARCHITECTURES$|(C|CXX|CUDA)_FLAGS(_RELEASE)?$))"
 )
 
 
-def cuda_root(target: Target) -> Path:
-    return conda.cuda(target.is_windows) / ("Library" if target.is_windows else "targets/x86_64-linux")
+def cuda_root() -> Path:
+    return conda.cuda(is_windows=False) / "targets/x86_64-linux"
 
 
-def nvcc(target: Target) -> Path:
-    return conda.cuda(target.is_windows) / ("Library/bin/nvcc.exe" if target.is_windows else "bin/nvcc")
+def nvcc() -> Path:
+    return conda.cuda(is_windows=False) / "bin/nvcc"
 
 
 def compiler(target: Target) -> str:
-    if target.is_msvc:
-        return "cl"
-    if target.is_mingw:
-        return f"{MINGW}-g++-posix"
-    return "c++"
+    return f"{MINGW}-g++-posix" if target.is_windows else "c++"
 
 
 def pinned_source() -> Path:
     """It is there once `maintain write-source` has run."""
-    commit: str = json.loads((ROOT / "vendor/pin.json").read_text(encoding="utf-8"))["commit"]
-    return cache() / "sources" / commit
+    return cache() / "sources" / str(pin()["commit"])
 
 
 def mingw_definitions() -> dict[str, str]:
@@ -70,9 +62,7 @@ def vulkan_import_library(target: Target, linux_loader: Path) -> Path:
 
 
 def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | Path]:
-    linked = "libexpert_arena.so"
-    if target.is_windows:
-        linked = "expert_arena.dll.lib" if target.is_msvc else "libexpert_arena.dll.a"
+    linked = "libexpert_arena.dll.a" if target.is_windows else "libexpert_arena.so"
     chosen: dict[str, str | Path] = {
         "CMAKE_BUILD_TYPE": "Release",
         "BUILD_SHARED_LIBS": "ON",
@@ -90,13 +80,12 @@ def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | P
     if target.is_windows:
         openssl = conda.windows_openssl()
         chosen |= {"OPENSSL_ROOT_DIR": openssl, "OPENSSL_INCLUDE_DIR": openssl / "include"}
+        chosen |= {"LIB_EAY": openssl / "lib/libcrypto.lib", "SSL_EAY": openssl / "lib/libssl.lib"}
+        chosen |= mingw_definitions()
     else:
         # Unlike RUNPATH, RPATH also finds what the bundled libraries need in their turn.
         chosen |= {"CMAKE_BUILD_WITH_INSTALL_RPATH": "ON", "CMAKE_INSTALL_RPATH": "$ORIGIN"}
         chosen |= {f"CMAKE_{kind}_LINKER_FLAGS": "-Wl,--disable-new-dtags" for kind in ("EXE", "SHARED", "MODULE")}
-    if target.is_mingw:
-        chosen |= mingw_definitions()
-        chosen |= {"LIB_EAY": openssl / "lib/libcrypto.lib", "SSL_EAY": openssl / "lib/libssl.lib"}
     if target.has_vulkan:
         # Its headers and its shader compiler serve both systems.
         tools = conda.vulkan()
@@ -108,20 +97,19 @@ def definitions(target: Target, rust: Path, is_trial: bool) -> dict[str, str | P
             "Vulkan_GLSLC_EXECUTABLE": tools / "bin/glslc",
             "SPIRV-Headers_DIR": tools / "share/cmake/SPIRV-Headers",
         }
-    if target.has_cuda:
+    if target.compiles_cuda:
         chosen |= {
             "GGML_CUDA": "ON",
             "GGML_CUDA_NCCL": "OFF",
-            "CUDAToolkit_ROOT": cuda_root(target),
-            "CMAKE_CUDA_COMPILER": nvcc(target),
-            "CMAKE_CUDA_ARCHITECTURES": os.environ.get("CUDAARCHS")
-            or ("75-virtual" if is_trial else CUDA_ARCHITECTURES),
+            "CUDAToolkit_ROOT": cuda_root(),
+            "CMAKE_CUDA_COMPILER": nvcc(),
+            "CMAKE_CUDA_ARCHITECTURES": cuda_architectures("75-virtual") if is_trial else cuda_architectures(),
         }
     return chosen
 
 
-def build(target: Target, rust: Path, programs: list[str], is_trial: bool) -> Path:
-    """Builds the `source` in the target's folder. Returns the folder of the results."""
+def build(target: Target, rust: Path, programs: list[str], is_trial: bool, cuda_digest: str) -> Path:
+    """Builds the `source` in the target's folder, and returns that of the results. The digest is a prebuilt back end's."""
     work = target.work
     env = {"CCACHE_BASEDIR": str(work), "CCACHE_NOHASHDIR": "1", "GIT_CEILING_DIRECTORIES": str(work)}
     env |= dict.fromkeys(("CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS"), "")
@@ -129,6 +117,7 @@ def build(target: Target, rust: Path, programs: list[str], is_trial: bool) -> Pa
         f"-D{name}={value.as_posix() if isinstance(value, Path) else value}"
         for name, value in definitions(target, rust, is_trial).items()
     ]
+    flags.append(f"-DEXPERT_ARENA_CUDA_DIGEST={cuda_digest}")
     if not target.is_windows:
         # The linker looks for it only beside libllama.
         (work / "build/bin").mkdir(parents=True, exist_ok=True)
@@ -147,11 +136,11 @@ def configuration(target: Target) -> dict[str, str]:
 
 def toolchains(target: Target) -> dict[str, str]:
     found = {
-        "c++": output(compiler(target), *([] if target.is_msvc else ["--version"])).splitlines()[0],
+        "c++": output(compiler(target), "--version").splitlines()[0],
         "cmake": output("cmake", "--version").splitlines()[0],
     }
-    if target.has_cuda:
-        found["nvcc"] = output(nvcc(target), "--version").splitlines()[-2]
+    if target.compiles_cuda:
+        found["nvcc"] = output(nvcc(), "--version").splitlines()[-2]
     return found
 
 
@@ -161,9 +150,12 @@ def find_compilers_library(target: Target, name: str) -> Path | None:
 
 
 def find_runtime_library(target: Target, name: str) -> Path | None:
+    if target.has_cuda and target.is_windows and name.lower() in nvidia.libraries():
+        return nvidia.libraries()[name.lower()]
+    # OpenSSL brings MSVC's run time with it.
     folders = [conda.windows_openssl() / "bin"] if target.is_windows else []
-    if target.has_cuda:
-        folders += [cuda_root(target) / part for part in ("lib", "bin", "bin/x64")]
+    if target.compiles_cuda:
+        folders.append(cuda_root() / "lib")
     candidates = [folder / spelling for folder in folders for spelling in (name, name.lower())]
     found = next((path for path in candidates if path.is_file()), None)
-    return found or (None if target.is_msvc else find_compilers_library(target, name))
+    return found or find_compilers_library(target, name)

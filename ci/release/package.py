@@ -2,9 +2,9 @@
 
 import argparse
 import ctypes.util
-import hashlib
+import dataclasses
 import json
-import os
+import shutil
 import sys
 import tempfile
 import tomllib
@@ -13,31 +13,36 @@ from typing import Any
 
 from harness.shell import ROOT, Failure, run, say
 
-from . import components, gates, llama_build, rust, staging, ui, unpacked, wheel
-from .target import NAMES, Target
+from . import components, cuda_dll, cuda_stand_in, gates, llama_build, rust, staging, ui, unpacked, wheel
+from .target import NAMES, Target, builder
 
 PROGRAMS = ["llama-server", "llama-cli", "ggml-rpc-server"]
+WINDOWS_CUDA = Target("windows-cuda")
 WHEELS = {"linux-wheel": Target("linux-cpu"), "windows-wheel": Target("windows-cpu")}
 
 
-def build(target: Target, folder: Path, is_trial: bool) -> dict[str, Any]:
+def build(target: Target, folder: Path, is_trial: bool, dll: Path | None) -> dict[str, Any]:
     """Stages the archive's files in `folder`. Returns the facts for its receipts."""
     commit, is_clean = rust.revision()
-    library = rust.build(target)
     run(rust.maintain(), "write-source", target.work)
+    if target == WINDOWS_CUDA and dll is None:
+        dll = cuda_stand_in.build()
+    origin = cuda_dll.origin_of(dll, is_trial) if dll else None
+    library = rust.build(target)
     source = target.work / "source"
     web_ui = ui.build(source)
-    built = llama_build.build(target, library, PROGRAMS, is_trial)
+    built = llama_build.build(target, library, PROGRAMS, is_trial, origin.sha256 if origin else "")
+    if dll:
+        shutil.copyfile(dll, built / cuda_dll.NAME)
     roots = [*(built / target.program(name) for name in PROGRAMS), library / target.program("expert-arena")]
     roots += [
         path for path in sorted(built.glob("*ggml-*")) if path.suffix in (".so", ".dll") and not path.is_symlink()
     ]
     others = [components.llama_cpp(source), *components.crates(target), *ui.components(web_ui)]
     listed = staging.stage(folder, roots, lambda name: llama_build.find_runtime_library(target, name), others)
-    workflow = os.environ.get("GITHUB_WORKFLOW_REF")
     return {
         "target": target.name,
-        "builder": f"{os.environ['GITHUB_SERVER_URL']}/{workflow}" if workflow else "urn:expert-arena:builder:local",
+        "builder": builder(),
         "commit": commit,
         "clean": is_clean,
         "toolchains": {"rustc": rust.version(), "node": ui.version(), **llama_build.toolchains(target)},
@@ -45,6 +50,7 @@ def build(target: Target, folder: Path, is_trial: bool) -> dict[str, Any]:
         "components": [
             {key: getattr(entry, key) for key in ("name", "version", "licence", "purl")} for entry in listed
         ],
+        "prebuilt": {cuda_dll.NAME: dataclasses.asdict(origin)} if origin else {},
         "gates": {},
     }
 
@@ -52,7 +58,7 @@ def build(target: Target, folder: Path, is_trial: bool) -> dict[str, Any]:
 def driver_stubs(target: Target, scratch: Path) -> Path | None:
     if target.name != "linux-cuda" or ctypes.util.find_library("cuda"):
         return None
-    for stub in (llama_build.cuda_root(target) / "lib/stubs").glob("*.so"):
+    for stub in (llama_build.cuda_root() / "lib/stubs").glob("*.so"):
         if stub.stem in ("libcuda", "libnvidia-ml"):
             (scratch / f"{stub.name}.1").symlink_to(stub)
     return scratch
@@ -61,19 +67,22 @@ def driver_stubs(target: Target, scratch: Path) -> Path | None:
 def write_sums(out: Path) -> None:
     lines = []
     for archive in sorted(path for path in out.glob("expert?arena-*") if path.suffix in (".gz", ".zip", ".whl")):
-        with archive.open("rb") as file:
-            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {archive.name}\n")
+        lines.append(f"{cuda_dll.sha256_of(archive)}  {archive.name}\n")
     (out / "SHA256SUMS").write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
-def package(target: Target, out: Path, with_gates: bool, is_trial: bool) -> Path:
-    if target.is_msvc != (sys.platform == "win32") or sys.platform == "darwin":
-        raise Failure(f"{target.name} is built on {'Windows, with MSVC' if target.is_msvc else 'Linux'}")
+def package(target: Target, out: Path, with_gates: bool, is_trial: bool, dll: Path | None) -> Path:
+    if sys.platform != "linux":
+        raise Failure("archives are built on Linux")
+    if dll and target != WINDOWS_CUDA:
+        raise Failure("only windows-cuda takes --cuda-dll")
+    if target == WINDOWS_CUDA and not dll and not is_trial:
+        raise Failure("windows-cuda needs --cuda-dll, or --trial for a stand-in: see docs/internals/releases.md")
     out.mkdir(parents=True, exist_ok=True)
     version = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]["version"]
     folder = target.work / "staged" / f"expert-arena-{version}-{target.name}{'-trial' if is_trial else ''}"
     name = folder.name + (".zip" if target.is_windows else ".tar.gz")
-    facts = build(target, folder, is_trial)
+    facts = build(target, folder, is_trial, dll)
 
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -107,13 +116,16 @@ def main() -> None:
     parser.add_argument("target", choices=[*NAMES, *WHEELS])
     parser.add_argument("out", type=Path, metavar="OUT_DIR")
     parser.add_argument("--no-gates", action="store_true", help="record the gates as not run")
-    parser.add_argument("--trial", action="store_true", help="leave CUDA unoptimised, to try packaging sooner")
+    parser.add_argument(
+        "--trial", action="store_true", help="leave the C++ and CUDA unoptimised, to try packaging sooner"
+    )
+    parser.add_argument("--cuda-dll", type=Path, metavar="FILE", help="for windows-cuda, from release.cuda_dll")
     args = parser.parse_args()
     try:
         if args.target in WHEELS:
             print(package_wheel(WHEELS[args.target], args.out.resolve()))
         else:
-            print(package(Target(args.target), args.out.resolve(), not args.no_gates, args.trial))
+            print(package(Target(args.target), args.out.resolve(), not args.no_gates, args.trial, args.cuda_dll))
     except (Failure, OSError) as error:
         sys.exit(f"error: {error}")
 

@@ -30,7 +30,8 @@ def stage(
     pending = [(root.name, root) for root in roots]
     while pending:
         name, source = pending.pop()
-        if (folder / "bin" / name).exists():
+        # Windows takes names that differ only in case for the same.
+        if name.lower() in (path.name.lower() for path in (folder / "bin").iterdir()):
             continue
         shutil.copyfile(source, folder / "bin" / name)
         (folder / "bin" / name).chmod(0o755)

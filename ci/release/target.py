@@ -1,11 +1,29 @@
 """The kinds of archive, and where their builds are kept."""
 
+import json
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from harness.shell import ROOT
 
 NAMES = ("linux-cpu", "linux-cuda", "linux-vulkan", "windows-cpu", "windows-cuda", "windows-vulkan")
+# Turing and later. The PTX entries also serve GPUs that are not listed.
+CUDA_ARCHITECTURES = "75-virtual;80-virtual;86-real;89-real;90-virtual;120a-real"
+
+
+def cuda_architectures(usual: str = CUDA_ARCHITECTURES) -> str:
+    return os.environ.get("CUDAARCHS") or usual
+
+
+def pin() -> Any:
+    return json.loads((ROOT / "vendor/pin.json").read_text(encoding="utf-8"))
+
+
+def builder() -> str:
+    workflow = os.environ.get("GITHUB_WORKFLOW_REF")
+    return f"{os.environ['GITHUB_SERVER_URL']}/{workflow}" if workflow else "urn:expert-arena:builder:local"
 
 
 def cache() -> Path:
@@ -29,24 +47,13 @@ class Target:
         return self.name.endswith("vulkan")
 
     @property
-    def is_msvc(self) -> bool:
-        return self.name == "windows-cuda"
-
-    @property
-    def is_mingw(self) -> bool:
-        return self.is_windows and not self.is_msvc
+    def compiles_cuda(self) -> bool:
+        """On Windows that takes MSVC, so the back end is built apart."""
+        return self.has_cuda and not self.is_windows
 
     @property
     def triple(self) -> str:
-        if self.is_msvc:
-            return "x86_64-pc-windows-msvc"
-        if self.is_mingw:
-            return "x86_64-pc-windows-gnu"
-        return "x86_64-unknown-linux-gnu"
-
-    @property
-    def needs_wine(self) -> bool:
-        return self.is_windows and sys.platform != "win32"
+        return "x86_64-pc-windows-gnu" if self.is_windows else "x86_64-unknown-linux-gnu"
 
     @property
     def work(self) -> Path:

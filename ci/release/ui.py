@@ -5,18 +5,17 @@ import os
 import shutil
 from pathlib import Path
 
-from harness.shell import ROOT, Failure, output, run
+from harness.shell import Failure, output, run
 
 from . import conda
 from .components import Component, licence_texts
-from .target import cache
+from .target import cache, pin
 
 APP = "ui/apps/chat"
 
 
 def node() -> Path:
-    prefix = conda.environment("node-24", "nodejs=24")
-    return prefix if os.name == "nt" else prefix / "bin"
+    return conda.environment("node-24", "nodejs=24") / "bin"
 
 
 def version() -> str:
@@ -25,7 +24,7 @@ def version() -> str:
 
 def build(source: Path) -> Path:
     """Puts the assets where llama.cpp's build will find them. Returns the folder that they were built in."""
-    commit = json.loads((ROOT / "vendor/pin.json").read_text(encoding="utf-8"))["commit"]
+    commit = pin()["commit"]
     folder = cache() / "packages" / f"ui-{commit[:12]}"
     if not (folder / "built").exists():
         settings = {"UI_SOURCE_DIR": source / APP, "UI_BINARY_DIR": folder, "LLAMA_SOURCE_DIR": source}

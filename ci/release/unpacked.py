@@ -34,21 +34,17 @@ class Release:
         return self.folder / "bin"
 
     def path(self, file: Path) -> str:
-        return wine.path(file) if self.target.needs_wine else str(file)
+        return wine.path(file) if self.target.is_windows else str(file)
 
     def environment(self) -> dict[str, str]:
-        if self.target.needs_wine:
+        if self.target.is_windows:
             return self.variables | wine.environment()
-        kept = {name: os.environ[name] for name in ("SYSTEMROOT", "TEMP", "GOMP_SPINCOUNT") if name in os.environ}
-        return (
-            self.variables
-            | kept
-            | {"PATH": os.defpath, "HOME": str(self.model.parent), "LOCALAPPDATA": str(self.model.parent)}
-        )
+        kept = {name: os.environ[name] for name in ("GOMP_SPINCOUNT",) if name in os.environ}
+        return self.variables | kept | {"PATH": os.defpath, "HOME": str(self.model.parent)}
 
     def command(self, program: str) -> list[Word]:
         path = self.bin / self.target.program(program)
-        return ["wine", path] if self.target.needs_wine else [path]
+        return ["wine", path] if self.target.is_windows else [path]
 
     def run(self, program: str, *arguments: Word, **variables: str) -> tuple[int, str]:
         env = self.environment() | variables

@@ -49,6 +49,14 @@ impl Component {
     }
 }
 
+/// A file that was built elsewhere.
+#[derive(Deserialize)]
+struct Prebuilt {
+    sha256: String,
+    #[serde(flatten)]
+    origin: BTreeMap<String, Value>,
+}
+
 /// What only the build can tell. The pin and the patches are this command's own, as it made the source tree.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -60,6 +68,8 @@ pub(crate) struct Facts {
     toolchains: BTreeMap<String, String>,
     cmake: BTreeMap<String, String>,
     components: Vec<Component>,
+    #[serde(default)]
+    prebuilt: BTreeMap<String, Prebuilt>,
     cpu_dispatch: Option<Value>,
     pub gates: BTreeMap<String, Gate>,
 }
@@ -96,6 +106,9 @@ impl Facts {
         ];
         for (name, bytes) in sources::under("patches/") {
             dependencies.push(json!({"name": format!("patches/{name}"), "digest": {"sha256": sha256(bytes)}}));
+        }
+        for (name, Prebuilt { sha256, origin }) in &self.prebuilt {
+            dependencies.push(json!({"name": name, "digest": {"sha256": sha256}, "annotations": origin}));
         }
         let subject = |(name, hash)| Subject { name, digest: [("sha256".to_owned(), hash)].into() };
         Ok(Statement {
