@@ -253,7 +253,7 @@ def variants(release: Release) -> str:
     ran = []
     require(every, "there is no CPU back end")
     for variant in every:
-        require(b"ExpertCache" in variant.read_bytes(), f"{variant.name} lacks the cache's hooks")
+        require(b"expert_engine_compute" in variant.read_bytes(), f"{variant.name} lacks the cache's hooks")
     for variant in every:
         with tempfile.TemporaryDirectory(dir=release.folder.parent, ignore_cleanup_errors=True) as scratch:
             alone = without(release, Path(scratch), [other for other in every if other != variant])

@@ -1,11 +1,17 @@
 """Which ggml-cuda.dll may go into an archive."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 
 from harness.shell import Failure
-from release import cuda_dll
+from release import cuda_dll, gates, llama_build
+from release.target import Target
+from release.unpacked import Release
+
+COMPILER = f"{llama_build.MINGW}-gcc-posix"
 
 
 @pytest.fixture
@@ -42,3 +48,20 @@ def test_a_stand_in_goes_only_into_a_trial(dll):
     assert cuda_dll.origin_of(dll, is_trial=True).is_stand_in
     with pytest.raises(Failure, match="needs --trial"):
         cuda_dll.origin_of(dll, is_trial=False)
+
+
+@pytest.mark.skipif(not shutil.which(COMPILER), reason="MinGW is not installed")
+def test_the_gate_names_a_function_that_the_archives_ggml_lacks(tmp_path):
+    def compile_dll(name, text, *imported):
+        (tmp_path / "source.c").write_text(text)
+        subprocess.run([COMPILER, "-shared", tmp_path / "source.c", *imported, "-o", release.bin / name], check=True)
+        return release.bin / name
+
+    release = Release(Target("windows-cuda"), tmp_path, tmp_path / "no model")
+    release.bin.mkdir()
+    base = compile_dll("ggml-base.dll", "void ggml_old(void) {} void ggml_new(void) {}")
+    backend = compile_dll(cuda_dll.NAME, "void ggml_new(void); void start(void) { ggml_new(); }", base)
+    gates.check_imported_names(release, backend)
+    compile_dll("ggml-base.dll", "void ggml_old(void) {}")
+    with pytest.raises(Failure, match="needs ggml_new, which ggml-base.dll lacks"):
+        gates.check_imported_names(release, backend)

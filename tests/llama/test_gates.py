@@ -154,8 +154,9 @@ def test_ui_refuses_a_server_without_assets_or_with_a_script_missing(release, tm
 
 
 def test_variants_refuses_one_without_the_hooks(release):
+    assert "have the hooks" in gates.variants(release)
     compile_library(release.bin / "libggml-cpu-other.so", "int ggml_backend_score(void) { return 0; }")
-    refuses("variants", release, "lacks the cache's hooks")
+    refuses("variants", release, "other.so lacks the cache's hooks")
 
 
 def test_tokens_refuses_a_cache_that_changes_the_output(release):

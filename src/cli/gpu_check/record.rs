@@ -89,3 +89,18 @@ impl GpuCheck {
         format!("L1       {}", lines.join("\n         "))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_from_2cbcb33_opens_whole() {
+        let stored = r#"{"version": 1, "build": "b", "devices": ["d"], "model": "m.gguf", "passed": true, "failure": null,
+            "is_same_in_any_cache_state": true, "mean_difference_from_cpu": 0.5, "decode_with_l1": 2.0, "decode_without_l1": 1.0}"#;
+        let opened = serde_json::to_value(serde_json::from_str::<GpuCheck>(stored).unwrap()).unwrap();
+        for (name, value) in serde_json::from_str::<serde_json::Map<_, _>>(stored).unwrap() {
+            assert_eq!(opened[&name], value);
+        }
+    }
+}

@@ -5,15 +5,12 @@ use std::path::Path;
 use expert_arena::internal::gguf::Gguf;
 
 use super::attention::Attention;
+use super::context;
 use super::server_flags::{DEVICES, EXPERTS_IN_RAM, FIT, GPU_LAYERS, L1_SIZE, SPLIT, ServerFlags, Usage};
 use super::sizes::Sizes;
 use crate::gpu_check::{GpuCheck, Race};
 use crate::plugin_host::{gpu_shares_ram, help_of, is_patched};
 use crate::programs;
-use crate::report::MIB;
-
-/// Roughly. Only a server that has built the model's graph knows.
-const COMPUTE_BYTES: u64 = 384 * MIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Placement {
@@ -60,9 +57,8 @@ impl Gpus {
     pub(crate) fn room_for_experts(&self, model: &Gguf, sizes: &Sizes, usage: &Usage, context: u64) -> f64 {
         let kv_cache_bytes =
             Attention::of(&model.header).map_or(0, |attention| attention.kv_cache_bytes(context, usage));
-        let kept_free = (usage.fit_target_bytes.saturating_add(COMPUTE_BYTES)).saturating_mul(self.listed.len() as u64);
-        let taken = kept_free.saturating_add(sizes.dense_bytes_per_token).saturating_add(kv_cache_bytes);
-        let left = programs::free_vram(&self.listed).unwrap_or(0).saturating_sub(taken);
+        let vram = programs::free_vram(&self.listed).unwrap_or(0);
+        let left = context::beside_dense_layers(vram, sizes, usage).saturating_sub(kv_cache_bytes);
         (left as f64 / sizes.expert_bytes.max(1) as f64).min(1.0)
     }
 

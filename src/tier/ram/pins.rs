@@ -82,9 +82,7 @@ impl Pins {
         }
     }
 
-    /// Returns whether there was any.
-    fn unpin_where(&mut self, monitor: &Monitor, is_chosen: impl Fn(&Piece) -> bool) -> bool {
-        let before = self.pinned_bytes;
+    fn unpin_where(&mut self, monitor: &Monitor, is_chosen: impl Fn(&Piece) -> bool) {
         // The highest first, as the kernel is to have those first.
         for piece in self.pieces.iter_mut().rev().filter(|piece| piece.is_pinned && is_chosen(piece)) {
             for pinner in &self.pinners {
@@ -98,12 +96,12 @@ impl Pins {
             }
             self.paused_until = Instant::now() + PAUSE_AFTER_UNPINNING;
         }
-        self.pinned_bytes < before
     }
 }
 
-fn lies_within_share(schedule: &Schedule, piece: &Piece, share: f64) -> bool {
-    piece.slots.end <= schedule.cache.highest_slots(piece.pool, 1.0 - share).start
+/// The slots that may be pinned end here.
+fn end_of_share(schedule: &Schedule, pool: usize, share: f64) -> SlotId {
+    schedule.cache.highest_slots(pool, 1.0 - share).start
 }
 
 /// Keeps the piece off offer from now on, unless it must not be pinned.
@@ -111,7 +109,7 @@ fn claim(monitor: &Monitor, piece: &Piece, share: f64) -> bool {
     let Ok(mut state) = monitor.lock() else { return false };
     let schedule = &mut state.schedule;
     let has_retired_slot = || schedule.cache.retired(piece.pool).iter().any(|slot| piece.slots.contains(slot));
-    if !lies_within_share(schedule, piece, share) || has_retired_slot() {
+    if piece.slots.end > end_of_share(schedule, piece.pool, share) || has_retired_slot() {
         return false;
     }
     schedule.offers.forbid(&mut schedule.cache, piece.slots.clone());
@@ -122,7 +120,15 @@ fn claim(monitor: &Monitor, piece: &Piece, share: f64) -> bool {
 pub(super) fn limit(monitor: &Monitor, share: f64) -> bool {
     let mut pins = monitor.pins.lock();
     pins.allowed_share = share;
-    pins.unpin_where(monitor, |piece| !monitor.inspect(|state| lies_within_share(&state.schedule, piece, share)))
+    let before = pins.pinned_bytes;
+    if before == 0 {
+        return false;
+    }
+    for pool in 0..monitor.pools.len() {
+        let end = monitor.inspect(|state| end_of_share(&state.schedule, pool, share));
+        pins.unpin_where(monitor, |piece| piece.pool == pool && piece.slots.end > end);
+    }
+    pins.pinned_bytes < before
 }
 
 /// For slots that have been retired, before their memory goes.
