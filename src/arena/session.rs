@@ -35,6 +35,9 @@ pub struct Session {
     routes: Routes,
     /// The routes that the tier above does not serve.
     wanted: Routes,
+    /// In a step that checks a draft, the first token's routes. The other tokens may never have been.
+    certain: Routes,
+    checks_draft: bool,
     is_routed: bool,
     /// Experts that this pass over the layer has yet to lease.
     pending: Vec<u32>,
@@ -74,6 +77,8 @@ impl Session {
             arena: arena.clone(),
             routes: Routes::new(most_experts),
             wanted: Routes::new(most_experts),
+            certain: Routes::new(most_experts),
+            checks_draft: false,
             is_routed: false,
             pending: Vec::with_capacity(most_experts),
             forecaster: Forecaster::new(model.layout.clone(), model.routers.clone()),
@@ -94,6 +99,11 @@ impl Session {
         let carry = self.arena.ram().lend(carry_bytes)?;
         self.pass = Some(OnePass::new(carry, &self.arena.model().layout));
         Ok(())
+    }
+
+    /// Until `end_step`, each batch is one token and a draft of those after it, which do not teach the policy.
+    pub(crate) fn begin_draft(&mut self) {
+        self.checks_draft = true;
     }
 
     pub(crate) fn carry(&mut self) -> Result<&mut Loan> {
@@ -190,6 +200,7 @@ impl Session {
         }
         self.traced.clear();
         self.forecaster.end_step();
+        self.checks_draft = false;
         self.is_routed = false;
         self.last_routed = None;
     }
@@ -256,7 +267,15 @@ impl Routing for Session {
         if self.arena.trace().is_some() && (layer == 0 || !self.traced.is_empty()) {
             self.traced.push(ids, top_k as usize);
         }
-        self.arena.ram().route(&self.routes, &self.wanted, policy_sees)?;
+        let mut learnt = policy_sees.choose(&self.routes, &self.wanted);
+        if self.checks_draft {
+            self.certain.restart(layer as usize, 1);
+            for &id in ids[..top_k as usize].iter().filter(|&&id| id >= 0 && learnt.uses(id as u32).count > 0) {
+                self.certain.add(id as u32, 1);
+            }
+            learnt = &self.certain;
+        }
+        self.arena.ram().route(&self.routes, &self.wanted, learnt)?;
         self.update_pace();
         Ok(())
     }

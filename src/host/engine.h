@@ -52,6 +52,7 @@ typedef struct expert_engine_options {
     bool     has_kernel_switch;
     bool     keeps_prompts;
     uint32_t longest_decode_batch;
+    uint32_t longest_steered_draft; /* 0 if a draft could change the answer */
 } expert_engine_options;
 
 expert_engine_options expert_engine_get_options(void);
@@ -207,6 +208,9 @@ expert_arena_status expert_engine_mark(struct ggml_cgraph * graph);
 void                expert_engine_begin_step(expert_engine_stream * stream, uint32_t tokens);
 expert_arena_status expert_engine_check_step(void);
 
+/* After the first: the graph is one sequence's next token, and a draft of those after it. */
+void expert_engine_stream_checks_draft(expert_engine_stream * stream);
+
 /* If each of the graph's tokens has an output, these are their sequences and positions. Else `tokens` is 0. */
 expert_arena_status expert_engine_end_step(uint32_t tokens, int32_t * const * sequences, const int32_t * positions);
 
@@ -303,6 +307,12 @@ bool     expert_engine_may_be_cancelled(const expert_engine_lone_batch * batch);
 bool     expert_engine_waits_for_next(const expert_engine_lone_batch * batch);
 uint32_t expert_engine_cancels_after(const expert_engine_lone_batch * batch, bool was_cancelled);
 bool     expert_engine_ends_pass(uint32_t outputs, uint32_t tokens_left_in_batch, bool waits_for_next_batch);
+
+/* One of these two starts each step of a request that has the server to itself. The first gives the length of a draft
+ * that starts at tokens[*first]. The second is for the user's own drafter, whose draft is then noted. */
+size_t expert_engine_look_up_draft(int32_t request, const int32_t * tokens, size_t count, size_t most, size_t * first);
+size_t expert_engine_limit_draft(int32_t request, size_t tokens, size_t most);
+void   expert_engine_note_drafted(size_t tokens);
 
 typedef struct expert_engine_slot_request {
     int32_t id;

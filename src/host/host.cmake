@@ -40,8 +40,8 @@ expert_cache_add(llama
     hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp
     store/arithmetic.cpp store/prompt-store.cpp store/sequence-state.cpp)
 expert_cache_add(server-context
-    server/prompt-keeper.cpp server/saved-states.cpp server/server-start.cpp server/slot-state.cpp
-    server/state-identity.cpp server/stop-notice.cpp)
+    server/draft-steering.cpp server/prompt-keeper.cpp server/saved-states.cpp server/server-start.cpp
+    server/slot-state.cpp server/state-identity.cpp server/stop-notice.cpp)
 expert_cache_add(llama-common hooks/device-reserve.cpp hooks/flags.cpp)
 expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp server/signal-relay.cpp)
 

@@ -61,10 +61,18 @@ struct Record {
     outcomes: f32,
 }
 
+type Records = [[Record; GRADES]; DEPTH];
+
+const NO_RECORDS: Records = [[Record { chance: 0.5, outcomes: 2.0 }; GRADES]; DEPTH];
+
 pub(crate) struct Forecaster {
     layout: Arc<Layout>,
     routers: Arc<Routers>,
-    records: [[Record; GRADES]; DEPTH],
+    /// For batches like the last. A guess for one of several tokens is often right by another's luck, so those and single
+    /// tokens have records of their own.
+    records: Records,
+    other_records: Records,
+    has_one_token: bool,
     unscored: Vec<Guess>,
     guesses: Vec<Guess>,
     /// One for each guess, or for a prompt, hints with no guess behind them.
@@ -79,7 +87,9 @@ impl Forecaster {
         let most_experts = layout.most_experts();
         let most_guesses = DEPTH * MAX_RANKS * SCAN_TOKENS as usize;
         Self {
-            records: [[Record { chance: 0.5, outcomes: 2.0 }; GRADES]; DEPTH],
+            records: NO_RECORDS,
+            other_records: NO_RECORDS,
+            has_one_token: true,
             unscored: Vec::with_capacity(DEPTH * most_guesses),
             guesses: Vec::with_capacity(most_guesses),
             hints: Vec::with_capacity(most_guesses.max(most_experts)),
@@ -98,6 +108,10 @@ impl Forecaster {
 
     /// Holds the guesses for this layer against its real routes.
     pub(crate) fn score(&mut self, routes: &Routes) {
+        if self.has_one_token != (routes.tokens() == 1) {
+            self.has_one_token = !self.has_one_token;
+            std::mem::swap(&mut self.records, &mut self.other_records);
+        }
         let keys = &self.layout.keys;
         for guess in self.unscored.extract_if(.., |guess| keys.layer(guess.key) <= routes.layer()) {
             if keys.layer(guess.key) == routes.layer() {

@@ -14,6 +14,7 @@ OTHER_ENTRY_POINTS = {
     "compute/cpu-ops.h",
     "compute/scheduler.h",
     "link/rpc-loss.h",
+    "server/draft-steering.h",
     "server/http-endpoints.h",
     "server/lone-prompt.h",
     "server/prompt-keeper.h",

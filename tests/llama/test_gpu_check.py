@@ -107,7 +107,7 @@ def test_its_trials_run_with_programs_from_an_earlier_visit(tmp_path, monkeypatc
     building.pack_programs()
     options = ["--programs", tmp_path / "programs.tar.xz", "--source", SOURCE, "--tokens", "16", "--rounds", "1"]
     steps = ["exact", "batches", "race-25", "architectures", "demotion", "threads"]
-    some = ["--architectures", "^(qwen35moe|gpt-oss|deepseek4)$"]
+    some = ["--architectures", "^(qwen35moe|metis16|deepseek4)$"]
     subprocess.run([ROOT / "ci/gpu-check", "--rpc", *options, *some, *steps], env=os.environ, check=True)
 
     found = {step: json.loads((tmp_path / f"{step}.json").read_text()) for step in steps}

@@ -105,14 +105,20 @@ def test_a_pass_uploads_a_layer_ahead(vulkan, tmp_path, flags):
         assert server.stats()["gathered"]["bytes_uploaded_ahead"] > 0
 
 
-@pytest.mark.parametrize(("spare_mib", "has_cache"), [(9, True), (14, True), (2000, False)])
-def test_with_no_flags_it_gives_stocks_answers_on_a_device_of_any_size(tiny, vulkan, tmp_path, spare_mib, has_cache):
-    env = vulkan | DeviceSize(tmp_path, 1024 + spare_mib).variables
-    with stock(tiny, env=env) as server:
-        truth = server.complete(prompt(70))
-    with cached(tiny, None, env=env) as server:
-        assert server.complete(prompt(70)) == truth
-        assert bool(server.stats()) == has_cache != ("the cache steps aside" in server.log)
+def test_stocks_placement_gives_stocks_answers_on_a_device_of_any_size(tiny, vulkan, tmp_path):
+    def experts_in_ram(spare_mib):
+        env = vulkan | DeviceSize(tmp_path, 1024 + spare_mib).variables
+        flags = ["-dev", "Vulkan0", "-fa", "off", "--no-warmup", "-ub", 48]
+        with stock(tiny, *flags, env=env) as server:
+            truth = server.complete(prompt(70), 3)
+        with cached(tiny, None, *flags, env=env) as server:
+            assert server.complete(prompt(70), 3) == truth
+            cached_bytes = server.stats().get("source", {}).get("expert_bytes", 0)
+        assert ("the cache steps aside" in server.log) == (cached_bytes == 0)
+        return cached_bytes
+
+    most, some, none = map(experts_in_ram, (8, 12, 2000))
+    assert most > some > none == 0
 
 
 def test_plan_keeps_experts_off_a_gpu_that_shares_the_ram(tiny, vulkan, tmp_path):

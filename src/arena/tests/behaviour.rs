@@ -215,3 +215,33 @@ fn a_locked_arena_is_exact_after_an_offer() {
         assert!(arena.stats().memory.offered_bytes > 0);
     }
 }
+
+#[test]
+fn a_drafts_experts_do_not_push_out_those_of_real_tokens() {
+    let misses_after_drafts = |is_told| {
+        let fixture = Fixture::uniform(2);
+        let config = Config { prefetch: false, policy: PolicyKind::Lfu, ..Config::default() };
+        let arena = fixture.arena(fixture.model.full_budget() * 2 / 5, config);
+        let mut session = Session::new(&arena);
+        let mut misses = 0;
+        for step in 0..60 {
+            let mut ids = vec![0, 1, 2];
+            let has_draft = step % 3 != 0;
+            if has_draft {
+                ids.extend([3, 4, 5].repeat(4));
+            }
+            if has_draft && is_told {
+                session.begin_draft();
+            }
+            let before = arena.stats().l2.misses;
+            for layer in 0..LAYERS {
+                fixture.layer(&mut session, layer, &ids, &[]).unwrap();
+            }
+            session.end_step(false);
+            misses += if has_draft || step == 0 { 0 } else { arena.stats().l2.misses - before };
+        }
+        misses
+    };
+    let [told, untold] = [true, false].map(misses_after_drafts);
+    assert!(2 * told < untold, "{told} and {untold}");
+}

@@ -8,6 +8,7 @@ use anyhow::Context;
 
 use super::outcome::status;
 use crate::engine::experts::LONGEST_DECODE_BATCH;
+use crate::engine::policy::drafts::LONGEST_DRAFT;
 use crate::engine::policy::fast_promise::refuse_varying;
 use crate::engine::settings::{self, FLAGS, Hosts};
 use crate::ffi::boundary::c_string;
@@ -41,6 +42,7 @@ struct Options {
     has_kernel_switch: bool,
     keeps_prompts: bool,
     longest_decode_batch: u32,
+    longest_steered_draft: u32,
 }
 
 fn patched_flags() -> impl Iterator<Item = &'static settings::Flag> {
@@ -95,6 +97,7 @@ extern "C" fn expert_engine_get_options() -> Options {
         has_kernel_switch: chosen.is_enabled && chosen.has_kernel_switch,
         keeps_prompts: chosen.is_enabled && chosen.prompts_directory.is_some(),
         longest_decode_batch: LONGEST_DECODE_BATCH as u32,
+        longest_steered_draft: if chosen.is_fast() && !chosen.allows_varying { LONGEST_DRAFT as u32 } else { 0 },
     }
 }
 

@@ -1,5 +1,6 @@
 //! `src/host/engine.h`, which only our own C++ calls. So its pointers are taken as references, and are not checked.
 
+mod drafts;
 mod flags;
 mod gathering;
 mod loading;

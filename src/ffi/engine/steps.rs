@@ -89,6 +89,17 @@ extern "C" fn expert_engine_begin_step(stream: Handle<Stream>, tokens: u32) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn expert_engine_stream_checks_draft(stream: Handle<Stream>) {
+    status(|| {
+        STREAMS.get(stream)?.with_session(|session| {
+            session.begin_draft();
+            Ok(())
+        });
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn expert_engine_check_step() -> i32 {
     status(step::check)
 }

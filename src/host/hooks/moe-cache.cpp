@@ -12,6 +12,7 @@
 #include "src/llama-model.h"
 
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 
 namespace expert_cache {
@@ -82,6 +83,15 @@ void configure_context(const llama_model & model, llama_cparams & cparams) {
 }
 
 device_tier_owner::device_tier_owner() = default;
+
+void device_tier_owner::drop_repeated_blocks(const llama_model & model, std::vector<int32_t> & blocks) {
+    std::set<const ggml_tensor *> seen;
+    const auto                    is_repeated = [&](int32_t block) {
+        const ggml_tensor * experts = model.layers[block].ffn_down_exps;
+        return is_cached(experts) && !seen.insert(experts).second;
+    };
+    blocks.erase(std::remove_if(blocks.begin(), blocks.end(), is_repeated), blocks.end());
+}
 
 void device_tier_owner::make_tier(size_t decode_tokens) {
     tier = std::make_unique<device_tier>(decode_tokens);

@@ -55,6 +55,9 @@ step::step(const llama_model & model, const llama_ubatch & batch, uint32_t outpu
     }
     if (experts) {
         experts->is_decode = generated != nullptr && batch.n_tokens <= options().longest_decode_batch;
+        if (experts->is_decode && batch.n_tokens > 1 && batch.n_seqs_unq == 1) {
+            expert_engine_stream_checks_draft(experts->stream);
+        }
     }
 }
 

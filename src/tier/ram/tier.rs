@@ -122,9 +122,10 @@ impl RamTier {
     }
 
     /// Counts a layer's routes, and ends the hints for it. Those not `wanted` are served by the tier above.
-    pub(crate) fn route(&self, routes: &Routes, wanted: &Routes, policy_sees: PolicySees) -> Result<()> {
+    /// The policy is told of `learnt`.
+    pub(crate) fn route(&self, routes: &Routes, wanted: &Routes, learnt: &Routes) -> Result<()> {
         let mut state = self.0.lock()?;
-        state.schedule.cache.record(policy_sees.choose(routes, wanted));
+        state.schedule.cache.record(learnt);
         state.schedule.route(routes, wanted);
         Ok(())
     }
