@@ -10,6 +10,7 @@ mod kept;
 mod llama_build;
 mod lock;
 mod machine;
+mod placement;
 mod planning;
 mod plugin_host;
 mod process;

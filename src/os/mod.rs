@@ -64,7 +64,7 @@ pub(crate) use offer::{OFFERS_WHILE_BUSY, is_in_ram, offer, thread_cpu_time};
 #[cfg(all(test, target_os = "linux", not(feature = "loom")))]
 pub(crate) use offer::{map_zeros_if_gone, press_on};
 pub use page_cache::is_in_page_cache;
-pub(crate) use page_cache::{forget_cached, read_cached};
+pub(crate) use page_cache::read_cached;
 pub(crate) use pin_limit::pin_limit;
 pub(crate) use private::{check_own_folder, make_private_folder, private_file};
 pub(crate) use process_files::{

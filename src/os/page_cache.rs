@@ -2,7 +2,6 @@
 //!
 //! `mincore` and `cachestat` tell the truth only to a user who may write to the file, so this asks by reading.
 
-use std::ops::Range;
 use std::path::Path;
 
 use super::file::Access;
@@ -33,20 +32,7 @@ pub(crate) fn read_cached(file: &ModelFile, buffer: &mut [u8], offset: u64) -> u
     usize::try_from(count).unwrap_or(0)
 }
 
-/// Stops the page cache keeping a copy of what has been read.
-#[cfg(target_os = "linux")]
-pub(crate) fn forget_cached(file: &ModelFile, range: Range<u64>) {
-    use std::os::fd::AsRawFd;
-
-    let bytes = (range.end - range.start) as libc::off_t;
-    // SAFETY: the descriptor is open, and advice touches no memory.
-    unsafe { libc::posix_fadvise(file.as_raw_fd(), range.start as libc::off_t, bytes, libc::POSIX_FADV_DONTNEED) };
-}
-
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn read_cached(_: &ModelFile, _: &mut [u8], _: u64) -> usize {
     0
 }
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn forget_cached(_: &ModelFile, _: Range<u64>) {}

@@ -84,9 +84,19 @@ impl ModelFile {
     pub(crate) fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let count = self.file.read_at(buffer, offset)?;
         if !self.is_direct() && count > 0 {
-            super::forget_cached(self, offset..offset + count as u64);
+            self.forget_cached(offset, count as u64);
         }
         Ok(count)
+    }
+
+    /// Stops the page cache keeping a copy of what has been read.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub(crate) fn forget_cached(&self, offset: u64, bytes: u64) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the descriptor is open, and advice touches no memory.
+        unsafe {
+            libc::posix_fadvise(self.file.as_raw_fd(), offset as i64, bytes as i64, libc::POSIX_FADV_DONTNEED)
+        };
     }
 
     pub(crate) fn stamp(&self) -> io::Result<Stamp> {

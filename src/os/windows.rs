@@ -47,6 +47,9 @@ pub(crate) struct ModelFile {
 }
 
 impl ModelFile {
+    /// Windows has no call for a part of a file.
+    pub(crate) fn forget_cached(&self, _offset: u64, _bytes: u64) {}
+
     pub(crate) fn open(path: &Path, access: Access) -> io::Result<Self> {
         // While any handle has cached a file, Windows serves its unbuffered reads one at a time.
         let original = OpenOptions::new().read(true).share_mode(SHARING).custom_flags(flags_for(access)).open(path)?;

@@ -63,7 +63,7 @@ impl PageCache {
         self.regions.lock()[region].note_miss();
         let rest = offset + cached as u64;
         let outcome = direct.read_at(&mut buffer[cached..], rest);
-        os::forget_cached(&self.buffered, rest..offset + asked as u64);
+        self.buffered.forget_cached(rest, (asked - cached) as u64);
         Ok(cached + outcome?)
     }
 }

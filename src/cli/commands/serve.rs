@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 
 use crate::hub::{self, Name};
 use crate::machine::Machine;
+use crate::placement::Gpus;
 use crate::planning::context::{self, Room};
 use crate::planning::flags::{self, Flag};
-use crate::planning::placement::Gpus;
 use crate::planning::server_flags::{RPC, ServerFlags, Usage};
 use crate::planning::sizes::Sizes;
 use crate::planning::{prompt_cache, threads};

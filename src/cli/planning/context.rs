@@ -36,7 +36,7 @@ fn largest_that_fits(limit: u64, spare_bytes: u64, kv_cache_bytes: impl Fn(u64) 
 }
 
 /// What is left of `vram` for experts and the KV cache.
-pub(super) fn beside_dense_layers(vram: u64, sizes: &Sizes, usage: &Usage) -> u64 {
+pub(crate) fn beside_dense_layers(vram: u64, sizes: &Sizes, usage: &Usage) -> u64 {
     vram.saturating_sub(usage.fit_target_bytes).saturating_sub(DEVICE_COMPUTE_BYTES + sizes.dense_bytes_per_token)
 }
 

@@ -2,13 +2,23 @@
 
 use expert_arena::internal::gguf::Gguf;
 
-use super::placement::Placement;
 use super::server_flags::{CONTEXT, EXPERTS_IN_RAM, GPU_LAYERS, L1_SIZE, ServerFlags};
 
 // Each list starts with a flag that a plan may give. The rest are the other ways to decide the same thing.
 const ALIAS: &[&str] = &["--alias", "-a", "LLAMA_ARG_ALIAS"];
 const PORT: &[&str] = &["--port", "LLAMA_ARG_PORT"];
 const CACHE: &[&str] = &["--expert-cache", "--no-expert-cache", "LLAMA_ARG_EXPERT_CACHE"];
+
+/// What goes on the GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// llama.cpp's `--fit`, or the user's own flags.
+    Stock,
+    AllLayers,
+    /// Every expert stays in RAM.
+    DenseLayers,
+    L1,
+}
 
 pub(crate) struct Flag {
     /// The flags and variables with which a user makes this choice instead. The first is the flag's own name.

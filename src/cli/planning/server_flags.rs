@@ -5,9 +5,9 @@ use expert_arena::internal::GgmlType;
 
 use crate::report::MIB;
 
-pub(super) const CONTEXT: &[&str] = &["-c", "--ctx-size", "LLAMA_ARG_CTX_SIZE"];
-pub(super) const GPU_LAYERS: &[&str] = &["-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"];
-pub(super) const EXPERTS_IN_RAM: &[&str] = &[
+pub(crate) const CONTEXT: &[&str] = &["-c", "--ctx-size", "LLAMA_ARG_CTX_SIZE"];
+pub(crate) const GPU_LAYERS: &[&str] = &["-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"];
+pub(crate) const EXPERTS_IN_RAM: &[&str] = &[
     "-cmoe",
     "--cpu-moe",
     "-ncmoe",
@@ -18,11 +18,11 @@ pub(super) const EXPERTS_IN_RAM: &[&str] = &[
     "LLAMA_ARG_N_CPU_MOE",
     "LLAMA_ARG_OVERRIDE_TENSOR",
 ];
-pub(super) const L1_SIZE: &[&str] =
+pub(crate) const L1_SIZE: &[&str] =
     &["--expert-cache-l1-mib", "--expert-cache-l1-k", "LLAMA_ARG_EXPERT_CACHE_L1_MIB", "LLAMA_ARG_EXPERT_CACHE_L1_K"];
-pub(super) const DEVICES: &[&str] = &["-dev", "--device", "LLAMA_ARG_DEVICE"];
-pub(super) const FIT: &[&str] = &["-fit", "--fit", "LLAMA_ARG_FIT"];
-pub(super) const SPLIT: &[&str] =
+pub(crate) const DEVICES: &[&str] = &["-dev", "--device", "LLAMA_ARG_DEVICE"];
+pub(crate) const FIT: &[&str] = &["-fit", "--fit", "LLAMA_ARG_FIT"];
+pub(crate) const SPLIT: &[&str] =
     &["-ts", "--tensor-split", "-sm", "--split-mode", "LLAMA_ARG_TENSOR_SPLIT", "LLAMA_ARG_SPLIT_MODE"];
 pub(crate) const RPC: &[&str] = &["--rpc"];
 const FIT_TARGET: &[&str] = &["-fitt", "--fit-target", "LLAMA_ARG_FIT_TARGET"];
@@ -84,7 +84,7 @@ impl ServerFlags<'_> {
         self.turns_off(&["LLAMA_ARG_EXPERT_CACHE"])
     }
 
-    pub(super) fn turns_off(self, names: &[&str]) -> bool {
+    pub(crate) fn turns_off(self, names: &[&str]) -> bool {
         // llama.cpp's own words for it.
         self.given(names).is_some_and(|word| ["0", "off", "false", "disabled"].contains(&word.as_str()))
     }

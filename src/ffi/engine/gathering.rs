@@ -9,7 +9,7 @@ use crate::ffi::host_device::device_from;
 use crate::ffi::pointers::{In, Out};
 use crate::ffi::session::{SESSIONS, SessionHandle};
 use crate::ffi::types::CDevice;
-use crate::tier::device::{Gatherer, Target};
+use crate::tier::device::{self, Gatherer};
 use crate::{Arena, MAX_PART_BYTES, MAX_PARTS};
 
 type GathererHandle = Handle<Mutex<Gatherer>>;
@@ -17,18 +17,18 @@ type GathererHandle = Handle<Mutex<Gatherer>>;
 static GATHERERS: Table<Mutex<Gatherer>> = Table::new("gatherer");
 
 #[repr(C)]
-struct CTarget {
+struct Target {
     part: u32,
     bank: u32,
     has_expert: *mut bool,
     experts: usize,
 }
 
-impl CTarget {
-    fn target(&self) -> Target<'_> {
+impl Target {
+    fn target(&self) -> device::Target<'_> {
         // SAFETY: the host has a flag for each expert, in an array that is this target's alone.
         let has_expert = unsafe { std::slice::from_raw_parts_mut(self.has_expert, self.experts) };
-        Target { part: self.part, bank: self.bank, has_expert }
+        device::Target { part: self.part, bank: self.bank, has_expert }
     }
 }
 
@@ -60,7 +60,7 @@ extern "C" fn expert_engine_gatherer_trial(gatherer: GathererHandle, bytes: In<u
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn expert_engine_gather_routed(gatherer: GathererHandle, session: SessionHandle, target: &CTarget) -> i32 {
+extern "C" fn expert_engine_gather_routed(gatherer: GathererHandle, session: SessionHandle, target: &Target) -> i32 {
     status(|| {
         let session = SESSIONS.get(session)?;
         let mut session = exclusively(&session)?;
@@ -72,12 +72,12 @@ extern "C" fn expert_engine_gather_routed(gatherer: GathererHandle, session: Ses
 extern "C" fn expert_engine_gather_ahead(
     gatherer: GathererHandle,
     layer: u32,
-    targets: In<CTarget>,
+    targets: In<Target>,
     count: usize,
     turns_left: u32,
 ) -> i32 {
     status(|| {
-        let mut targets: Vec<_> = targets.slice(count, MAX_PARTS, "targets")?.iter().map(CTarget::target).collect();
+        let mut targets: Vec<_> = targets.slice(count, MAX_PARTS, "targets")?.iter().map(Target::target).collect();
         Ok(exclusively(&*GATHERERS.get(gatherer)?)?.upload_ahead(layer as usize, &mut targets, turns_left)?)
     })
 }

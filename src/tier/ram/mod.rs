@@ -26,6 +26,7 @@ mod monitor;
 mod offers;
 #[allow(unsafe_code)]
 mod pages;
+mod pieces;
 mod pins;
 #[allow(unsafe_code)]
 mod reader;
@@ -45,7 +46,8 @@ mod write_back_queue;
 
 pub use lease::ExpertLease;
 pub(crate) use loan::Loan;
-pub(crate) use pins::{Pinner, Pinning};
+pub(crate) use pieces::Pinner;
+pub(crate) use pins::Pinning;
 pub(crate) use reader::SlotRead;
 pub(crate) use schedule::PrefetchHint;
 pub(crate) use tier::{PolicySees, RamConfig, RamSize, RamTier};

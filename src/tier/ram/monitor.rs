@@ -9,7 +9,7 @@ use crossbeam::utils::CachePadded;
 use super::hit_index::HitIndex;
 use super::lease::{NO_TICKET, Ticket};
 use super::memory::Memory;
-use super::pins::Pins;
+use super::pieces::Pins;
 use super::schedule::Schedule;
 use super::sleepers::Sleepers;
 use super::sync::{Condvar, Mutex, MutexGuard};

@@ -4,23 +4,14 @@ use std::path::Path;
 
 use expert_arena::internal::gguf::Gguf;
 
-use super::attention::Attention;
-use super::context;
-use super::server_flags::{DEVICES, EXPERTS_IN_RAM, FIT, GPU_LAYERS, L1_SIZE, SPLIT, ServerFlags, Usage};
-use super::sizes::Sizes;
 use crate::gpu_check::{GpuCheck, Race};
+use crate::planning::attention::Attention;
+use crate::planning::context;
+use crate::planning::flags::Placement;
+use crate::planning::server_flags::{DEVICES, EXPERTS_IN_RAM, FIT, GPU_LAYERS, L1_SIZE, SPLIT, ServerFlags, Usage};
+use crate::planning::sizes::Sizes;
 use crate::plugin_host::{gpu_shares_ram, help_of, is_patched};
 use crate::programs;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Placement {
-    /// llama.cpp's `--fit`, or the user's own flags.
-    Stock,
-    AllLayers,
-    /// Every expert stays in RAM.
-    DenseLayers,
-    L1,
-}
 
 /// What a server has to compute with, besides the CPU.
 #[derive(Default)]
