@@ -13,7 +13,9 @@ from .trials import LONG_PROMPT, DeviceOpener, Result
 
 FLAGS: list[Word] = ["-ngl", 99, "-cmoe", "--fit", "off", "--no-repack", "--no-warmup", "-t", 1, "-np", 1, "-c", 256]
 OURS: list[Word] = ["--expert-cache", "--no-expert-cache-warm"]
+WITH_L1: list[Word] = [*OURS, "--expert-cache-l1-k", 12]
 MOST_AT_ONCE = 8
+LOOPING = ["metis16"]
 
 
 def difference_in(model: Path, server: Path, open_device: DeviceOpener) -> str | None:
@@ -21,10 +23,20 @@ def difference_in(model: Path, server: Path, open_device: DeviceOpener) -> str |
         with Server([server, "-m", model, *FLAGS, "-ub", 64, *flags], os.environ | device) as running:
             return running.complete(prompt, 16)
 
+    def refuses_l1() -> bool:
+        try:
+            answer([9], *WITH_L1)
+        except Failure as error:
+            return "cannot have an L1" in str(error)
+        return False
+
     with open_device() as device:
         try:
+            if model.name.removesuffix("-moe.gguf") in LOOPING:
+                if not refuses_l1():
+                    return "a model that loops was not refused an L1"
             # From one token every batch is decode, where upstream's cache builds the same graph as ours.
-            if answer([9], *OURS, "--expert-cache-l1-k", 12) != answer([9], "--moe-cache-mib", 256):
+            elif answer([9], *WITH_L1) != answer([9], "--moe-cache-mib", 256):
                 return "NOT EXACT: with an L1, decode differs from upstream's cache"
             if answer(LONG_PROMPT[:200], *OURS) != answer(LONG_PROMPT[:200]):
                 return "NOT EXACT: a prompt's output differs from stock's"

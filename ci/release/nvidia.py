@@ -30,8 +30,8 @@ def libraries() -> dict[str, Path]:
 
 
 def owner(path: Path) -> importlib.metadata.Distribution | None:
-    """The wheel that a file came from, if it is one of these."""
-    for wheel in importlib.metadata.distributions(path=[str(folder())]):
-        if any(folder() / file == path for file in wheel.files or ()):
+    """The wheel that a file came from, or None if pip did not install it."""
+    for wheel in importlib.metadata.distributions(path=[str(above) for above in path.parents]):
+        if any(wheel.locate_file(file) == path for file in wheel.files or ()):
             return wheel
     return None

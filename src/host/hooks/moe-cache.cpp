@@ -84,13 +84,15 @@ void configure_context(const llama_model & model, llama_cparams & cparams) {
 
 device_tier_owner::device_tier_owner() = default;
 
-void device_tier_owner::drop_repeated_blocks(const llama_model & model, std::vector<int32_t> & blocks) {
+void device_tier_owner::refuse_repeated_blocks(const llama_model & model, const std::vector<int32_t> & blocks) {
     std::set<const ggml_tensor *> seen;
-    const auto                    is_repeated = [&](int32_t block) {
+    for (const int32_t block : blocks) {
         const ggml_tensor * experts = model.layers[block].ffn_down_exps;
-        return is_cached(experts) && !seen.insert(experts).second;
-    };
-    blocks.erase(std::remove_if(blocks.begin(), blocks.end(), is_repeated), blocks.end());
+        if (is_cached(experts) && !seen.insert(experts).second) {
+            throw std::runtime_error(
+                "expert cache: this model runs its blocks more than once, so it cannot have an L1");
+        }
+    }
 }
 
 void device_tier_owner::make_tier(size_t decode_tokens) {

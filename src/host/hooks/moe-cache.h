@@ -34,8 +34,8 @@ class device_tier_owner {
               const std::vector<device> & devices,
               size_t                      decode_tokens) {
         make_tier(decode_tokens);
-        for (group & each : groups) {
-            drop_repeated_blocks(model, each.layers);
+        for (const group & each : groups) {
+            refuse_repeated_blocks(model, each.layers);
             add_group(devices[each.id].backend, each.layers, each.ref);
         }
         const std::vector<uint32_t> pieces = take_pieces(model);
@@ -71,8 +71,8 @@ class device_tier_owner {
     void place(int32_t block, const std::vector<int32_t> & ids, int32_t top_k, ggml_tensor * slot_map);
 
   private:
-    // A model that loops lists its blocks again for each pass, and routes under their first numbers.
-    static void drop_repeated_blocks(const llama_model & model, std::vector<int32_t> & blocks);
+    // A graph uploads each block's slot map once, so a model that loops would reuse that of its first pass.
+    static void refuse_repeated_blocks(const llama_model & model, const std::vector<int32_t> & blocks);
 
     void make_tier(size_t decode_tokens);
     void add_group(ggml_backend_t                     backend,
