@@ -248,12 +248,16 @@ def record_cpu_dispatch(release: Release) -> None:
         release.cpu_dispatch = {"variant": name, "log": f"{line} from {name}", "features": "".join(features[:1])}
 
 
+def has_hooks(cpu_back_end: Path) -> bool:
+    return b"expert_engine_compute" in cpu_back_end.read_bytes()
+
+
 def variants(release: Release) -> str:
     every = cpu_variants(release)
     ran = []
     require(every, "there is no CPU back end")
     for variant in every:
-        require(b"expert_engine_compute" in variant.read_bytes(), f"{variant.name} lacks the cache's hooks")
+        require(has_hooks(variant), f"{variant.name} lacks the cache's hooks")
     for variant in every:
         with tempfile.TemporaryDirectory(dir=release.folder.parent, ignore_cleanup_errors=True) as scratch:
             alone = without(release, Path(scratch), [other for other in every if other != variant])

@@ -154,7 +154,7 @@ def test_ui_refuses_a_server_without_assets_or_with_a_script_missing(release, tm
 
 
 def test_variants_refuses_one_without_the_hooks(release):
-    assert "have the hooks" in gates.variants(release)
+    assert gates.has_hooks(HOST / "libggml-cpu.so")
     compile_library(release.bin / "libggml-cpu-other.so", "int ggml_backend_score(void) { return 0; }")
     refuses("variants", release, "other.so lacks the cache's hooks")
 
