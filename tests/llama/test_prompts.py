@@ -79,6 +79,15 @@ def test_draft_mtp(generator, tmp_path):
     assert_drafts_alike(model, tmp_path, *flags, "--spec-type", "draft-mtp")
 
 
+def test_a_drafter_is_part_of_an_entrys_identity_only_if_the_user_chose_it(tiny, tmp_path):
+    def hits(*flags):
+        with keeping(tiny, tmp_path, "--expert-cache-kernel", "fast", *flags) as server:
+            ask(server, OPENING)
+            return counters(server)["hits"]
+
+    assert [hits(), hits(), hits("--spec-type", "ngram-simple")] == [0, 1, 0]
+
+
 def assert_drafts_alike(model, folder, *flags):
     def drafted(server, text):
         reply = server.generate(text, 12, cache_prompt=True, n_probs=0, return_tokens=True)

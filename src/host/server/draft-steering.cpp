@@ -26,6 +26,13 @@ void draft_steering::configure(common_params & params) {
     }
 }
 
+common_params draft_steering::as_chosen(common_params params) const {
+    if (is_own) {
+        params.speculative.types.pop_back();
+    }
+    return params;
+}
+
 // After a checkpoint, accepted tokens are replayed without their random numbers, so the answer would follow the drafts.
 void draft_steering::note_target(const llama_context * target, common_context_seq_rm_type removal) {
     const int most_undone = removal == COMMON_CONTEXT_SEQ_RM_TYPE_PART ? INT_MAX : llama_n_rs_seq(target);

@@ -18,6 +18,9 @@ class draft_steering {
     // Before the context is made, which needs room for a draft's outputs.
     void configure(common_params & params);
 
+    // Without the drafter that `configure` added, which keeps no state.
+    common_params as_chosen(common_params params) const;
+
     void note_target(const llama_context * target, common_context_seq_rm_type removal);
 
     // The most to draft for the slot, where llama.cpp would allow `most`.

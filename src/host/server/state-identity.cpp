@@ -59,10 +59,7 @@ void add_override(std::ostream & text, const llama_model_kv_override & entry) {
 void add_drafting(std::ostream & text, const common_params_speculative & drafting) {
     text << "draft " << drafting.draft.cache_type_k << ' ' << drafting.draft.cache_type_v;
     for (const common_speculative_type type : drafting.types) {
-        // It keeps no state, and is added for the engine's own drafts.
-        if (type != COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE) {
-            text << ' ' << type;
-        }
+        text << ' ' << type;
     }
     text << '\n';
 }
