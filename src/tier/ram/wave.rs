@@ -26,6 +26,19 @@ pub(crate) struct Leases {
     lent: Vec<ExpertLease>,
 }
 
+/// Makes a wave of the leases that are held, and returns its ticket.
+fn lend(monitor: &Monitor, state: &mut Locked, layer: usize, held: &[Lease], lent: &mut Vec<ExpertLease>) -> Ticket {
+    let ticket = state.last_ticket.checked_add(1).unwrap_or(NO_TICKET + 1);
+    state.last_ticket = ticket;
+    state.live_tickets.push(ticket);
+    for &lease in held {
+        state.slots[lease.slot() as usize].ticket = ticket;
+        let expert = monitor.layout.keys.expert(state.schedule.key_of(lease));
+        lent.push(ExpertLease { layer: layer as u32, expert, slot: lease.slot(), generation: ticket });
+    }
+    ticket
+}
+
 impl Leases {
     pub(super) fn new(monitor: Arc<Monitor>) -> Self {
         let most = monitor.layout.most_experts();
@@ -39,8 +52,7 @@ impl Leases {
     /// Ends the last wave, and leases at least one of `pending`, waiting for a slot if others hold them all.
     pub(crate) fn take(&mut self, layer: usize, pending: &mut Vec<u32>) -> Result<()> {
         self.release();
-        let monitor = self.monitor.clone();
-        let held = &mut self.held;
+        let Self { monitor, held, .. } = self;
         let mut state = monitor.lock()?;
         let asked = Instant::now();
         state.schedule.lease_wave(layer, pending, held);
@@ -58,7 +70,8 @@ impl Leases {
             state.wait_for_any_slot(patience)?;
             state.schedule.lease_wave(layer, pending, held);
         }
-        self.lend(layer, &mut state);
+        self.ticket = lend(monitor, &mut state, layer, held, &mut self.lent);
+        self.layer = layer;
         Ok(())
     }
 
@@ -70,28 +83,15 @@ impl Leases {
         most: usize,
     ) -> Result<()> {
         self.release();
-        let monitor = self.monitor.clone();
+        let monitor = &self.monitor;
         let mut state = monitor.lock()?;
         let keys = candidates.map(|expert| monitor.layout.keys.key(layer, expert));
         self.held.extend(keys.filter_map(|key| state.schedule.lease_if_complete(key)).take(most));
         if !self.held.is_empty() {
-            self.lend(layer, &mut state);
+            self.ticket = lend(monitor, &mut state, layer, &self.held, &mut self.lent);
+            self.layer = layer;
         }
         Ok(())
-    }
-
-    /// Makes a wave of the leases that are held.
-    fn lend(&mut self, layer: usize, state: &mut Locked) {
-        let ticket = state.last_ticket.checked_add(1).unwrap_or(NO_TICKET + 1);
-        state.last_ticket = ticket;
-        state.live_tickets.push(ticket);
-        for &lease in &self.held {
-            state.slots[lease.slot() as usize].ticket = ticket;
-            let expert = self.monitor.layout.keys.expert(state.schedule.key_of(lease));
-            self.lent.push(ExpertLease { layer: layer as u32, expert, slot: lease.slot(), generation: ticket });
-        }
-        self.layer = layer;
-        self.ticket = ticket;
     }
 
     /// In a prompt's one pass, keeps the wave's experts resident until their layer is done.
