@@ -5,18 +5,17 @@ usage: drafts.py [MB_PER_SECOND [TOKENS]]    A rate throttles the disk, and need
 
 import contextlib
 import math
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 from page_cache import evict
+from paired import ratio_and_interval
 from places import GRANITE, ROOT
 from serving import cached
 from throttled import slow_copy
 
 ARENA_MIB = 490
-STUDENTS_T_FOR_TEN = 2.26
 EDITS = [
     ("ci/harness/shell.py", "rename the function `say` to `tell`"),
     ("ci/release/wine.py", "rename the variable `prefix` to `home`"),
@@ -63,11 +62,8 @@ def race(title, questions, servers, tokens):
             f"  {math.exp(logs[-1]):.2f}x of {plain['timings']['predicted_per_second']:.1f}/s, {accepted} accepted",
             flush=True,
         )
-    mean = statistics.mean(logs)
-    margin = STUDENTS_T_FOR_TEN * statistics.stdev(logs) / len(logs) ** 0.5
-    print(
-        f"{title}: {math.exp(mean):.2f}x ({math.exp(mean - margin):.2f} to {math.exp(mean + margin):.2f})", flush=True
-    )
+    ratio, low, high = ratio_and_interval(logs)
+    print(f"{title}: {ratio:.2f}x ({low:.2f} to {high:.2f})", flush=True)
 
 
 def main(rate=0, tokens=128):

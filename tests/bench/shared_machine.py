@@ -19,6 +19,7 @@ from pathlib import Path
 from control_group import busy_cores, limited_to
 from granite import granite
 from page_cache import bytes_from_disk, evict, load
+from paired import ratio_and_interval
 from places import HOST
 from plugin import PluginServer
 from serving import Server, cached, prompt, stock
@@ -30,7 +31,6 @@ QUESTION = "Explain how a canal lock works, step by step."
 LONG_PROMPT = prompt(480, vocabulary=49000)
 HOSTS = {"patched": cached, "plug-in": PluginServer}
 REQUESTS = {"idle": None, "decoding": (QUESTION, 24), "in a prompt": (LONG_PROMPT[:96], 1)}
-STUDENTS_T_FOR_TEN = 2.26
 RUNS = int(os.environ.get("RUNS", "50"))
 
 
@@ -140,10 +140,8 @@ def no_pressure():
     """Decode against the patched host in the folder $BASE, over ten pairs of servers."""
     for limit_mib in (600, 8000):
         logs = [race_with_base(limit_mib) for _ in range(10)]
-        mean = statistics.mean(logs)
-        margin = STUDENTS_T_FOR_TEN * statistics.stdev(logs) / len(logs) ** 0.5
-        interval = f"{math.exp(mean - margin):.3f} to {math.exp(mean + margin):.3f}"
-        print(f"in {limit_mib} MiB: {math.exp(mean):.3f} ({interval}) of the base's speed", flush=True)
+        ratio, low, high = ratio_and_interval(logs)
+        print(f"in {limit_mib} MiB: {ratio:.3f} ({low:.3f} to {high:.3f}) of the base's speed", flush=True)
 
 
 def calls_during(server, work):
