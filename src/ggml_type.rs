@@ -1,17 +1,32 @@
 //! The ways in which ggml stores a tensor's values.
 
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+/// A type that the process's host has, and our table lacks. Only its sizes are known, so no kernel takes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostType {
+    number: u32,
+    block_values: u64,
+    block_bytes: u64,
+}
+
+static HOST_TYPES: Mutex<BTreeMap<u32, HostType>> = Mutex::new(BTreeMap::new());
+
 macro_rules! ggml_types {
     ($($name:ident = $number:literal: $values:literal values in $bytes:literal bytes,)*) => {
         /// A tensor's storage type, by ggml's name for it. Values are stored in blocks of a fixed size.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         #[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "these are the names that the field uses")]
-        #[repr(u32)]
         pub enum GgmlType {
-            $(#[doc = concat!($values, " values in ", $bytes, " bytes.")] $name = $number,)*
+            $(#[doc = concat!($values, " values in ", $bytes, " bytes.")] $name,)*
+            /// One that a host has described.
+            Other(HostType),
         }
 
         impl GgmlType {
-            /// The type that has this number in GGUF files and in the C ABI.
+            /// The type in our table that has this number in GGUF files and in the C ABI.
             pub fn from_number(number: u32) -> Option<Self> {
                 match number {
                     $($number => Some(Self::$name),)*
@@ -19,10 +34,19 @@ macro_rules! ggml_types {
                 }
             }
 
+            /// Its number in GGUF files and in the C ABI.
+            pub fn number(self) -> u32 {
+                match self {
+                    $(Self::$name => $number,)*
+                    Self::Other(other) => other.number,
+                }
+            }
+
             /// How many values one block holds.
             pub fn block_values(self) -> u64 {
                 match self {
                     $(Self::$name => $values,)*
+                    Self::Other(other) => other.block_values,
                 }
             }
 
@@ -30,6 +54,7 @@ macro_rules! ggml_types {
             pub fn block_bytes(self) -> u64 {
                 match self {
                     $(Self::$name => $bytes,)*
+                    Self::Other(other) => other.block_bytes,
                 }
             }
         }
@@ -76,14 +101,22 @@ ggml_types! {
 }
 
 impl GgmlType {
-    /// Its number in GGUF files and in the C ABI.
-    pub fn number(self) -> u32 {
-        self as u32
+    /// Notes what the host says of one of its types.
+    pub(crate) fn learn(number: u32, block_values: u64, block_bytes: u64) {
+        HOST_TYPES.lock().insert(number, HostType { number, block_values, block_bytes });
+    }
+
+    /// As `from_number`, with the types that the host has described.
+    pub(crate) fn known_or_learnt(number: u32) -> Option<Self> {
+        Self::from_number(number).or_else(|| HOST_TYPES.lock().get(&number).copied().map(Self::Other))
     }
 
     /// As llama.cpp's logs and flags spell it.
     pub(crate) fn ggml_name(self) -> String {
-        format!("{self:?}").to_lowercase().replace("_k", "_K")
+        match self {
+            Self::Other(other) => format!("type {}", other.number),
+            _ => format!("{self:?}").to_lowercase().replace("_k", "_K"),
+        }
     }
 
     /// Of whole blocks.

@@ -20,6 +20,7 @@ mod kernels;
 mod os;
 #[allow(unsafe_code)]
 mod patched;
+mod places;
 #[doc(hidden)]
 mod plugin;
 mod prefetch;
@@ -33,6 +34,8 @@ mod tier;
 #[doc(hidden)]
 mod typed;
 mod view;
+#[doc(hidden)]
+mod workers;
 
 pub use arena::{Arena, Config, Model, Session};
 pub use cache::layout::{
@@ -44,8 +47,8 @@ pub use ffi::ABI_VERSION;
 pub use prefetch::{RouterWeights, Selection};
 pub use sizing::{HostLimits, HostMemory};
 pub use telemetry::{
-    ConversationStats, DeviceStats, DirectoryStats, DiskStats, FrontStats, GatherStats, LayerMap, LayerStats, Level,
-    Log, MemoryStats, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
+    ConversationStats, DeviceStats, DirectoryStats, DiskStats, DraftStats, FrontStats, GatherStats, LayerMap,
+    LayerStats, Level, Log, MemoryStats, PrefetchStats, SourceStats, SsdStats, Stats, TierStats,
 };
 pub use tier::ram::{ExpertLease, Wave};
 pub use tier::ssd::{MAX_SSD_DIRECTORIES, SsdConfig};
@@ -62,6 +65,7 @@ pub mod internal {
         available_memory, drop_from_page_cache, is_in_page_cache, keep_resident, limited_cores, memory_headroom,
         settled_available_memory, swap_advice, total_memory,
     };
+    pub use crate::places::{PLACES_FOLDER, noted_places};
     pub use crate::prompts::{PromptFolder, PromptModel, PromptSelection, StoredConversation};
     pub use crate::source::measure_reads;
     pub use crate::telemetry::Trace;
@@ -81,6 +85,9 @@ pub mod internal {
     }
     pub mod typed {
         pub use crate::typed::*;
+    }
+    pub mod workers {
+        pub use crate::workers::*;
     }
 }
 

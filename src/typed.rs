@@ -1,4 +1,4 @@
-//! Sizes, ages and paths as people type them, in flags and variables. Both hosts and the command read them here.
+//! Sizes, counts, ages and paths as people type them, in flags and variables. Both hosts and the command read them here.
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -8,6 +8,7 @@ use crate::MIB;
 use crate::error::{Error, Result};
 
 const MOST_MIB: f64 = (1_u64 << 30) as f64;
+const MOST_TOKENS: u64 = 1 << 30;
 /// Up to this, a bare number is more like a machine's GiB than a cache's MiB.
 const MOST_MEANT_AS_GIB: f64 = 64.0;
 
@@ -125,6 +126,21 @@ pub fn age(typed: &str) -> Result<Duration> {
         (Some(number), Some(seconds)) => Ok(Duration::from_secs(u64::from(number) * seconds)),
         _ => Err(Error::invalid(format!("expected a whole number and a unit, such as 90m, 12h or 30d, got {typed:?}"))),
     }
+}
+
+/// A count of tokens, where `k` is 1,024 of them, as contexts are advertised.
+pub fn tokens(typed: &str) -> Result<u64> {
+    let text = typed.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+    let each = match unit.trim_start() {
+        "" => Some(1),
+        "k" => Some(1 << 10),
+        "m" => Some(1 << 20),
+        _ => None,
+    };
+    let count = number.parse::<u32>().ok().zip(each).map(|(number, each)| u64::from(number) * each);
+    let count = count.filter(|count| (1..=MOST_TOKENS).contains(count));
+    count.ok_or_else(|| Error::invalid(format!("expected a number of tokens, such as 8192 or 32k, got {typed:?}")))
 }
 
 /// Reads a leading `~` as the home directory. A shell leaves it alone in quotes, after `=`, and in a unit file.

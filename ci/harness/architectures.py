@@ -27,6 +27,8 @@ WIDENING = [
     ),
     (r"n_layer = std::max\(n_layer, n_layer_min\);", r'\g<0> if (getenv("DEEP")) { n_layer = std::max(n_layer, 4u); }'),
     (r"(LLM_KV_EXPERT_FEED_FORWARD_LENGTH, )n_ff\);", r'\1getenv("WIDE") ? 2048 : n_ff);'),
+    # Only the dense Gemma 4 models have layers that share a KV cache.
+    (r"(LLM_KV_ATTENTION_SHARED_KV_LAYERS,\s+)uint32_t\(5\)", r"\1uint32_t(0)"),
     (r"dst\[i\] = 2\.0f\*i;", "dst[i] = 0.001f*i;"),
     (
         r"for \(bool moe : \{false, true\}\) \{\n(\s+if \(moe && !moe_implemented\(arch\)\))",
@@ -60,9 +62,9 @@ def generate(
     return sorted(folder.glob("*.gguf"))
 
 
-def with_mtp_block(generator: Path, folder: Path) -> tuple[Path, list[str]]:
+def with_mtp_block(generator: Path, folder: Path, deep: bool = False) -> tuple[Path, list[str]]:
     """A Qwen3.5-MoE model, and the flags that load it."""
-    (model,) = generate(generator, folder, "qwen35moe", mtp=True)
+    (model,) = generate(generator, folder, "qwen35moe", mtp=True, deep=deep)
     # Upstream's saver leaves the MTP block out of this list, so it is hidden and the pattern is given instead.
     model.write_bytes(model.read_bytes().replace(b"recurrent_layers", b"recurrent_unused", 1))
     return model, ["--override-kv", "qwen35moe.full_attention_interval=int:2"]

@@ -18,6 +18,8 @@ FIRST_TOKEN = 300
 BEST_SCORE = 9.0
 WORST_SCORE = 8.0
 NEXT_TOKENS_LOGIT = 13.0
+# Rows are drawn from one sample, so an output row can match the whole random half of an embedding. It must still lose.
+OTHER_TOKENS_DEVIATION = 0.004
 # What all layers together add to an embedding, whose values are about 1.
 NOISE = 0.15
 
@@ -61,7 +63,7 @@ class Player:
         return b"".join(by_step[(token - FIRST_TOKEN) % self.steps] for token in range(self.shape.vocabulary))
 
     def outputs(self, kind: TensorType) -> bytes:
-        rows = random_rows(kind, self.shape.width, 0.01, self.shape.vocabulary, self.source)
+        rows = random_rows(kind, self.shape.width, OTHER_TOKENS_DEVIATION, self.shape.vocabulary, self.source)
         for step in range(self.steps):
             marked = self.marked_half(kind, step, NEXT_TOKENS_LOGIT / self.marker)
             rows[FIRST_TOKEN + (step + 1) % self.steps] = marked + bytes(len(marked))

@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.server import Server, token_hash
-from harness.shell import ROOT, Failure, attempt, say
+from harness.rpc import RpcServer
+from harness.server import Server, free_port, token_hash
+from harness.shell import ROOT, Failure, Word, attempt, say
 
 from . import binaries, conda, cuda_dll, wine
 from .unpacked import CACHE_FLAGS, Release
 
-PROGRAMS = ("llama-server", "llama-cli", "expert-arena")
+PROGRAMS = ("llama-server", "llama-cli", "llama-expert-worker", "expert-arena")
 EXIT_PATIENCE_S = 10
 
 
@@ -299,6 +300,27 @@ def plugin(release: Release) -> str:
     return "it loads, and is exact"
 
 
+def hash_over_rpc(release: Release, program: str, arguments: list[Word], flags: tuple[str, ...]) -> str:
+    port = free_port()
+    command = [*release.command(program), *arguments, "--port", port, "--threads", 1]
+    with (
+        RpcServer(command, port, release.environment()) as other,
+        release.serve("--rpc", other.address, "-dev", "RPC0", "-ngl", 3, "--fit", "off", *flags) as server,
+    ):
+        digest = token_hash([server.complete(list(range(3, 73)), 16)])
+        if flags:
+            misses = [machine["misses"] for machine in server.stats().get("machines", [])]
+            require(len(misses) == 2 and all(misses), "the worker read no experts of its own")
+    return digest
+
+
+def worker(release: Release) -> str:
+    ours = hash_over_rpc(release, "expert-arena", ["worker", release.path(release.model), *CACHE_FLAGS], CACHE_FLAGS)
+    plain = hash_over_rpc(release, "ggml-rpc-server", ["--device", "CPU"], ())
+    require(ours == plain, "a worker gives other output than a plain RPC server")
+    return "it streams its own layers, and is exact"
+
+
 def vulkan(release: Release) -> str:
     if not release.target.has_vulkan:
         raise NotRun("this archive has no Vulkan")
@@ -329,6 +351,7 @@ GATES: dict[str, Callable[[Release], str]] = {
     "variants": variants,
     "tokens": tokens,
     "plugin": plugin,
+    "worker": worker,
     "vulkan": vulkan,
 }
 

@@ -1,4 +1,4 @@
-"""Builds a release archive, runs its gates on an unpacked copy, and seals it with their results. Or builds a wheel."""
+"""Builds a release archive, runs its gates on an unpacked copy, and seals it with their results. It can add a wheel."""
 
 import argparse
 import ctypes.util
@@ -13,10 +13,10 @@ from typing import Any
 
 from harness.shell import ROOT, Failure, run, say
 
-from . import components, cuda_dll, cuda_stand_in, gates, llama_build, rust, staging, ui, unpacked, wheel
+from . import components, cuda_dll, cuda_stand_in, gates, llama_build, rust, staging, ui, unpacked, wheel, wheel_check
 from .target import NAMES, Target, builder
 
-PROGRAMS = ["llama-server", "llama-cli", "ggml-rpc-server"]
+PROGRAMS = ["llama-server", "llama-cli", "llama-expert-worker", "ggml-rpc-server"]
 WINDOWS_CUDA = Target("windows-cuda")
 WHEELS = {"linux-wheel": Target("linux-cpu"), "windows-wheel": Target("windows-cpu")}
 
@@ -38,7 +38,8 @@ def build(target: Target, folder: Path, is_trial: bool, dll: Path | None) -> dic
     roots += [
         path for path in sorted(built.glob("*ggml-*")) if path.suffix in (".so", ".dll") and not path.is_symlink()
     ]
-    others = [components.llama_cpp(source), *components.crates(target), *ui.components(web_ui)]
+    others = [components.llama_cpp(source), *components.crates(target)]
+    others += ui.components(web_ui)
     listed = staging.stage(folder, roots, lambda name: llama_build.find_runtime_library(target, name), others)
     return {
         "target": target.name,
@@ -71,6 +72,11 @@ def write_sums(out: Path) -> None:
     (out / "SHA256SUMS").write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
+def staged_folder(target: Target, is_trial: bool) -> Path:
+    version = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]["version"]
+    return target.work / "staged" / f"expert-arena-{version}-{target.name}{'-trial' if is_trial else ''}"
+
+
 def package(target: Target, out: Path, with_gates: bool, is_trial: bool, dll: Path | None) -> Path:
     if sys.platform != "linux":
         raise Failure("archives are built on Linux")
@@ -79,8 +85,7 @@ def package(target: Target, out: Path, with_gates: bool, is_trial: bool, dll: Pa
     if target == WINDOWS_CUDA and not dll and not is_trial:
         raise Failure("windows-cuda needs --cuda-dll, or --trial for a stand-in: see docs/internals/releases.md")
     out.mkdir(parents=True, exist_ok=True)
-    version = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]["version"]
-    folder = target.work / "staged" / f"expert-arena-{version}-{target.name}{'-trial' if is_trial else ''}"
+    folder = staged_folder(target, is_trial)
     name = folder.name + (".zip" if target.is_windows else ".tar.gz")
     facts = build(target, folder, is_trial, dll)
 
@@ -105,10 +110,17 @@ def package(target: Target, out: Path, with_gates: bool, is_trial: bool, dll: Pa
     return out / name
 
 
-def package_wheel(target: Target, out: Path) -> Path:
-    written = wheel.write(target, rust.build(target), out)
+def package_wheel(target: Target, out: Path, with_gates: bool) -> Path:
+    """Builds the target's archive too, whose files the wheel takes."""
+    package(target, out, with_gates, is_trial=False, dll=None)
+    with tempfile.TemporaryDirectory() as scratch:
+        written = wheel.write(target, staged_folder(target, is_trial=False), Path(scratch))
+        if with_gates and not target.is_windows:
+            say(f"Trying {written.name}")
+            wheel_check.serve_from(written)
+        shutil.copyfile(written, out / written.name)
     write_sums(out)
-    return written
+    return out / written.name
 
 
 def main() -> None:
@@ -121,9 +133,11 @@ def main() -> None:
     )
     parser.add_argument("--cuda-dll", type=Path, metavar="FILE", help="for windows-cuda, from release.cuda_dll")
     args = parser.parse_args()
+    if args.target in WHEELS and (args.trial or args.cuda_dll):
+        parser.error("a wheel takes neither --trial nor --cuda-dll")
     try:
         if args.target in WHEELS:
-            print(package_wheel(WHEELS[args.target], args.out.resolve()))
+            print(package_wheel(WHEELS[args.target], args.out.resolve(), not args.no_gates))
         else:
             print(package(Target(args.target), args.out.resolve(), not args.no_gates, args.trial, args.cuda_dll))
     except (Failure, OSError) as error:

@@ -1,15 +1,13 @@
-"""The Python wheel: our package, with the library and the command inside it."""
+"""The Python wheel: our package, with an archive's programs and libraries inside it."""
 
 import base64
 import hashlib
-import tempfile
 import tomllib
 import zipfile
 from pathlib import Path
 
 from harness.shell import ROOT
 
-from . import components
 from .target import Target
 
 # As for the archives, which are built on the same system.
@@ -18,21 +16,13 @@ WINDOWS_TAG = "py3-none-win_amd64"
 REGULAR_FILE = 0o100000
 
 
-def licences(target: Target) -> dict[str, bytes]:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "licenses")
-        components.write_licences(folder, components.crates(target))
-        texts = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
-    return texts | {"expert-arena.txt": (ROOT / "LICENSE").read_bytes()}
-
-
 def record_line(name: str, content: bytes) -> str:
     digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
     return f"{name},sha256={digest},{len(content)}\n"
 
 
-def write(target: Target, built: Path, out: Path) -> Path:
-    """`built` is the folder that has the library and the command."""
+def write(target: Target, staged: Path, out: Path) -> Path:
+    """`staged` is the archive's folder."""
     package = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]
     stem = f"expert_arena-{package['version']}"
     tag = WINDOWS_TAG if target.is_windows else LINUX_TAG
@@ -43,10 +33,11 @@ def write(target: Target, built: Path, out: Path) -> Path:
         "entry_points.txt": "[console_scripts]\nexpert-arena = expert_arena.__main__:main\n",
     }
     sources = [path for path in sorted((ROOT / "python/expert_arena").iterdir()) if path.is_file()]
-    binaries = [built / target.program("expert-arena"), built / target.library("expert_arena")]
+    binaries = sorted((staged / "bin").iterdir())
+    licences = sorted((staged / "licenses").iterdir())
     files = {f"expert_arena/{path.name}": path.read_bytes() for path in sources}
     files |= {f"expert_arena/bin/{path.name}": path.read_bytes() for path in binaries}
-    files |= {f"{stem}.dist-info/licenses/{name}": text for name, text in licences(target).items()}
+    files |= {f"{stem}.dist-info/licenses/{path.name}": path.read_bytes() for path in licences}
     files |= {f"{stem}.dist-info/{name}": text.encode() for name, text in information.items()}
     record = f"{stem}.dist-info/RECORD"
     files[record] = ("".join(record_line(*file) for file in files.items()) + f"{record},,\n").encode()

@@ -52,7 +52,7 @@ def build_programs(sanitizer: str) -> Path:
     place_in_cache(ROOT / "ci/quick-build.cmake")
     include = place_in_cache(HERE / "instrument.cmake")
     prefix = cache() / "test" / sanitizer
-    setup = [str(ROOT / "target/release/expert-arena"), "setup", "-D", f"CMAKE_PROJECT_INCLUDE={include}"]
+    setup = [str(ROOT / "target/release/expert-arena"), "setup", "--cpu", "-D", f"CMAKE_PROJECT_INCLUDE={include}"]
     run(*setup, "--prefix", prefix, extra_env={"SANITIZER": sanitizer})
     return prefix / "bin"
 

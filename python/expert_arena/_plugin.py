@@ -35,11 +35,21 @@ def _instructions(flags: list[str], proven_layout: object) -> str:
     return json.dumps({"flags": flags, "proven_layout": proven_layout})
 
 
+def _ggml_of_llama() -> Any:
+    """A wheel has a copy of ggml under each of its names, and `_ggml` opens one that llama.cpp does not use."""
+    if sys.platform == "win32":
+        # There it has one name, and a function cannot be found through a library that imports it.
+        from llama_cpp import _ggml
+
+        return _ggml.libggml
+    from llama_cpp import llama_cpp as bindings
+
+    return bindings._lib
+
+
 @functools.cache
 def load() -> None:
-    from llama_cpp import _ggml
-
-    load_backend = _ggml.libggml.ggml_backend_load
+    load_backend = _ggml_of_llama().ggml_backend_load
     load_backend.argtypes = [ctypes.c_char_p]
     load_backend.restype = ctypes.c_void_p
     if not load_backend(os.fsencode(LIBRARY)):
@@ -70,16 +80,38 @@ def _report() -> "bytes | None":
     return text.value if status == 0 else None
 
 
+def _has_load_mode(bindings: Any) -> bool:
+    """From 0.3.35 on, it has taken the place of `use_mmap`. ctypes would take either name, and ignore the wrong one."""
+    fields = {field[0] for field in bindings.llama_model_params._fields_}
+    if not fields & {"load_mode", "use_mmap"}:
+        raise Unsupported("this llama-cpp-python has no known way to load a model without mapping it")
+    return "load_mode" in fields
+
+
+def _unmapped_mode(bindings: Any, mode: int) -> int:
+    unmapped: dict[int, int] = {
+        bindings.LLAMA_LOAD_MODE_AUTO: bindings.LLAMA_LOAD_MODE_DIRECT_IO,
+        bindings.LLAMA_LOAD_MODE_MMAP: bindings.LLAMA_LOAD_MODE_DIRECT_IO,
+        bindings.LLAMA_LOAD_MODE_MMAP_MLOCK: bindings.LLAMA_LOAD_MODE_MLOCK,
+    }
+    return unmapped.get(mode, mode)
+
+
 @functools.cache
 def _keep_the_cached_model_unmapped() -> None:
     """llama.cpp reads the whole of a model that it maps, and maps by default."""
     from llama_cpp import llama_cpp as bindings
 
+    has_load_mode = _has_load_mode(bindings)
     load_model = bindings.llama_model_load_from_file
 
     def load_unmapped(path: bytes, parameters: Any) -> Any:
         # A second model is not cached, and is better off mapped.
-        if _report() is None:
+        if _report() is not None:
+            return load_model(path, parameters)
+        if has_load_mode:
+            parameters.load_mode = _unmapped_mode(bindings, parameters.load_mode)
+        else:
             parameters.use_mmap = False
         return load_model(path, parameters)
 
@@ -92,9 +124,10 @@ def enable(**settings: object) -> None:
     Settings are the `--expert-cache-` flags: `l2_mib=6000`, `ssd=["/a", "/b"]`, `prefetch=False`, `listen=9932`.
     """
     flags = list(_flags(settings))
-    os.environ[VARIABLE] = _instructions(flags, _prove(flags))
-    load()
+    layout = _prove(flags)
     _keep_the_cached_model_unmapped()
+    os.environ[VARIABLE] = _instructions(flags, layout)
+    load()
 
 
 def stats() -> dict[str, Any]:

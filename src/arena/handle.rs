@@ -20,7 +20,7 @@ use crate::cache::layout::Layout;
 use crate::error::Result;
 use crate::sizing::saved_state::SavedState;
 use crate::sizing::{ArenaLimits, HostLimits, RamRequest};
-use crate::telemetry::{DeviceReport, LayerMap, Log, Stats, TraceWriter};
+use crate::telemetry::{Cost, DeviceReport, DraftStats, LayerMap, Log, Stats, TokenPlace, TraceWriter};
 use crate::tier::device::TierBelow;
 use crate::tier::ram::RamTier;
 use crate::tier::ssd::SsdConfig;
@@ -38,6 +38,9 @@ struct Parts {
     device: DeviceReport,
     /// Time that hosts have spent in expert products, less stalls.
     compute_nanos: AtomicU64,
+    /// In the latest pass.
+    seconds_per_prompt_token: Mutex<Option<f64>>,
+    drafts: Mutex<Option<DraftStats>>,
     /// Tells a reader of the counters that they have started again.
     run: String,
     outlook: Mutex<LatestOutlook>,
@@ -51,6 +54,8 @@ pub(crate) struct JsonReport<'a> {
     stats: Stats,
     #[serde(skip_serializing_if = "Option::is_none")]
     outlook: Option<Outlook>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_answer: Option<Cost>,
 }
 
 /// A bounded cache of one model's experts in RAM. Clones share it.
@@ -88,6 +93,8 @@ impl Arena {
             trace: trace.map(Mutex::new),
             device: DeviceReport::new(&model.layout.keys),
             compute_nanos: AtomicU64::new(0),
+            seconds_per_prompt_token: Mutex::default(),
+            drafts: Mutex::default(),
             run: format!("{:016x}", fastrand::u64(..)),
             outlook: Mutex::default(),
         }));
@@ -128,9 +135,15 @@ impl Arena {
     pub(crate) fn json_report(&self) -> JsonReport<'_> {
         let Parts { run, outlook, tiers, config, conversations, .. } = &*self.0;
         let has_ram_tier = !config.staging_only;
-        let outlook =
-            has_ram_tier.then(|| outlook.lock().get(tiers, config.policy).with_remarks(&conversations.remarks()));
-        JsonReport { run, stats: self.stats(), outlook }
+        let stats = self.stats();
+        let mut remarks = conversations.remarks();
+        if let Some(warning) = stats.drafts.and_then(|drafts| drafts.warning()) {
+            remarks += &format!(" {warning}");
+        }
+        let outlook = has_ram_tier.then(|| outlook.lock().get(tiers, config.policy).with_remarks(&remarks));
+        // The total is taken under the lock, or an answer could begin after it.
+        let last_answer = tiers.last_answer.lock().cost(tiers.total_cost());
+        JsonReport { run, stats, outlook, last_answer }
     }
 
     pub(crate) fn stats_as_json(&self) -> String {
@@ -153,6 +166,7 @@ impl Arena {
             device: &parts.device,
             config: &parts.config,
             conversations: parts.conversations.stats(),
+            drafts: *parts.drafts.lock(),
             limits: parts.request.limits,
             budget_bytes: parts.budget_bytes,
             computing: Duration::from_nanos(parts.compute_nanos.load(Relaxed)),
@@ -181,6 +195,28 @@ impl Arena {
 
     pub(super) fn add_compute_time(&self, time: Duration) {
         self.0.compute_nanos.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    /// So far, with the waits for them.
+    pub(super) fn expert_time(&self) -> Duration {
+        Duration::from_nanos(self.0.compute_nanos.load(Relaxed)) + self.ram().read_times().stalled
+    }
+
+    pub(crate) fn seconds_per_prompt_token(&self) -> Option<f64> {
+        *self.0.seconds_per_prompt_token.lock()
+    }
+
+    pub(super) fn note_seconds_per_prompt_token(&self, seconds: f64) {
+        *self.0.seconds_per_prompt_token.lock() = Some(seconds);
+    }
+
+    /// Of the first token that the present step has generated.
+    pub(crate) fn note_place(&self, place: TokenPlace) {
+        self.0.tiers.last_answer.lock().note_place(place);
+    }
+
+    pub(crate) fn note_draft(&self, time: Duration, plain_time: Duration) {
+        self.0.drafts.lock().get_or_insert_default().add(time, plain_time);
     }
 }
 

@@ -1,5 +1,6 @@
 //! A session's state while all of a prompt's micro-batches go through one layer before any goes on to the next.
 
+use super::moment::Moment;
 use crate::cache::Routes;
 use crate::cache::layout::Layout;
 use crate::error::Result;
@@ -14,11 +15,20 @@ pub(super) struct OnePass {
     /// weighs no more against the hot experts for being long.
     unlearnt: Routes,
     has_hinted_next_layer: bool,
+    began: Moment,
+    /// Each token counts once for each layer that it has reached.
+    layer_tokens: u64,
 }
 
 impl OnePass {
-    pub(super) fn new(carry: Loan, layout: &Layout) -> Self {
-        Self { carry, unlearnt: Routes::new(layout.most_experts()), has_hinted_next_layer: false }
+    pub(super) fn new(carry: Loan, layout: &Layout, began: Moment) -> Self {
+        Self {
+            carry,
+            unlearnt: Routes::new(layout.most_experts()),
+            has_hinted_next_layer: false,
+            began,
+            layer_tokens: 0,
+        }
     }
 
     /// Call it before the tier is told of the routes, so that the policy knows the last layer as it gets its experts.
@@ -28,7 +38,14 @@ impl OnePass {
             self.unlearnt.restart(routes.layer(), 0);
         }
         self.unlearnt.extend(routes);
+        self.layer_tokens += u64::from(routes.tokens());
         Ok(())
+    }
+
+    /// Of compute, so far.
+    pub(super) fn seconds_per_token(&self, layout: &Layout, now: Moment) -> Option<f64> {
+        let tokens = self.layer_tokens as f64 / layout.layers.len() as f64;
+        (tokens >= 1.0).then(|| now.computing_since(self.began).as_secs_f64() / tokens)
     }
 
     pub(super) fn leave_layer(&mut self, ram: &RamTier) -> Result<()> {

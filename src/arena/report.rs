@@ -9,13 +9,16 @@ use crate::MIB;
 use crate::cache::Key;
 use crate::os;
 use crate::sizing::ArenaLimits;
-use crate::telemetry::{ConversationStats, DeviceReport, LayerMap, MemoryStats, SsdStats, Stats, TierStats};
+use crate::telemetry::{
+    ConversationStats, DeviceReport, DraftStats, LayerMap, MemoryStats, SsdStats, Stats, TierStats,
+};
 
 pub(super) struct Report<'a> {
     pub tiers: &'a Tiers,
     pub device: &'a DeviceReport,
     pub config: &'a Config,
     pub conversations: ConversationStats,
+    pub drafts: Option<DraftStats>,
     pub limits: ArenaLimits,
     pub budget_bytes: u64,
     pub computing: Duration,
@@ -44,6 +47,7 @@ impl Report<'_> {
             source: source_meter.stats(source),
             prefetch: ram.prefetch,
             conversations: self.conversations,
+            drafts: self.drafts,
             memory: MemoryStats {
                 offered_bytes: offers.bytes,
                 pinned_bytes: self.tiers.ram.pinned_bytes(),

@@ -2,31 +2,20 @@
 
 use std::time::{Duration, Instant};
 
+use super::draft_check::DraftCheck;
 use super::handle::Arena;
+use super::moment::Moment;
 use super::one_pass::OnePass;
 use crate::cache::layout::{LayerLayout, MAX_BATCH_IDS};
 use crate::cache::{Routes, SCAN_TOKENS};
 use crate::error::{Code, Error, Result};
 use crate::prefetch::{Forecaster, Pace};
-use crate::telemetry::StepRoutes;
+use crate::telemetry::{StepKind, StepRoutes};
 use crate::tier::device::{Batch, Routing, TierBelow};
 use crate::tier::ram::{Leases, Loan, PolicySees, RamTier, ReadAhead, Wave};
 
 /// The weight of each new layer in the average compute time.
 const PACE_RATE: f32 = 1.0 / 32.0;
-
-/// A time, and how long compute had waited for reads by then.
-#[derive(Clone, Copy)]
-struct Moment {
-    at: Instant,
-    stalled: Duration,
-}
-
-impl Moment {
-    fn computing_since(self, earlier: Self) -> Duration {
-        (self.at - earlier.at).saturating_sub(self.stalled.saturating_sub(earlier.stalled))
-    }
-}
 
 /// Sessions may run side by side on one arena. None allocates once it is under way.
 pub struct Session {
@@ -37,7 +26,7 @@ pub struct Session {
     wanted: Routes,
     /// In a step that checks a draft, the first token's routes. The other tokens may never have been.
     certain: Routes,
-    checks_draft: bool,
+    draft: Option<DraftCheck>,
     is_routed: bool,
     /// Experts that this pass over the layer has yet to lease.
     pending: Vec<u32>,
@@ -78,7 +67,7 @@ impl Session {
             routes: Routes::new(most_experts),
             wanted: Routes::new(most_experts),
             certain: Routes::new(most_experts),
-            checks_draft: false,
+            draft: None,
             is_routed: false,
             pending: Vec::with_capacity(most_experts),
             forecaster: Forecaster::new(model.layout.clone(), model.routers.clone()),
@@ -97,13 +86,18 @@ impl Session {
             return Err(Error::invalid("a pass cannot begin before the last step has ended"));
         }
         let carry = self.arena.ram().lend(carry_bytes)?;
-        self.pass = Some(OnePass::new(carry, &self.arena.model().layout));
+        self.pass = Some(OnePass::new(carry, &self.arena.model().layout, self.now()));
         Ok(())
     }
 
     /// Until `end_step`, each batch is one token and a draft of those after it, which do not teach the policy.
     pub(crate) fn begin_draft(&mut self) {
-        self.checks_draft = true;
+        self.draft = Some(DraftCheck::begin(self.arena.expert_time()));
+    }
+
+    /// `None` unless the step checks a draft.
+    pub(crate) fn time_without_draft(&self) -> Option<Duration> {
+        self.draft.as_ref().map(|draft| draft.plain_time(self.arena.expert_time()))
     }
 
     pub(crate) fn carry(&mut self) -> Result<&mut Loan> {
@@ -115,6 +109,12 @@ impl Session {
     pub fn route(&mut self, layer: u32, ids: &[i32], top_k: u32) -> Result<()> {
         let is_served_above = |_| false;
         self.route_below(Batch { layer, ids, top_k }, PolicySees::AllRoutes, is_served_above)
+    }
+
+    fn note_step_begun(&self, tokens: u32) {
+        let kind = if tokens == 1 || self.draft.is_some() { StepKind::Decode } else { StepKind::Batch };
+        let total = self.arena.tiers().total_cost();
+        self.arena.tiers().last_answer.lock().begin_step(kind, total, Instant::now());
     }
 
     fn update_pace(&mut self) {
@@ -192,15 +192,21 @@ impl Session {
         if let Some(mut pass) = self.pass.take() {
             // It fails only once the tier has stopped, which the next request reports.
             let _ = pass.leave_layer(self.arena.ram());
+            if let Some(seconds) = pass.seconds_per_token(&self.arena.model().layout, self.now()) {
+                self.arena.note_seconds_per_prompt_token(seconds);
+            }
         }
         self.arena.ram().drop_hints();
         self.leases.release();
         if generated && let Some(trace) = self.arena.trace() {
             trace.lock().write(&self.traced);
         }
+        if self.is_routed {
+            self.arena.tiers().last_answer.lock().end_step(Instant::now());
+        }
         self.traced.clear();
         self.forecaster.end_step();
-        self.checks_draft = false;
+        self.draft = None;
         self.is_routed = false;
         self.last_routed = None;
     }
@@ -244,6 +250,9 @@ impl Routing for Session {
     ) -> Result<()> {
         check_ids(self.arena.model().layout.layer(layer)?, ids, top_k)?;
         let tokens = ids.len() as u32 / top_k;
+        if layer == 0 && !self.is_routed {
+            self.note_step_begun(tokens);
+        }
         self.routes.restart(layer as usize, tokens);
         for &id in ids.iter().filter(|&&id| id >= 0) {
             self.routes.add(id as u32, 1);
@@ -268,7 +277,8 @@ impl Routing for Session {
             self.traced.push(ids, top_k as usize);
         }
         let mut learnt = policy_sees.choose(&self.routes, &self.wanted);
-        if self.checks_draft {
+        if let Some(draft) = &mut self.draft {
+            draft.note_layer(self.routes.experts().len(), top_k as usize);
             self.certain.restart(layer as usize, 1);
             for &id in ids[..top_k as usize].iter().filter(|&&id| id >= 0 && learnt.uses(id as u32).count > 0) {
                 self.certain.add(id as u32, 1);

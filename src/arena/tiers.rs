@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::os::OFFERS_WHILE_BUSY;
 use crate::sizing::pools::{self, Pool};
 use crate::source::{Source, SourceMeter};
-use crate::telemetry::{Log, RouteHistory, Usage};
+use crate::telemetry::{Cost, LastAnswer, Log, RouteHistory, Usage};
 use crate::tier::ram::{RamConfig, RamSize, RamTier, WriteBackConfig, WriteBackMode};
 use crate::tier::ssd::{SsdConfig, SsdSet, SsdWriter};
 
@@ -27,6 +27,7 @@ pub(super) struct Tiers {
     pub ram: RamTier,
     pub usage: Usage,
     pub history: RouteHistory,
+    pub last_answer: Mutex<LastAnswer>,
     pub log: Log,
 }
 
@@ -102,8 +103,13 @@ impl Tiers {
             ram: RamTier::new(model.layout.clone(), ram)?,
             usage: Usage::new(&model.layout.keys),
             history: RouteHistory::new(),
+            last_answer: Mutex::default(),
             log: model.log.clone(),
         };
         Ok((tiers, writers))
+    }
+
+    pub(super) fn total_cost(&self) -> Cost {
+        Cost { bytes_read: self.source.bytes_read() + self.ssd.bytes_read(), ..self.ram.cost() }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use expert_arena::internal::OWN_FOLDER_MARK;
+use expert_arena::internal::{OWN_FOLDER_MARK, PLACES_FOLDER};
 use serde::Serialize;
 use walkdir::WalkDir;
 
@@ -26,8 +26,12 @@ pub(crate) enum Kind {
     Models,
     /// Which experts each model uses most, for warm starts
     Profiles,
-    /// The results of `bench` and `doctor --gpu`
+    /// The results of `bench` and `doctor --gpu`, and where servers have stored prompts and experts
     Records,
+    /// How `serve --rpc` has split each model's layers
+    Splits,
+    /// Of experts, which spare a server and its workers from reading them all to compare them
+    Digests,
 }
 
 impl Kind {
@@ -38,7 +42,9 @@ impl Kind {
             // Users put their own beside ours, so these go by the ledger.
             Self::Models => &[],
             Self::Profiles => &["profiles"],
-            Self::Records => &["records", "gpu-checks"],
+            Self::Records => &["records", "gpu-checks", PLACES_FOLDER],
+            Self::Splits => &["splits"],
+            Self::Digests => &["digests"],
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The `expert-arena` command.
 
+mod beside_gpu;
 mod cache_dir;
 mod commands;
 mod completion;
@@ -10,9 +11,11 @@ mod kept;
 mod llama_build;
 mod lock;
 mod machine;
+mod passed_flags;
 mod placement;
 mod planning;
 mod plugin_host;
+mod ports;
 mod process;
 mod programs;
 mod progress;
@@ -20,6 +23,7 @@ mod python;
 mod release;
 mod report;
 mod server;
+mod team;
 mod trace;
 mod typed;
 mod version;
@@ -30,6 +34,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use commands::{
     bench, cache, clean, completions, demo, disk, doctor, plan, profile, repack, replay, run, serve, setup, verify,
+    worker,
 };
 
 /// Run mixture-of-experts models that are larger than memory, exactly and fast.
@@ -39,6 +44,7 @@ enum Command {
     Demo(demo::Args),
     Plan(plan::Args),
     Serve(serve::Args),
+    Worker(worker::Args),
     Run(run::Args),
     Doctor(doctor::Args),
     Setup(setup::Args),
@@ -57,10 +63,14 @@ enum Command {
     HoldMemory(bench::ballast::Args),
     #[command(hide = true)]
     RunCmake(llama_build::cmake::Args),
+    #[command(hide = true)]
+    ServeRouted(serve::router::Args),
 }
 
 fn parse() -> Command {
-    let matches = typed::with_home_in_paths(Command::command()).get_matches();
+    let commands = typed::with_home_in_paths(Command::command());
+    let words = passed_flags::after_separator(&commands, std::env::args_os().collect());
+    let matches = commands.get_matches_from(words);
     Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
@@ -70,6 +80,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Plan(args) => plan::run(&args),
         Command::Serve(args) => serve::run(&args),
+        Command::Worker(args) => worker::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Bench(args) => bench::run(&args),
@@ -82,6 +93,7 @@ fn main() -> ExitCode {
         Command::Disk(args) => disk::run(&args),
         Command::Clean(args) => clean::run(&args),
         Command::Completions(args) => completions::run(&args, Command::command()),
+        Command::ServeRouted(args) => serve::router::run(&args),
         Command::RunCmake(args) => llama_build::cmake::run(&args),
     };
     if let Err(error) = outcome {

@@ -8,7 +8,9 @@ use crate::gpu_check::{GpuCheck, Race};
 use crate::planning::attention::Attention;
 use crate::planning::context;
 use crate::planning::flags::Placement;
-use crate::planning::server_flags::{DEVICES, EXPERTS_IN_RAM, FIT, GPU_LAYERS, L1_SIZE, SPLIT, ServerFlags, Usage};
+use crate::planning::server_flags::{
+    DEVICES, EXPERTS_IN_RAM, FIT, GPU_LAYERS, L1_SIZE, SPLIT_MODE, ServerFlags, TENSOR_SPLIT, Usage,
+};
 use crate::planning::sizes::Sizes;
 use crate::plugin_host::{gpu_shares_ram, help_of, is_patched};
 use crate::programs;
@@ -73,7 +75,8 @@ impl Gpus {
             return (Placement::L1, String::new());
         }
         // llama.cpp fits nothing that the user has begun to place.
-        let may_fit = self.host_can_fit && !has(GPU_LAYERS) && !has(SPLIT) && !given.turns_off(FIT);
+        let may_fit =
+            self.host_can_fit && !has(GPU_LAYERS) && !has(TENSOR_SPLIT) && !has(SPLIT_MODE) && !given.turns_off(FIT);
         let all_on_gpu = if may_fit { Placement::Stock } else { Placement::AllLayers };
         if has(EXPERTS_IN_RAM) {
             return (all_on_gpu, String::new());

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::llama_build::{install, library};
-use crate::plugin_host::{is_patched, prove};
+use crate::plugin_host::{Program, is_patched, prove};
 use crate::process::ask;
 
 #[derive(clap::Args, Default)]
@@ -25,13 +25,19 @@ pub(crate) fn server_in(folder: &Path) -> Result<PathBuf> {
     Ok(server)
 }
 
+pub(crate) fn worker_beside(server: &Path) -> Result<PathBuf> {
+    let worker = server.with_file_name(format!("{}{}", install::WORKER, std::env::consts::EXE_SUFFIX));
+    ensure!(worker.is_file(), "there is no {}: run `expert-arena setup`", worker.display());
+    Ok(worker)
+}
+
 fn is_current(server: &Path) -> bool {
     library::is_ours(&server.with_file_name(library::file_name()))
 }
 
-/// The llama-server on PATH, if it can have the cache one way or the other.
+/// The llama-server on PATH, or else the `llama`, if it can have the cache one way or the other.
 fn usable_on_path() -> Option<PathBuf> {
-    let server = which::which("llama-server").ok()?;
+    let server = which::which("llama-server").or_else(|_| which::which("llama")).ok()?;
     if is_patched(&server) {
         return Some(server);
     }
@@ -84,7 +90,10 @@ impl Programs {
 
 /// The GPUs that this build of the server can use, as it describes them, with those behind the RPC servers named.
 pub(crate) fn devices(server: &Path, rpc_servers: Option<&str>) -> Result<Vec<String>> {
-    let mut arguments = rpc_servers.map_or(Vec::new(), |servers| vec!["--rpc", servers]);
+    let mut arguments = Program::server(server).first_words();
+    if let Some(servers) = rpc_servers {
+        arguments.extend(["--rpc", servers]);
+    }
     arguments.push("--list-devices");
     let text = ask(server, &arguments)?;
     let listed = text

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::arena::{Arena, JsonReport};
 use crate::prompts::PromptStats;
+use crate::telemetry::MachineStats;
 use crate::view;
 
 const COUNTERS: &str = "/expert-cache";
@@ -35,22 +36,37 @@ pub(crate) struct Reply {
 pub(crate) struct Reports {
     pub arena: Option<Arena>,
     pub prompts: Option<PromptStats>,
+    /// It asks them over the network, so it is called only for a route that shows them.
+    pub workers: Option<fn() -> Vec<MachineStats>>,
 }
 
 #[derive(Serialize)]
 struct Counters<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     prompts: Option<PromptStats>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    machines: Vec<MachineStats>,
     #[serde(flatten)]
     arena: Option<JsonReport<'a>>,
 }
 
 impl Reports {
+    /// Empty unless there are workers.
+    fn machines(&self) -> Vec<MachineStats> {
+        let mut machines = self.workers.map(|count| count()).unwrap_or_default();
+        if !machines.is_empty() {
+            machines.extend(self.arena.as_ref().map(|arena| MachineStats::local(&arena.stats())));
+        }
+        machines.sort_by_key(|machine| machine.layers.first().copied());
+        machines
+    }
+
     pub(crate) fn answer(&self, path: &str) -> Option<Reply> {
         let json = |body| Reply { content_type: "application/json; charset=utf-8", security_policy: None, body };
         match path {
             COUNTERS => {
-                let counters = Counters { prompts: self.prompts, arena: self.arena.as_ref().map(Arena::json_report) };
+                let arena = self.arena.as_ref().map(Arena::json_report);
+                let counters = Counters { prompts: self.prompts, machines: self.machines(), arena };
                 Some(json(serde_json::to_string(&counters).expect("the counters are plain data")))
             }
             MAP => Some(json(self.arena.as_ref().map_or("{}".to_owned(), Arena::map_as_json))),
@@ -66,7 +82,7 @@ impl Reports {
     pub(crate) fn metrics(&self) -> String {
         let of_arena = self.arena.as_ref().map(|arena| arena.stats().prometheus());
         let of_prompts = self.prompts.map(|prompts| prompts.prometheus());
-        of_arena.unwrap_or_default() + &of_prompts.unwrap_or_default()
+        of_arena.unwrap_or_default() + &of_prompts.unwrap_or_default() + &MachineStats::prometheus(&self.machines())
     }
 }
 

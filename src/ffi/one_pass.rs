@@ -15,23 +15,31 @@ const PASS_NEEDLESS: u32 = 2;
 
 const MAX_COPY_BYTES: usize = 1 << 40;
 
+pub(super) fn size_from(pass: In<CPassSize>) -> crate::Result<PassSize> {
+    let pass = pass.read("pass")?;
+    Ok(PassSize {
+        batches: pass.batches,
+        tokens: pass.tokens,
+        carry_bytes: pass.carry_bytes,
+        record_bytes: pass.record_bytes,
+        uploads_experts: pass.uploads_experts != 0,
+    })
+}
+
+pub(super) fn number_of(verdict: PassVerdict) -> u32 {
+    match verdict {
+        PassVerdict::Fits => PASS_FITS,
+        PassVerdict::TooLarge => PASS_TOO_LARGE,
+        PassVerdict::Needless => PASS_NEEDLESS,
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn expert_arena_judge_pass(arena: Handle<Arena>, pass: In<CPassSize>, verdict: Out<u32>) -> i32 {
     guarded(|| {
         let verdict = verdict.check("verdict")?;
-        let pass = pass.read("pass")?;
-        let size = PassSize {
-            batches: pass.batches,
-            tokens: pass.tokens,
-            carry_bytes: pass.carry_bytes,
-            record_bytes: pass.record_bytes,
-            uploads_experts: pass.uploads_experts != 0,
-        };
-        verdict.set(match ARENAS.get(arena)?.ram().judge_pass(size) {
-            PassVerdict::Fits => PASS_FITS,
-            PassVerdict::TooLarge => PASS_TOO_LARGE,
-            PassVerdict::Needless => PASS_NEEDLESS,
-        });
+        let size = size_from(pass)?;
+        verdict.set(number_of(ARENAS.get(arena)?.ram().judge_pass(size)));
         Ok(())
     })
 }

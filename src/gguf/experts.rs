@@ -54,6 +54,12 @@ pub(crate) fn is_name_of_experts(name: &str) -> bool {
     role_of_name(name).is_some()
 }
 
+/// The same for the tensors of one layer, and for no others. It is 0 for any that are not experts.
+pub(crate) fn turn_of(name: &str) -> u32 {
+    let turn = |role: Role| role.block.saturating_mul(FAMILIES.len() as u32).saturating_add(role.family as u32);
+    role_of_name(name).map_or(0, turn)
+}
+
 /// Its layer is the one that the block's router chooses for.
 pub(crate) fn is_feed_forward(name: &str) -> bool {
     role_of_name(name).is_some_and(|role| role.family == FEED_FORWARD)
@@ -102,26 +108,42 @@ fn check_count(what: &str, experts: u64) -> Result<u32> {
     Ok(experts as u32)
 }
 
-/// Every layer of experts among `tensors`. There are none if the header says that the model is dense.
-pub(crate) fn layers(header: &Header, tensors: &[Tensor]) -> Result<Vec<Layer>> {
-    let mut groups = BTreeMap::<Group, BTreeMap<usize, Part>>::new();
+type Groups = BTreeMap<Group, BTreeMap<usize, Part>>;
+
+fn groups_in(tensors: &[Tensor]) -> Result<Groups> {
+    let mut groups = Groups::new();
     for tensor in tensors {
         let Some(Role { block, family, order }) = role_of(tensor) else { continue };
         ensure!(tensor.bytes > 0, "{} has a dimension of zero: {:?}", tensor.name, tensor.shape);
         let experts = check_count(&tensor.name, tensor.experts())?;
         groups.entry(Group { block, family, experts }).or_default().insert(order, tensor.as_part());
     }
-    let experts = check_count("it", header.model_number("expert_count").unwrap_or(0))?;
-    if experts == 0 {
-        return Ok(Vec::new());
-    }
-    let top_k = TopK::read(header, experts.into())?;
+    Ok(groups)
+}
+
+fn layers_of(groups: Groups, top_k: &TopK) -> Vec<Layer> {
     let mut layers = Vec::new();
     for (group, parts) in groups {
         let parts = parts.into_values().collect();
         layers.push(Layer { block: group.block, experts: group.experts, top_k: top_k.of(&group), parts });
     }
-    Ok(layers)
+    layers
+}
+
+/// Every layer of experts among `tensors`. There are none if the header says that the model is dense.
+pub(crate) fn layers(header: &Header, tensors: &[Tensor]) -> Result<Vec<Layer>> {
+    let groups = groups_in(tensors)?;
+    let experts = check_count("it", header.model_number("expert_count").unwrap_or(0))?;
+    if experts == 0 {
+        return Ok(Vec::new());
+    }
+    Ok(layers_of(groups, &TopK::read(header, experts.into())?))
+}
+
+/// The same for a host that states its routing, so that no header is needed.
+pub(crate) fn layers_routed_as(top_k_by_block: &[u32], tensors: &[Tensor]) -> Result<Vec<Layer>> {
+    let top_k = TopK::ByBlock(top_k_by_block.iter().map(|&top_k| top_k.into()).collect());
+    Ok(layers_of(groups_in(tensors)?, &top_k))
 }
 
 /// The last blocks may be for multi-token prediction (MTP). The host loads those only when it drafts with them.

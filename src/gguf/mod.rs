@@ -15,3 +15,4 @@ pub mod value;
 pub use holes::IF_REALLY_ZERO;
 pub use model::Gguf;
 pub use parser::ends_within_header;
+pub(crate) use parser::has_unknown_type;

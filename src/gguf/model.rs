@@ -57,6 +57,15 @@ impl Gguf {
         Self::of_shards(paths, header)
     }
 
+    /// From any shard, and whichever others lie beside it. Without the first, it has tensors but no layers.
+    pub(crate) fn read_present(path: &Path) -> Result<Self> {
+        let mut paths = shard_paths(path, &parser::read(path)?)?;
+        paths.retain(|shard| shard.exists());
+        let model = Self::read_files(&paths)?;
+        model.check_whole()?;
+        Ok(model)
+    }
+
     /// From all of its files, in order.
     pub(crate) fn read_files(paths: &[PathBuf]) -> Result<Self> {
         let first = paths.first().context("a model needs at least one file")?;

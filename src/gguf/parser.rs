@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::header::{Header, MAGIC};
-use super::tensor::Tensor;
+use super::tensor::{Tensor, UnknownType};
 use super::value::{Value, kind, little_endian, scalar_bytes};
 
 const MAX_HEADER_BYTES: u64 = 256 << 20;
@@ -156,6 +156,10 @@ fn parse(path: &Path) -> Result<Header> {
 /// Whether more of the file is needed to read its header.
 pub fn ends_within_header(path: &Path) -> bool {
     parse(path).is_err_and(|error| error.is::<EndsWithinHeader>())
+}
+
+pub(crate) fn has_unknown_type(path: &Path) -> bool {
+    parse(path).is_err_and(|error| error.is::<UnknownType>())
 }
 
 /// Offsets are from the start of the file. The tensors' data need not be there.

@@ -20,6 +20,16 @@ pub struct Tensor {
     pub stride: Option<u64>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{name:?} has the unknown type {type_number}. If that is from a newer llama.cpp, start that one with `expert-arena \
+     run`. The types of forks such as ik_llama.cpp cannot be cached"
+)]
+pub(super) struct UnknownType {
+    name: String,
+    type_number: u32,
+}
+
 fn bytes_of(shape: &[u64], kind: GgmlType) -> Option<u64> {
     let mut values = 1_u64;
     for &size in shape {
@@ -34,8 +44,8 @@ fn bytes_of(shape: &[u64], kind: GgmlType) -> Option<u64> {
 
 impl Tensor {
     pub fn new(name: String, shape: Vec<u64>, type_number: u32) -> Result<Self> {
-        let Some(kind) = GgmlType::from_number(type_number) else {
-            bail!("{name:?} has the unknown type {type_number}");
+        let Some(kind) = GgmlType::known_or_learnt(type_number) else {
+            bail!(UnknownType { name, type_number });
         };
         let Some(bytes) = bytes_of(&shape, kind) else {
             bail!("{name:?} has the impossible shape {shape:?}");

@@ -15,7 +15,7 @@ struct ggml_cgraph;
 struct ggml_tensor;
 struct ggml_threadpool;
 
-/* Gives one of ggml's functions, or for "cpu_registry" the CPU's entry. */
+/* Gives one of ggml's functions, or one of ours in a back end, or for "cpu_registry" the CPU's entry. */
 typedef void * (*expert_engine_find_fn)(const char * name);
 
 /* It fails unless the library was built with this very header, whose SHA-256 it is given in hex. */
@@ -38,6 +38,9 @@ bool expert_engine_flag_at(size_t index, expert_engine_flag * flag);
 
 /* A switch's value is "on" or "off". */
 expert_arena_status expert_engine_set_flag(size_t index, const char * value);
+
+/* For one of llama.cpp's own flags: a number in place of a value such as 32k or 1G. It may leave `plain`. */
+expert_arena_status expert_engine_plain_value(const char * flag, const char * value, const char ** plain);
 
 /* All that the host's own code goes by. */
 typedef struct expert_engine_options {
@@ -99,19 +102,30 @@ expert_arena_status expert_engine_unpack(const expert_engine_file * files,
                                          expert_engine_part_fn      add,
                                          void *                     user);
 
+/* What has been placed on one worker. */
+typedef struct expert_engine_share {
+    const char *          address;
+    struct ggml_tensor ** experts;
+    size_t                expert_count;
+    uint64_t              dense_address;
+    uint64_t              dense_bytes;
+} expert_engine_share;
+
 typedef struct expert_engine_load {
-    const expert_engine_file * files;
-    size_t                     file_count;
-    struct ggml_tensor **      experts;
-    size_t                     expert_count;
-    const uint32_t *           top_k_by_block;
-    size_t                     block_count;
-    uint64_t                   table_bytes; /* of lookup tables that are mapped, and read by row */
-    uint32_t                   gating;
-    bool                       checks_tensors;
+    const expert_engine_file *  files;
+    size_t                      file_count;
+    struct ggml_tensor **       experts;
+    size_t                      expert_count;
+    const expert_engine_share * shares;
+    size_t                      share_count;
+    const uint32_t *            top_k_by_block;
+    size_t                      block_count;
+    uint64_t                    table_bytes; /* of lookup tables that are mapped, and read by row */
+    uint32_t                    gating;
+    bool                        checks_tensors;
 } expert_engine_load;
 
-/* Makes this model the target, until it is closed. There is one at a time. */
+/* Makes this model the target, until it is closed. There is one at a time. It fails if a worker's copy differs. */
 expert_arena_status expert_engine_open(const expert_engine_load * load);
 void                expert_engine_close(void);
 
@@ -161,7 +175,7 @@ void                expert_engine_report_start(void);
 uint64_t            expert_engine_device_reserve(const char * name, const expert_engine_device_use * device);
 uint64_t            expert_engine_untouched_bytes(uint32_t tokens);
 void                expert_engine_make_room_for_encoder(void);
-expert_arena_status expert_engine_make_room_to_wake(void);
+expert_arena_status expert_engine_prepare_to_wake(void);
 
 /* What a server could drop, and compute again. A conversation's checkpoints are dropped with it. */
 typedef struct expert_engine_held_state {
@@ -180,7 +194,8 @@ void expert_engine_note_saved(uint64_t prompt_cache_bytes, uint64_t checkpoint_b
 
 typedef struct expert_engine_stream expert_engine_stream;
 
-/* One graph's experts, and the session behind them. The caller frees both. */
+/* One graph's experts, and the session behind them. The caller frees both. If workers have all the experts, there is
+ * no arena and no session. */
 expert_arena_status expert_engine_stream_new(const expert_arena *    arena,
                                              expert_engine_stream ** stream,
                                              expert_arena_session ** session);
@@ -209,7 +224,7 @@ void                expert_engine_begin_step(expert_engine_stream * stream, uint
 expert_arena_status expert_engine_check_step(void);
 
 /* After the first: the graph is one sequence's next token, and a draft of those after it. */
-void expert_engine_stream_checks_draft(expert_engine_stream * stream);
+void expert_engine_step_checks_draft(void);
 
 /* If each of the graph's tokens has an output, these are their sequences and positions. Else `tokens` is 0. */
 expert_arena_status expert_engine_end_step(uint32_t tokens, int32_t * const * sequences, const int32_t * positions);
@@ -218,6 +233,104 @@ expert_arena_status expert_engine_end_step(uint32_t tokens, int32_t * const * se
 void expert_engine_begin_drafts(void);
 void expert_engine_reject_drafts(int32_t sequence, int32_t first_position);
 void expert_engine_settle_drafts(void);
+
+/* ---- Passes. These are as the public calls of the same names, but for all the machines together ---- */
+
+uint32_t expert_engine_judge_pass(const expert_arena_pass_size * size);
+bool     expert_engine_has_time_for_more(uint64_t tokens, uint64_t tokens_left, uint32_t threads);
+bool     expert_engine_begin_pass(expert_engine_stream * stream, const expert_arena_pass_size * size);
+
+/* A failure is the stream's. */
+void expert_engine_store_carry(expert_engine_stream * stream, size_t offset, const uint8_t * bytes, size_t count);
+void expert_engine_load_carry(expert_engine_stream * stream, size_t offset, uint8_t * bytes, size_t count);
+
+typedef struct expert_engine_run {
+    uint32_t word;
+    uint32_t repeats;
+} expert_engine_run;
+
+/* These spare a tensor the network. They return false to leave it to the caller, as when `address` is null or no worker's. */
+bool expert_engine_store_on_worker(const char *               address,
+                                   const struct ggml_tensor * tensor,
+                                   size_t                     bytes,
+                                   uint64_t                   offset);
+bool expert_engine_load_on_worker(const char *               address,
+                                  const struct ggml_tensor * tensor,
+                                  size_t                     bytes,
+                                  uint64_t                   offset);
+bool expert_engine_fill_on_worker(const char *               address,
+                                  const struct ggml_tensor * tensor,
+                                  const expert_engine_run *  runs,
+                                  size_t                     count);
+
+/* ---- RPC servers, from their client's side. docs/internals/workers.md explains them ---- */
+
+enum { EXPERT_ENGINE_DELIVERED = 0, EXPERT_ENGINE_IS_PLAIN_SERVER = 1, EXPERT_ENGINE_UNREACHABLE = 2 };
+
+/* The RPC back end has one, as "expert_cache_rpc_exchange". With a null `reply`, it does not wait for any. */
+typedef int32_t (*expert_engine_exchange_fn)(const char * address, const char * request, const char ** reply);
+
+/* From the first call on, losing one of these fails requests. For any other, the note returns false. */
+expert_arena_status expert_engine_watch_devices(const char * const * addresses, size_t count);
+bool                expert_engine_is_watching_devices(void);
+bool                expert_engine_note_device_loss(const char * address);
+
+/* NULL unless one has been lost since the watch began. */
+const char * expert_engine_device_loss(void);
+
+/* How long a worker may be silent, or 0 for any time. */
+uint32_t expert_engine_patience_ms(void);
+size_t   expert_engine_most_message_bytes(void);
+
+/* Fails if it does not answer, or is a worker of another build. */
+expert_arena_status expert_engine_greet(const char * address, bool * is_worker);
+
+/* As JSON, for the command. The devices are those of a plain RPC server. */
+expert_arena_status expert_engine_describe_remote(const char *     address,
+                                                  const uint64_t * free_bytes_by_device,
+                                                  size_t           count,
+                                                  const char **    description);
+
+/* False unless the tensor is one of the target's experts on a worker. Those of one layer have one turn. */
+bool expert_engine_locate_on_worker(const struct ggml_tensor * weights, uint32_t * turn);
+
+expert_arena_status expert_engine_start_worker(const char *                  address,
+                                               const expert_engine_ram_use * ram,
+                                               uint32_t                      micro_batch_tokens);
+
+/* After each graph that is sent to it. A failure is the step's. */
+void expert_engine_await_worker(const char * address);
+
+/* Notes the loss of any worker that has gone while it was idle. */
+void expert_engine_call_roll(void);
+
+/* What decides their bits. */
+const char * expert_engine_workers_arithmetic(void);
+
+/* ---- Being a worker ---- */
+
+typedef struct expert_engine_span {
+    uint64_t address;
+    uint64_t bytes;
+} expert_engine_span;
+
+expert_arena_status expert_engine_become_worker(const char * model, uint32_t threads, const char * cpu);
+bool                expert_engine_is_worker(void);
+
+/* If either returns false, the connection must end. `reply` is null for an order. */
+bool expert_engine_answer_server(const uint8_t *            request,
+                                 size_t                     bytes,
+                                 const expert_engine_span * buffers,
+                                 size_t                     count,
+                                 const char **              reply);
+bool expert_engine_prepare_served_graph(struct ggml_cgraph * graph);
+
+/* Once a connection's graphs have been freed. */
+void expert_engine_end_visit(void);
+
+/* The first waits a few seconds for the connection to be ended, by whoever sees the second. */
+void expert_engine_stop_worker(void);
+bool expert_engine_is_worker_stopping(void);
 
 /* ---- Gathering a batch's experts on a device. src/tier/device/gatherer.rs explains it ---- */
 
@@ -259,7 +372,7 @@ typedef size_t (*expert_engine_tiled_bytes_fn)(int threads, struct ggml_tensor *
 typedef bool (*expert_engine_tiled_fn)(const void *, struct ggml_tensor *, const int32_t *, size_t, char *);
 typedef int (*expert_engine_use_count_fn)(const struct ggml_cgraph * graph, int node);
 
-typedef struct expert_engine_worker {
+typedef struct expert_engine_ggml_thread {
     int                          number;
     int                          count;
     void *                       work;
@@ -274,7 +387,7 @@ typedef struct expert_engine_worker {
     expert_engine_tiled_fn       multiply_tiled;
     expert_arena_math_fn         exp;
     expert_arena_math_fn         tanh;
-} expert_engine_worker;
+} expert_engine_ggml_thread;
 
 typedef struct expert_engine_upcoming {
     const struct ggml_cgraph * graph;
@@ -284,15 +397,15 @@ typedef struct expert_engine_upcoming {
     expert_engine_use_count_fn use_count;
 } expert_engine_upcoming;
 
-int expert_engine_compute(const expert_engine_worker * worker, const struct ggml_tensor * node);
-int expert_engine_fuse(const expert_engine_worker * worker, const expert_engine_upcoming * upcoming);
-int expert_engine_attend(const expert_engine_worker * worker, const struct ggml_tensor * node, bool is_tiled);
-int expert_engine_attend_to_stretch(const expert_engine_worker * worker,
-                                    const struct ggml_tensor *   node,
-                                    size_t                       first_position,
-                                    size_t                       end_position,
-                                    float *                      parts,
-                                    size_t                       floats_per_head);
+int expert_engine_compute(const expert_engine_ggml_thread * caller, const struct ggml_tensor * node);
+int expert_engine_fuse(const expert_engine_ggml_thread * caller, const expert_engine_upcoming * upcoming);
+int expert_engine_attend(const expert_engine_ggml_thread * caller, const struct ggml_tensor * node, bool is_tiled);
+int expert_engine_attend_to_stretch(const expert_engine_ggml_thread * caller,
+                                    const struct ggml_tensor *        node,
+                                    size_t                            first_position,
+                                    size_t                            end_position,
+                                    float *                           parts,
+                                    size_t                            floats_per_head);
 
 /* ---- A server's decisions. src/engine/policy explains them ---- */
 
@@ -313,6 +426,21 @@ bool     expert_engine_ends_pass(uint32_t outputs, uint32_t tokens_left_in_batch
 size_t expert_engine_look_up_draft(int32_t request, const int32_t * tokens, size_t count, size_t most, size_t * first);
 size_t expert_engine_limit_draft(int32_t request, size_t tokens, size_t most);
 void   expert_engine_note_drafted(size_t tokens);
+
+typedef struct expert_engine_turn {
+    int32_t  request;
+    int32_t  slot;
+    uint64_t cells;
+    bool     can_wait;
+    bool     must_wait;
+} expert_engine_turn;
+
+/* It sorts them, and marks those that must wait. */
+void expert_engine_decide_turns(expert_engine_turn * turns, size_t count, uint64_t cells);
+
+/* A moment after the first, every step fails, and the second says that its graph may be cut short. */
+void expert_engine_begin_stopping(void);
+bool expert_engine_must_stop_now(void);
 
 typedef struct expert_engine_slot_request {
     int32_t id;
@@ -349,6 +477,7 @@ typedef struct expert_engine_reply {
 
 expert_arena_status expert_engine_answer(const char * path, expert_engine_reply * reply);
 const char *        expert_engine_metrics(void);
+expert_arena_status expert_engine_render_markdown(const uint8_t * markdown, size_t bytes, const char ** html);
 
 /* "" unless the path should lead to the live page. */
 const char * expert_engine_way_to_view(const char * path, bool is_root_free);

@@ -28,22 +28,37 @@ endfunction()
 
 expert_cache_add(llama
     base/backends.cpp base/failure-record.cpp base/library.cpp base/logging.cpp
-    link/gather-link.cpp link/link.cpp link/loss-watch.cpp link/traits.cpp
+    link/gather-link.cpp link/link.cpp link/remote.cpp link/traits.cpp
     compute/session.cpp
     device/front-banks.cpp device/front.cpp device/gather.cpp device/start-check.cpp device/tier.cpp
-    load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/lookup-tables.cpp load/model-cache.cpp
-    load/model-load.cpp load/ram-use.cpp
-    prompt/liveness.cpp prompt/micro-batch.cpp prompt/packed-bytes.cpp prompt/pass.cpp prompt/recorded-graph.cpp
-    prompt/segments.cpp prompt/staging.cpp
+    load/accelerators.cpp load/buffer.cpp load/cuda-notice.cpp load/expert-major.cpp load/lookup-tables.cpp
+    load/model-cache.cpp
+    load/model-load.cpp load/ram-use.cpp load/worker-buffer.cpp
+    prompt/hidden-states.cpp prompt/liveness.cpp prompt/micro-batch.cpp prompt/packed-bytes.cpp prompt/pass.cpp
+    prompt/recorded-graph.cpp prompt/segments.cpp prompt/staging.cpp
     hooks/backlog.cpp hooks/cell-order.cpp hooks/cell-places.cpp hooks/device-memory.cpp hooks/drafting.cpp
     hooks/failures.cpp hooks/graph.cpp hooks/loader.cpp hooks/long-prompt.cpp hooks/moe-cache.cpp
-    hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp
+    hooks/one-pass.cpp hooks/startup.cpp hooks/step.cpp hooks/waking.cpp
     store/arithmetic.cpp store/prompt-store.cpp store/sequence-state.cpp)
 expert_cache_add(server-context
-    server/draft-steering.cpp server/prompt-keeper.cpp server/saved-states.cpp server/server-start.cpp
-    server/slot-state.cpp server/state-identity.cpp server/stop-notice.cpp)
+    server/draft-steering.cpp server/late-drafter.cpp server/prompt-keeper.cpp server/saved-states.cpp
+    server/server-start.cpp server/slot-state.cpp server/state-identity.cpp server/stop-notice.cpp server/turns.cpp)
 expert_cache_add(llama-common hooks/device-reserve.cpp hooks/flags.cpp)
-expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp server/signal-relay.cpp)
+expert_cache_add(llama-server-impl server/kernel-switch.cpp server/http-endpoints.cpp server/planner.cpp
+    server/signal-relay.cpp)
+expert_cache_add(ggml-rpc rpc/connection.cpp rpc/frames.cpp rpc/socket-options.cpp rpc/visit.cpp)
+
+if (TARGET ggml-rpc-server)
+    add_executable(llama-expert-worker)
+    expert_cache_add(llama-expert-worker server/signal-relay.cpp worker/main.cpp)
+    target_link_libraries(llama-expert-worker PRIVATE llama-common llama)
+    target_compile_features(llama-expert-worker PRIVATE cxx_std_17)
+    if (WIN32)
+        llama_add_app_manifest(llama-expert-worker)
+    endif()
+    # Stock and patched builds then ask for the same targets.
+    add_dependencies(ggml-rpc-server llama-expert-worker)
+endif()
 
 # The library refuses a host that was built with another engine.h.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${EXPERT_CACHE_DIR}/engine.h")

@@ -33,6 +33,27 @@ pub(crate) struct Product<'a> {
     pub outputs: &'a [*mut f32],
 }
 
+#[cfg(target_arch = "x86_64")]
+impl Product<'_> {
+    /// A kernel that takes several rows at once takes one from each of so many bands. Memory serves streams that lie far
+    /// apart much faster than neighbouring rows.
+    #[inline(always)]
+    pub(super) fn rows_in_a_band(&self, bands: usize) -> usize {
+        self.rows.div_ceil(bands)
+    }
+
+    /// Past the end, the last row is simply computed again.
+    #[inline(always)]
+    pub(super) fn row_in_band(&self, bands: usize, band: usize, step: usize) -> usize {
+        (band * self.rows_in_a_band(bands) + step).min(self.rows - 1)
+    }
+
+    #[inline(always)]
+    pub(super) fn start_of(&self, row: usize) -> *const u8 {
+        self.weights.wrapping_add(row * self.row_stride)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
     pub(super) few: unsafe fn(&Product),

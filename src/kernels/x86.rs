@@ -2,7 +2,7 @@
 
 use super::blocks32::{self, Iq4Nl, Mxfp4, Q4_0, Q5_0, Q8_0};
 use super::format::Format;
-use super::isa::{Avx2, Avx512, Avx512Vl, Avx512Vnni, AvxVnni};
+use super::isa::{Avx2, Avx512, Avx512Vnni, AvxVnni};
 use super::product::{Kernel, Mode, Product};
 use super::superblocks::{
     self, Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs, Iq4Xs, OlderQ6K, Q2K, Q3K, Q4K, Q5K, Q6K,
@@ -44,7 +44,7 @@ macro_rules! many {
 
 few!(few_avx2, Avx2, "avx2,fma,f16c");
 few!(few_avx_vnni, AvxVnni, "avx2,fma,f16c,avxvnni");
-few!(few_avx512_vnni, Avx512Vl, "avx2,fma,f16c,avx512vnni,avx512vl");
+few!(few_avx512_vnni, Avx512Vnni, "avx2,fma,f16c,avx512bw,avx512vnni,avx512vl");
 many!(many_avx2, Avx2, "avx2,fma,f16c");
 many!(many_avx_vnni, AvxVnni, "avx2,fma,f16c,avxvnni");
 many!(many_avx512, Avx512, "avx2,fma,f16c,avx512bw");

@@ -17,8 +17,29 @@ pub fn is_in_page_cache(path: &Path) -> bool {
     let Ok(file) = ModelFile::open(path, Access::Buffered) else { return false };
     // They are random, as asking for a page can bring it in for the next time.
     let offsets = (0..SAMPLES).map(|_| fastrand::u64(0..bytes.max(1)));
-    let mut missing = offsets.filter(|&offset| read_cached(&file, &mut [0], offset) == 0);
+    let mut missing = offsets.filter(|&offset| !has_page(&file, offset));
     missing.nth(MISSING_SAMPLES_ALLOWED).is_none()
+}
+
+/// A fast disk can deliver a page before the read that asked for it has given up.
+fn has_page(file: &ModelFile, offset: u64) -> bool {
+    let blocks_before = blocks_fetched_by_thread();
+    read_cached(file, &mut [0], offset) > 0 && blocks_fetched_by_thread() == blocks_before
+}
+
+#[cfg(target_os = "linux")]
+fn blocks_fetched_by_thread() -> libc::c_long {
+    // SAFETY: the struct is plain numbers, which the call only fills.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_inblock
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn blocks_fetched_by_thread() -> u64 {
+    0
 }
 
 /// Reads as far as the page cache has the bytes, and returns how many that is. The kernel may begin to fetch the rest.

@@ -8,8 +8,11 @@ use crate::engine::kernel_choice::Methods;
 use crate::engine::settings::KernelChoice;
 
 pub(crate) enum Mark {
-    /// This one is on the weights. The others are on nodes.
+    /// The first two are on weights. The others are on nodes.
     Experts(CachedWeights),
+    ExpertsOnWorker {
+        turn: u32,
+    },
     DenseProduct(Methods),
     Attention(AttentionMark),
     SumOfExperts,

@@ -1,6 +1,7 @@
 //! The target: the one model in a process that has the cache. The flags, the budget and the HTTP routes name no model,
 //! so there cannot be two.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 use super::marks::Mark;
 use super::process;
 use crate::MIB;
-use crate::arena::Arena;
+use crate::arena::{Arena, Model};
 use crate::engine::ggml::{Tensor, function};
 use crate::engine::kernel_choice::modes_for;
 use crate::engine::load::{CachedModel, Claims, OpenModel, Stated, print_report};
@@ -19,7 +20,6 @@ use crate::engine::products::Method;
 use crate::engine::settings::KernelChoice;
 use crate::ggml_type::GgmlType;
 use crate::kernels;
-use crate::os::FileRoute;
 
 static TARGET: Mutex<Option<Arc<Target>>> = Mutex::new(None);
 /// It outlives the model, since it is asked for while the server sleeps.
@@ -27,8 +27,8 @@ static BYTES_TO_WAKE: AtomicU64 = AtomicU64::new(0);
 
 /// What the host's loader knows.
 pub(crate) struct Loaded<'a> {
-    pub files: &'a [FileRoute],
-    pub experts: &'a mut [&'a mut Tensor],
+    pub found: &'a OpenModel,
+    pub claims: &'a Claims,
     pub stated: Stated<'a>,
     pub table_bytes: u64,
     pub checks_tensors: bool,
@@ -36,8 +36,8 @@ pub(crate) struct Loaded<'a> {
 
 pub(crate) struct Target {
     cached: CachedModel,
-    /// The host's tensors point at these.
-    _marks: Vec<Mark>,
+    /// By the keys of the claims. The host's tensors point at these.
+    marks: BTreeMap<usize, Mark>,
     /// Of lookup tables that the host has mapped, and reads by row.
     table_bytes: u64,
     host: Mutex<HostUse>,
@@ -68,30 +68,18 @@ fn validate(cached: &CachedModel, claims: &Claims) -> Result<()> {
     Ok(cached.model.validate(check)?)
 }
 
-/// # Safety
-/// The tensors are not used once `close` has been called.
-pub(crate) unsafe fn open(loaded: Loaded) -> Result<()> {
-    ensure!(current().is_none(), "another model in this process has the cache, and only one can: free it first");
-    let found = OpenModel::of(loaded.files)?;
-    let mut claims = Claims::new();
-    for tensor in loaded.experts.iter() {
-        claims.insert(tensor.address(), found.find(tensor)?);
-    }
+pub(crate) fn open(loaded: &Loaded) -> Result<Arc<Target>> {
+    ensure!(current().is_none(), "a model is open already");
+    let Loaded { found, claims, ref stated, table_bytes, checks_tensors } = *loaded;
     let files = found.open_files(&process::log())?;
-    let cached = process::with_chooser(|chooser| CachedModel::open(chooser, &found, files, &claims, &loaded.stated))?;
-    if loaded.checks_tensors {
-        validate(&cached, &claims)?;
+    let cached = process::with_chooser(|chooser| CachedModel::open(chooser, found, files, claims, stated))?;
+    if checks_tensors {
+        validate(&cached, claims)?;
     }
-    let marks: Vec<Mark> =
-        loaded.experts.iter().map(|tensor| Mark::Experts(cached.weights[&tensor.address()])).collect();
-    for (mark, tensor) in marks.iter().zip(loaded.experts) {
-        // SAFETY: the marks stay where they are until `close`.
-        unsafe { mark.put_on(tensor) };
-    }
-    let table_bytes = loaded.table_bytes;
-    let target = Target { cached, _marks: marks, table_bytes, host: Mutex::default(), untouched: Mutex::default() };
-    *TARGET.lock() = Some(Arc::new(target));
-    Ok(())
+    let marks = cached.weights.iter().map(|(key, weights)| (*key, Mark::Experts(*weights))).collect();
+    let target = Arc::new(Target { cached, marks, table_bytes, host: Mutex::default(), untouched: Mutex::default() });
+    *TARGET.lock() = Some(target.clone());
+    Ok(target)
 }
 
 pub(crate) fn close() {
@@ -121,6 +109,19 @@ pub(crate) fn check_switch_to(choice: KernelChoice) -> Result<()> {
 }
 
 impl Target {
+    pub(crate) fn model(&self) -> &Model {
+        &self.cached.model
+    }
+
+    /// Has the engine compute the products of the tensor that was claimed under this key.
+    ///
+    /// # Safety
+    /// The tensor is not used once `close` has been called.
+    pub(crate) unsafe fn mark(&self, key: usize, tensor: &mut Tensor) {
+        // SAFETY: the marks stay where they are until then.
+        unsafe { self.marks[&key].put_on(tensor) };
+    }
+
     /// Before the arena is started.
     pub(crate) fn note_host(&self, host: &HostUse) {
         *self.host.lock() = *host;

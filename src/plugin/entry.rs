@@ -21,7 +21,8 @@ fn prove(instructions: &Instructions) -> Result<String> {
 /// Null leaves the host as it is without the plug-in.
 fn start(instructions: &Instructions) -> Result<Object> {
     if ollama::is_go_engine() {
-        return ollama::refuse_experts().map(|()| null_mut());
+        ollama::warn_of_uncached_model();
+        return Ok(null_mut());
     }
     if instructions.only_asks_about_gpu {
         Verdict::GpuSharesRam(devices::gpu_shares_ram()).print();

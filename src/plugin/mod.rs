@@ -18,6 +18,6 @@ mod ollama;
 #[allow(unsafe_code)]
 mod self_test;
 
-pub use ggml::supported_hosts;
+pub use ggml::SUPPORTED_HOSTS;
 pub use handshake::{Instructions, VARIABLE, Verdict};
 pub(crate) use load::cached_model;

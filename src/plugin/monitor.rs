@@ -53,7 +53,7 @@ fn answer(request: &httparse::Request, look: Look) -> Reply {
         return Reply::refusal("405 Method Not Allowed", "only GET is served");
     }
     let (name, arena) = look().unwrap_or_default();
-    let reports = Reports { arena, prompts: None };
+    let reports = Reports { arena, ..Reports::default() };
     let path = request.path.and_then(|path| path.split('?').next()).unwrap_or_default();
     if let Some(routes::Reply { content_type, security_policy, body }) = reports.answer(path) {
         let mut headers = format!("Content-Type: {content_type}");

@@ -1,5 +1,7 @@
 //! How much of a prompt goes through the model in one pass, and what the arena lends for it.
 
+use serde::{Deserialize, Serialize};
+
 use super::pools::ArenaLimits;
 use crate::MIB;
 
@@ -13,7 +15,7 @@ const LENT_SHARE: u64 = 4;
 const STAGED_SHARE: u64 = 2;
 
 /// The micro-batches that a host would take through the model together.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub(crate) struct PassSize {
     pub batches: u64,
     pub tokens: u64,
@@ -24,12 +26,23 @@ pub(crate) struct PassSize {
     pub uploads_experts: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) enum PassVerdict {
     Fits,
     TooLarge,
     /// Lending the memory would cost more reads than the pass saves.
     Needless,
+}
+
+impl PassVerdict {
+    /// Of two machines. One that has no need of the pass takes part for the other's sake.
+    pub(crate) fn together_with(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::TooLarge, _) | (_, Self::TooLarge) => Self::TooLarge,
+            (Self::Needless, Self::Needless) => Self::Needless,
+            _ => Self::Fits,
+        }
+    }
 }
 
 /// One pool, as it is now.

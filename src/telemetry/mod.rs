@@ -1,8 +1,11 @@
 //! Counters, traces and messages.
 
 mod device_report;
+mod draft_stats;
 mod key_set;
+mod last_answer;
 mod log;
+mod machine_stats;
 mod prometheus;
 mod replay;
 mod route_history;
@@ -13,9 +16,12 @@ mod trace;
 mod usage;
 
 pub(crate) use device_report::DeviceReport;
+pub use draft_stats::DraftStats;
 pub(crate) use key_set::KeySet;
+pub(crate) use last_answer::{Cost, LastAnswer, StepKind, TokenPlace};
 pub(crate) use log::LogScope;
 pub use log::{Level, Log};
+pub(crate) use machine_stats::MachineStats;
 pub use replay::Trace;
 pub(crate) use route_history::{Progress, Route, RouteHistory};
 pub(crate) use simulated_cache::SimulatedCache;

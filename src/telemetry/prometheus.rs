@@ -4,11 +4,12 @@ use std::fmt::Write;
 
 use super::stats::{DiskStats, Stats, TierStats};
 
-struct Page(String);
+#[derive(Default)]
+pub(super) struct Page(String);
 
 impl Page {
-    /// Label values are names and numbers of our own, so none needs escaping.
-    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
+    /// Labels are given as they are to be written.
+    pub(super) fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         let name = format!("llamacpp:expert_cache_{name}");
         let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
@@ -20,12 +21,16 @@ impl Page {
     fn single(&mut self, name: &str, help: &str, value: f64) {
         self.family(name, help, [(String::new(), value)]);
     }
+
+    pub(super) fn into_text(self) -> String {
+        self.0
+    }
 }
 
 impl Stats {
     /// The counters as a page of Prometheus's text format.
     pub fn prometheus(&self) -> String {
-        let mut page = Page(String::new());
+        let mut page = Page::default();
         let l1 = self.l1.iter().map(|l1| ("l1", &l1.tier));
         let tiers: Vec<_> = l1.chain([("l2", &self.l2)]).filter(|(_, tier)| !tier.is_off()).collect();
         let by_tier = |field: fn(&TierStats) -> u64| {
@@ -62,6 +67,11 @@ impl Stats {
         page.single("lost_experts_total", "Experts that lost a page to the kernel.", memory.lost_experts as f64);
         page.single("offer_seconds_total", "Time spent offering and taking back.", memory.offer_seconds);
         page.single("swapped_bytes", "The process's memory in swap.", memory.swapped_bytes as f64);
+        if let Some(drafts) = self.drafts {
+            page.single("draft_steps_total", "Steps that checked a draft.", drafts.steps as f64);
+            page.single("draft_seconds_total", "Their time.", drafts.seconds);
+            page.single("draft_plain_seconds_total", "Their tokens' time without drafts.", drafts.plain_seconds);
+        }
         if let Some(l1) = self.l1 {
             page.single("l1_promotions_total", "Experts that entered K.", l1.promotions as f64);
             page.single("l1_demotions_total", "Experts moved from K to L2.", l1.demotions as f64);
@@ -128,6 +138,6 @@ impl Stats {
             "Misses by layer.",
             layers().map(|(labels, layer)| (labels, layer.misses as f64)),
         );
-        page.0
+        page.into_text()
     }
 }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
+use super::draft_stats::DraftStats;
 use crate::MIB;
 use crate::cache::policy::PolicyKind;
 
@@ -34,6 +35,9 @@ pub struct Stats {
     pub prefetch: PrefetchStats,
     /// The host's prompt cache and context checkpoints.
     pub conversations: ConversationStats,
+    /// Steps that checked a draft, once there has been one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drafts: Option<DraftStats>,
     /// What the kernel may take from the process, and what it has taken.
     pub memory: MemoryStats,
     /// Wall time in which at least one thread was waiting for a read.

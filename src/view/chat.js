@@ -1,87 +1,84 @@
-// A small chat over the server's OpenAI route. The conversation lives in this page alone.
-
-// The JSON of each server-sent event.
-async function* eventsOf(reply) {
-  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (;;) {
-    const { done, value } = await reader.read();
-    if (done) throw new ServerError("The answer broke off.");
-    const lines = (unfinished + value).split("\n");
-    unfinished = lines.pop();
-    for (const line of lines) {
-      if (line === "data: [DONE]") return;
-      if (line.startsWith("data: ")) yield JSON.parse(line.slice("data: ".length));
-    }
-  }
-}
-
-function addParagraph(kind, text = "") {
-  const paragraph = make("p", text);
-  paragraph.className = kind;
-  element("messages").append(paragraph);
-  return paragraph;
-}
-
-// Makes a change, and follows it unless the reader has scrolled up.
-function following(change) {
-  const log = element("messages");
-  const wasAtEnd = log.scrollTop + log.clientHeight >= log.scrollHeight - 4;
-  change();
-  if (wasAtEnd) log.scrollTop = log.scrollHeight;
-}
+// A small chat over the server's OpenAI route. The conversation and the draft last as long as the tab.
+const CHAT_STORAGE_KEY = `expert-cache-chat ${location.pathname} ${chosenModel ?? ""}`;
 
 class Chat {
-  messages = [];
+  log = new Log();
+  turns = [];
   // Of the answer under way, if there is one.
   stopper = null;
 
-  async send() {
-    const content = element("message").value.trim();
-    if (!content || this.stopper) return;
-    const messages = this.messages;
-    const question = { role: "user", content };
-    element("message").value = "";
-    addParagraph("user", content);
-    const parts = { thought: addParagraph("note"), answer: addParagraph("assistant"), note: addParagraph("note", "…") };
-    parts.note.scrollIntoView({ block: "nearest" });
-    this.setStopper(new AbortController());
-    try {
-      await this.stream([...messages, question], parts);
-    } catch (error) {
-      parts.note.textContent = this.stopper.signal.aborted ? "Stopped." : explain(error);
-    }
-    this.setStopper(null);
-    const answer = parts.answer.textContent;
-    if (answer) {
-      messages.push(question, { role: "assistant", content: answer });
-    } else if (messages === this.messages) {
-      // Templates need turns to alternate, so an unanswered question goes back to be sent again.
-      element("message").value ||= content;
+  constructor() {
+    const saved = JSON.parse(sessionStorage.getItem(CHAT_STORAGE_KEY)) ?? { draft: "", turns: [] };
+    element("message").value = saved.draft;
+    for (const texts of saved.turns) {
+      const turn = this.addTurn(texts);
+      if (!texts.isOver) this.endTurn(turn, { note: "Stopped." });
     }
   }
 
-  async stream(messages, parts) {
+  save() {
+    const saved = { draft: element("message").value, turns: this.turns.map(turn => turn.texts) };
+    sessionStorage.setItem(CHAT_STORAGE_KEY, JSON.stringify(saved));
+  }
+
+  addTurn(texts) {
+    const turn = new Turn(texts);
+    this.turns.push(turn);
+    this.log.add(turn);
+    return turn;
+  }
+
+  endTurn(turn, texts) {
+    turn.end(texts);
+    const { question, answer } = turn.texts;
+    if (!answer && this.turns.includes(turn)) element("message").value ||= question;
+  }
+
+  // Templates need roles to alternate, so a question that had no answer is left out.
+  messagesUpTo(question) {
+    const messages = [];
+    for (const { texts } of this.turns.filter(turn => turn.texts.answer)) {
+      messages.push({ role: "user", content: texts.question }, { role: "assistant", content: texts.answer });
+    }
+    return [...messages, { role: "user", content: question }];
+  }
+
+  async send() {
+    const question = element("message").value.trim();
+    if (!question || this.stopper) return;
+    const messages = this.messagesUpTo(question);
+    const turn = this.addTurn({ question });
+    element("message").value = "";
+    this.setStopper(new AbortController());
+    let ending = {};
+    try {
+      await this.stream(messages, turn);
+    } catch (error) {
+      ending = this.stopper.signal.aborted ? { note: "Stopped." } : { note: "", problem: explain(error) };
+    }
+    this.setStopper(null);
+    this.endTurn(turn, ending);
+    this.save();
+  }
+
+  async stream(messages, turn) {
     const reply = await request("../v1/chat/completions", {
       method: "POST",
       headers: { "Content-Type": "application/json" },
       body: JSON.stringify({ model: chosenModel ?? undefined, messages, stream: true }),
       signal: this.stopper.signal,
     });
-    for await (const { error, choices, timings } of eventsOf(reply)) {
-      if (error) throw new ServerError(error.message);
-      following(() => {
-        parts.thought.append(choices?.[0]?.delta.reasoning_content ?? "");
-        parts.answer.append(choices?.[0]?.delta.content ?? "");
-        if (timings) parts.note.textContent = `${timings.predicted_n} tokens, ${timings.predicted_per_second?.toFixed(1)} a second`;
-      });
+    for await (const event of eventsOf(reply)) {
+      if (event.error) throw reportedError(event.error);
+      turn.add(event);
     }
   }
 
+  // Both buttons stay in place, so a double click on one never reaches the other. `disabled` would drop the focus.
   setStopper(stopper) {
     this.stopper = stopper;
-    element("send").hidden = stopper !== null;
-    element("stop").hidden = stopper === null;
+    element("send").ariaDisabled = String(stopper !== null);
+    element("stop").ariaDisabled = String(stopper === null);
   }
 
   stop() {
@@ -90,7 +87,8 @@ class Chat {
 
   forget() {
     this.stop();
-    this.messages = [];
-    element("messages").replaceChildren();
+    this.turns = [];
+    this.log.clear();
+    this.save();
   }
 }

@@ -10,12 +10,14 @@ function showModelList(models) {
   // Links that are made again lose the keyboard's focus.
   if (names === listedModels) return;
   listedModels = names;
-  element("models").replaceChildren(...models.map(model => {
-    const link = make("a", model.id);
-    link.href = "?" + new URLSearchParams({ model: model.id });
-    if (model.id === chosenModel) link.ariaCurrent = "page";
-    return make("li", link, ` (${model.status.value})`);
-  }));
+  element("models").replaceChildren(
+    ...models.map(model => {
+      const link = make("a", model.id);
+      link.href = "?" + new URLSearchParams({ model: model.id });
+      if (model.id === chosenModel) link.ariaCurrent = "page";
+      return make("li", link, ` (${model.status.value})`);
+    }),
+  );
 }
 
 // Returns whether there is a model to look at.
@@ -38,14 +40,16 @@ function showNoCache(reason) {
 }
 
 async function refresh() {
-  if (!await showModels()) {
+  if (!(await showModels())) {
+    showMachines();
     showNoCache("Choose a model.");
     return;
   }
   const stats = await getForModel("../expert-cache");
   const map = await getForModel("map");
+  showMachines(stats.machines);
   if (!stats.layers || !map.layers) {
-    showNoCache("No cache is running: the model is asleep, or has no experts in host memory.");
+    showNoCache(stats.machines ? "" : "No cache is running: the model is asleep, or has no experts in host memory.");
     return;
   }
   // The model was loaded again between the two.
@@ -53,6 +57,7 @@ async function refresh() {
   if (run?.id !== stats.run) run = { id: stats.run, rates: new Rates(), map: new ExpertMap() };
   show("status", "");
   element("live").hidden = false;
+  element("live").classList.remove("stale");
   showOutlook(stats);
   run.rates.update(stats);
   run.map.update(map.layers);
@@ -64,20 +69,31 @@ async function poll() {
   } catch (error) {
     run?.rates.skip();
     show("status", explain(error));
+    element("live").classList.add("stale");
     if (error instanceof KeyError) {
       // Each refusal is a line in the server's log, so polling waits for a key.
       element("login").hidden = false;
+      element("key").focus();
+      element("key").select();
       return;
     }
   }
   setTimeout(poll, POLL_MS);
 }
 
-element("login").onsubmit = event => {
+// The key's field takes the focus with it when it goes.
+function focusFirstControl() {
+  const controls = [...document.querySelectorAll("#key, #message, #map, #models a")];
+  const first = controls.find(control => control.offsetParent !== null) ?? element("status");
+  first.focus({ preventScroll: true });
+}
+
+element("login").onsubmit = async event => {
   event.preventDefault();
   rememberKey(element("key").value);
   element("login").hidden = true;
-  poll();
+  await poll();
+  focusFirstControl();
 };
 element("composer").onsubmit = event => {
   event.preventDefault();
@@ -90,6 +106,11 @@ element("message").onkeydown = event => {
 };
 element("stop").onclick = () => chat.stop();
 element("forget").onclick = () => chat.forget();
+// After any of its buttons, the next thing to do is to type.
+element("composer").onclick = () => element("message").focus();
+// Leaving breaks an answer off, which would otherwise be kept as the server's fault.
+window.onbeforeunload = () => chat.stop();
+window.onpagehide = () => chat.save();
 element("map").onpointermove = event => run?.map.point(event);
 element("map").onpointerdown = event => run?.map.point(event);
 element("map").onkeydown = event => run?.map.press(event);

@@ -1,8 +1,8 @@
 // Every expert as a cell, coloured by its tier and shaded by its recent use.
 const TIERS = {
-  "1": { place: "on the device", colour: "--l1" },
-  "2": { place: "in RAM", colour: "--l2" },
-  "s": { place: "in the SSD tier", colour: "--ssd" },
+  1: { place: "on the device", colour: "--l1" },
+  2: { place: "in RAM", colour: "--l2" },
+  s: { place: "in the SSD tier", colour: "--ssd" },
   ".": { place: "not cached, so read from disk", colour: "--source" },
 };
 const ARROWS = {
@@ -13,6 +13,8 @@ const ARROWS = {
 };
 const COOLING = 0.8;
 const LABEL_WIDTH = 32;
+// With the verdict and the rates, this fills a window that is 800 pixels high.
+const MAP_HEIGHT = 360;
 const clamp = (value, least, most) => Math.max(least, Math.min(value, most));
 const colourOf = name => getComputedStyle(document.body).getPropertyValue(name);
 
@@ -78,7 +80,7 @@ class ExpertMap {
     const rows = this.layers.length;
     const columns = Math.max(...this.layers.map(layer => layer.tiers.length));
     const width = Math.max(1, Math.floor((element("scroller").clientWidth - LABEL_WIDTH) / columns));
-    const height = clamp(Math.floor(384 / rows), 6, Math.min(width + 12, 24));
+    const height = clamp(Math.floor(MAP_HEIGHT / rows), 6, Math.min(width + 12, 24));
     this.cell = { width, height };
     const scale = Math.ceil(devicePixelRatio);
     canvas.width = scale * (LABEL_WIDTH + columns * width);
@@ -99,7 +101,7 @@ class ExpertMap {
       const hottest = Math.max(1, ...layer.heat);
       [...layer.tiers].forEach((tier, column) => {
         const faintest = tier === "." ? 0.1 : 0.35;
-        pen.globalAlpha = faintest + (1 - faintest) * layer.heat[column] / hottest;
+        pen.globalAlpha = faintest + ((1 - faintest) * layer.heat[column]) / hottest;
         pen.fillStyle = colours[tier];
         pen.fillRect(LABEL_WIDTH + column * width, row * height, width - gap, height - 1);
       });

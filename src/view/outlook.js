@@ -15,7 +15,7 @@ function sizeRow(point, now) {
 function drawCurve(curve, now) {
   const top = Math.max(0.01, ...curve.map(point => point.miss_rate));
   const end = curve.at(-1).bytes;
-  const x = point => CURVE_WIDTH * point.bytes / end;
+  const x = point => (CURVE_WIDTH * point.bytes) / end;
   const y = point => CURVE_HEIGHT * (1 - point.miss_rate / top);
   element("curve-line").setAttribute("d", "M" + curve.map(point => `${x(point)} ${y(point)}`).join("L"));
   element("curve-now").setAttribute("cx", x(now));
@@ -26,12 +26,13 @@ function drawCurve(curve, now) {
 
 function showOutlook(stats) {
   const { outlook, l2, source } = stats;
+  const now = outlook?.curve.find(point => point.bytes === outlook.arena_bytes);
   element("outlook").hidden = !outlook;
+  element("other-sizes").hidden = !now;
   if (!outlook) return;
-  show("size", `The arena is ${mib(l2.allocated_bytes)}, and the experts are ${mib(source.expert_bytes)}`);
+  const arena = `The arena, which is the cache's RAM, is ${mib(l2.allocated_bytes)}.`;
+  show("size", `${arena} The experts are ${mib(source.expert_bytes)}`);
   show("verdict", outlook.summary);
-  const now = outlook.curve.find(point => point.bytes === outlook.arena_bytes);
-  element("outlook-figures").hidden = !now;
   if (!now) return;
   element("sizes").replaceChildren(...outlook.curve.map(point => sizeRow(point, now)));
   drawCurve(outlook.curve, now);

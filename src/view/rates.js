@@ -31,19 +31,14 @@ function sparkline(values, top) {
 class Rates {
   lines = { hits: [], read: [], stall: [] };
   previous = null;
-  // The counters before the answer under way, if there is one.
-  answerStart = null;
-  lastAnswer = null;
+  isWorking = false;
 
   update(stats) {
     const now = countersOf(stats);
-    const before = this.previous ?? now;
-    const change = difference(now, before);
+    const change = difference(now, this.previous ?? now);
     this.previous = now;
     // One slow read can take a whole second, and does not end an answer.
-    const isWorking = change.routes > 0 || (this.answerStart !== null && change.stall > 0);
-    this.answerStart = isWorking ? this.answerStart ?? before : null;
-    if (isWorking) this.lastAnswer = difference(now, this.answerStart);
+    this.isWorking = change.routes > 0 || (this.isWorking && change.stall > 0);
 
     const seconds = change.seconds || 1;
     const rates = {
@@ -52,11 +47,11 @@ class Rates {
       stall: Math.min(1, change.stall / seconds),
     };
     this.plot(rates);
-    if (isWorking) {
+    if (this.isWorking) {
       const hits = rates.hits === null ? "waiting" : percent(rates.hits);
       this.showFigures("now", { hits, read: mib(rates.read) + "/s", stall: percent(rates.stall) });
     } else {
-      this.showIdle();
+      this.showIdle(stats.last_answer);
     }
     show("hits-total", now.routes ? percent(now.hits / now.routes) + " since the start" : "no routes yet");
     show("read-total", mib(now.read) + " since the start");
@@ -66,18 +61,21 @@ class Rates {
   // There was no answer from the server, so nothing is known of this second.
   skip() {
     this.previous = null;
-    this.answerStart = null;
+    this.isWorking = false;
     this.plot({ hits: null, read: null, stall: null });
     this.showFigures("not known", { hits: "–", read: "–", stall: "–" });
   }
 
-  showIdle() {
-    if (this.lastAnswer === null) {
+  showIdle(lastAnswer) {
+    if (!lastAnswer) {
       this.showFigures("no answer yet", { hits: "idle", read: "idle", stall: "idle" });
       return;
     }
-    const { hits, routes, read, stall } = this.lastAnswer;
-    this.showFigures("in the last answer", { hits: percent(hits / routes), read: mib(read), stall: stall.toFixed(1) + " s" });
+    this.showFigures("in the last answer", {
+      hits: percent(lastAnswer.hits / Math.max(1, lastAnswer.hits + lastAnswer.misses)),
+      read: mib(lastAnswer.bytes_read),
+      stall: lastAnswer.stall_seconds.toFixed(1) + " s",
+    });
   }
 
   showFigures(when, figures) {

@@ -1,4 +1,4 @@
-// Figures as text, and text into the page. Nothing from the server is ever parsed as HTML.
+// Figures as text, and text into the page. Nothing here is parsed as HTML.
 const MIB = 2 ** 20;
 const element = id => document.getElementById(id);
 const whole = number => Math.round(number).toLocaleString("en");
@@ -13,5 +13,11 @@ function show(id, text) {
 function make(tag, ...children) {
   const made = document.createElement(tag);
   made.append(...children);
+  return made;
+}
+
+function makeWithClass(tag, className, ...children) {
+  const made = make(tag, ...children);
+  made.className = className;
   return made;
 }

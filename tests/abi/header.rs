@@ -122,7 +122,7 @@ fn the_engines_structs_agree() {
     let mut declared = declared_structs(engine_header());
     declared.retain(|name, _| name.starts_with("expert_engine"));
     let mut defined = Shapes::new();
-    for item in items_in(&["src/ffi/engine", "src/engine/policy", "src/patched/ops"]) {
+    for item in items_in(&["src/ffi/engine", "src/engine/policy", "src/patched/ops", "src/workers"]) {
         if let Item::Struct(item) = item
             && item.attrs.iter().any(|attribute| text(attribute) == "#[repr(C)]")
         {

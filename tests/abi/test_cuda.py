@@ -66,4 +66,5 @@ def test_ggmls_switch_turns_pinning_off(run):
 
 @pytest.mark.parametrize("call", ["cuStreamWaitEvent", "cuEventSynchronize"])
 def test_a_missing_fence_would_be_noticed(run, call):
-    assert run(1, ELASTIC, CUDA_IGNORE=call)[0]["wrong_reads"] > 0
+    # The race is the point here, so ThreadSanitizer must not end the run for it.
+    assert run(1, ELASTIC, CUDA_IGNORE=call, TSAN_OPTIONS="report_bugs=0")[0]["wrong_reads"] > 0

@@ -73,7 +73,8 @@ def main(rate=0, tokens=128):
             model, wrapper, throttle = stack.enter_context(
                 slow_copy(GRANITE, Path(stack.enter_context(tempfile.TemporaryDirectory())))
             )
-        flags = ["--expert-cache-kernel", "fast", "--cache-ram", 0]
+        # Each server is idle while the other runs, and the kernel would take an elastic arena's pages meanwhile.
+        flags = ["--expert-cache-kernel", "fast", "--cache-ram", 0, "--no-expert-cache-elastic"]
         arms = [cached(model, ARENA_MIB, *flags, *more, wrapper=wrapper) for more in ([], ["--spec-type", "none"])]
         servers = [stack.enter_context(arm) for arm in arms]
         if rate:

@@ -1,17 +1,21 @@
-"""Writes a 17 GB model of Qwen3-30B-A3B's shape, with random weights, to the path given.
+"""Writes a model of Qwen3-30B-A3B's shape, whose greedy output plays routes like that model's.
 
-With a type after the path, such as Q8_0, it has an eighth of the layers and of the vocabulary, and other engines can load it.
+usage: qwen3_shape.py FILE [LAYERS [TYPE]]    With all 48 layers at Q4_K, it takes 17 GB.
 """
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
-from models import write_model
+from models import TYPES
 
 from harness.model import QWEN3_30B_A3B
+from harness.player import write_player
 
-shape = QWEN3_30B_A3B
-if len(sys.argv) > 2:
-    shape = replace(shape, layers=shape.layers // 8, vocabulary=shape.vocabulary // 8, tokenizer="llama")
-    shape = replace(shape, dense_type=sys.argv[2], expert_types=(sys.argv[2],))
-write_model(sys.argv[1], shape)
+
+def main(path, layers=QWEN3_30B_A3B.layers, kind="Q4_K"):
+    shape = replace(QWEN3_30B_A3B, layers=int(layers), tokenizer="llama", dense_type=kind, expert_types=(kind,))
+    write_player(Path(path), shape, TYPES)
+
+
+main(*sys.argv[1:])

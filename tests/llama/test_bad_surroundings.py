@@ -20,6 +20,7 @@ def test_doctor_says_once_that_there_is_no_cache_directory(tiny, no_home):
         assert line.startswith("Problem: ") and "set EXPERT_ARENA_CACHE" in done.stdout
 
 
+@pytest.mark.full
 def test_commands_that_are_given_their_programs_need_no_cache_directory(tiny, tmp_path, no_home):
     assert report("plan", tiny, **no_home)["predicted"]["fits"]
     # The complaint is llama-server's own, so `serve` got as far as running it.

@@ -15,7 +15,7 @@ def test_help_lists_only_what_users_run():
     listed = re.findall(r"^  ([a-z][\w-]+) ", command("--help").stdout, re.MULTILINE)
     assert (
         " ".join(sorted(listed))
-        == "bench cache clean completions demo disk doctor help plan profile repack replay run serve setup verify"
+        == "bench cache clean completions demo disk doctor help plan profile repack replay run serve setup verify worker"
     )
     for maintainers in ("refresh-patches", "seal", "write-source"):
         assert "unrecognized subcommand" in command(maintainers, "--help").stderr

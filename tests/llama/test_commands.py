@@ -97,7 +97,7 @@ def test_serve_by_name_to_the_openai_client():
 def test_serve_says_what_it_chose_and_passes_on_failure(tiny):
     done = command("serve", GRANITE, "--", "--no-expert-cache", "--version")
     chosen = re.search(r"A request may have (\d+) tokens", done.stderr)[1]
-    assert f" -c {chosen}\n" in done.stderr
+    assert f" -c {chosen} " in done.stderr
     assert "/v1" in done.stdout and "expert-cache/view" not in done.stdout and "chat" not in done.stdout
     assert "--no-such-flag" in complaint("serve", tiny, "--", "--no-such-flag")
     assert "cannot read" in complaint("serve", CACHE / "absent.gguf")

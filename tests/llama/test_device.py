@@ -159,7 +159,7 @@ def test_a_device_that_disappears(tiny, moment):
                 assert "RPC device was lost" in str(last)
             for length in (3, 70):
                 status, reply = server.call("/completion", completion_request(prompt(length)))
-                assert status == 500 and "RPC device was lost" in reply["error"]["message"]
+                assert status in (500, 503) and doomed.address in reply["error"]["message"]
 
 
 @pytest.fixture(scope="module")

@@ -34,6 +34,11 @@ def placed_truth(tiny, device):
         return conversation(server)
 
 
+def test_an_accelerator_that_would_read_cached_experts_is_refused_at_start(tiny, device, odd):
+    log = refusal(cached(tiny, 2, "--rpc", device.address, env=odd("accelerator")))
+    assert "RPC0 would compute this model's experts" in log
+
+
 def test_a_device_whose_uploads_go_wrong_is_refused_at_start(tiny, device, odd):
     log = refusal(cached(tiny, 2, *placement(device), "--expert-cache-l1-k", 12, env=odd("broken uploads")))
     assert re.search(r"L1 cannot be trusted on RPC.*: an expert that was uploaded into moe_cache.*gave another", log)

@@ -1,12 +1,13 @@
 """Under `fast`, the server drafts by itself, and no draft changes an answer."""
 
 import pytest
+from command import command
 from models import Shape, write_model
-from places import GRANITE
+from places import GRANITE, HOST
 from serving import cached, completion_request, prompt, steps_of, wait_until
 
 from harness import player
-from harness.architectures import generate
+from harness.architectures import generate, with_mtp_block
 
 FAST = ("--expert-cache-kernel", "fast")
 NO_DRAFTS = ("--spec-type", "none")
@@ -75,12 +76,40 @@ def test_it_still_drafts_after_a_sleep(model, truth):
 @pytest.mark.parametrize("name", ["qwen35moe", "gpt-oss"])
 def test_recurrent_and_sliding_window_models_give_the_same_answers(generator, tmp_path, name):
     (model,) = generate(generator, tmp_path, f"^{name}$")
+    # With few tokens to choose from, the answer keeps half repeating itself.
+    narrow = {"logit_bias": [[5, 100], [6, 98]]}
 
     def answers(*flags):
         with cached(model, None, *FAST, "-c", 256, *flags) as server:
-            return answers_and_drafts(server, prompt(8) * 6)[0]
+            return answers_and_drafts(server, prompt(8) * 6, [narrow, narrow | SEEDED, narrow | SEEDED | {"seed": 8}])
 
-    assert answers() == answers(*NO_DRAFTS)
+    drafted_answers, drafted, accepted = answers()
+    assert drafted_answers == answers(*NO_DRAFTS)[0] and drafted > accepted > 0
+
+
+def test_an_mtp_head_changes_no_bit_and_is_shortened_when_it_fails(generator, tmp_path):
+    model, flags = with_mtp_block(generator, tmp_path)
+
+    flags += ["-c", 256, "--spec-type", "draft-mtp", "--spec-draft-n-max", 4]
+
+    def answers(least_chance):
+        with cached(model, None, *FAST, *flags, "--spec-draft-p-min", least_chance) as server:
+            return answers_and_drafts(server, prompt(20))
+
+    drafted_answers, drafted, _ = answers(0)
+    assert (drafted_answers, 0, 0) == answers(1) and 0 < drafted < 300
+
+
+def test_with_stocks_bits_the_page_and_profile_tell_of_drafts_that_lose(model, tmp_path):
+    stranger = write_model(tmp_path / "draft.gguf", Shape(vocabulary=512, seed=2))
+    drafting = ["-md", stranger, "--spec-type", "draft-simple", "--spec-draft-n-max", 8, "--spec-draft-p-min", 0]
+    with cached(model, 2, *drafting, "--metrics") as server:
+        assert "drafts" not in server.stats()
+        server.complete(ROUND_AND_A_BIT, 40)
+        assert "Drafts are losing" in server.stats()["outlook"]["summary"]
+        assert "expert_cache_draft_steps_total" in server.ok("/metrics")
+    done = command("profile", model, "--programs", HOST, "--tokens", 16, "--prompt-tokens", 0, "--", *drafting)
+    assert "Drafts are losing" in done.stdout, done.stderr
 
 
 @pytest.mark.full

@@ -1,6 +1,5 @@
 """Each gate refuses a broken archive. The archive is staged, sealed and unpacked for real, from the native host."""
 
-import dataclasses
 import json
 import shutil
 import subprocess
@@ -8,27 +7,20 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from places import COMMAND, HOST, MAINTAIN, ROOT, SOURCE
+from places import HOST, MAINTAIN, ROOT
+from staged import TARGET, stage_native_host
 
 from harness.shell import Failure
-from release import components, gates, llama_build, staging, unpacked
+from release import gates, unpacked
 from release.target import Target
 
 pytestmark = pytest.mark.full
-
-TARGET = Target("linux-cpu")
 
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("release")
-    web_ui = dataclasses.replace(components.llama_cpp(SOURCE / "ui"), licence_file="web-ui")
-    others = [components.llama_cpp(SOURCE), web_ui, *components.crates(TARGET)]
-    roots = [HOST / "llama-server", HOST / "llama-cli", COMMAND]
-    staging.stage(scratch / "top", roots, lambda name: llama_build.find_runtime_library(TARGET, name), others)
-    # A release gets this from its linker flags.
-    for binary in (scratch / "top/bin").iterdir():
-        subprocess.run(["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN", binary], check=True)
+    stage_native_host(scratch / "top")
     facts = {"target": TARGET.name, "builder": "urn:test", "commit": "0", "clean": False, "components": []}
     (scratch / "facts").write_text(json.dumps(facts | {"toolchains": {}, "cmake": {}, "gates": {}}))
     subprocess.run([MAINTAIN, "seal", scratch / "top", scratch / "facts", scratch / "top.tar.gz"], check=True)
@@ -58,7 +50,7 @@ def compile_library(path, code, *flags):
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", *flags, "-xc", "-", "-o", path], input=code, text=True, check=True)
 
 
-@pytest.mark.parametrize("gate", ["imports", "help", "abi", "licences", "tokens", "plugin"])
+@pytest.mark.parametrize("gate", ["imports", "help", "abi", "licences", "tokens", "plugin", "worker"])
 def test_a_whole_archive_passes(release, gate):
     assert gates.GATES[gate](release)
 

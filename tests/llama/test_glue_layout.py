@@ -8,20 +8,39 @@ from places import ROOT
 
 GLUE = ROOT / "src/host"
 # A folder may include its own headers, and those of the folders before it.
-FOLDERS = ["engine.h", "base", "link", "compute", "device", "load", "prompt", "hooks", "store", "server"]
+FOLDERS = [
+    "engine.h",
+    "rpc",
+    "base",
+    "link",
+    "compute",
+    "device",
+    "load",
+    "prompt",
+    "hooks",
+    "store",
+    "server",
+    "worker",
+]
 # These are compiled into parts of llama.cpp that cannot link to libllama, or are the server's own.
 OTHER_ENTRY_POINTS = {
     "compute/cpu-ops.h",
     "compute/scheduler.h",
-    "link/rpc-loss.h",
+    "rpc/connection.h",
+    "rpc/held-graphs.h",
+    "rpc/socket-options.h",
+    "rpc/visit.h",
     "server/draft-steering.h",
     "server/http-endpoints.h",
+    "server/late-drafter.h",
     "server/lone-prompt.h",
+    "server/planner.h",
     "server/prompt-keeper.h",
     "server/saved-states.h",
     "server/server-start.h",
     "server/signal-relay.h",
     "server/stop-notice.h",
+    "server/turns.h",
 }
 
 
@@ -60,7 +79,7 @@ def test_folders_depend_only_on_those_before_them():
 
 def test_each_source_file_implements_the_header_of_its_name():
     for file in glue_files():
-        if file.suffix == ".cpp":
+        if file.suffix == ".cpp" and file.stem != "main":
             assert file.with_suffix(".h") in glue_includes(file), file
 
 

@@ -50,6 +50,7 @@ def test_a_hole_is_refused_unless_it_is_allowed(tiny_copy, host, name):
         assert conversation(server) == conversation(plain)
 
 
+@pytest.mark.full
 def test_the_commands_refuse_or_name_a_hole(tiny, tiny_copy, tmp_path):
     os.truncate(tiny_copy, expert_tensors(tiny)[-1].data_offset)
     os.truncate(tiny_copy, tiny.stat().st_size)

@@ -132,6 +132,7 @@ def test_a_mapped_draft_model_is_read_once(model, group, start, tmp_path):
         assert besides_experts() - before < draft.stat().st_size / 4
 
 
+@pytest.mark.full
 def test_an_arena_does_not_grow_into_what_it_has_offered(model, expected, group):
     with filling(group, cached, model, expected) as server:
         wait_until_all_is_offered(server)

@@ -12,7 +12,7 @@ from places import HOST, ROOT, SOURCE
 from remote import Device, placement
 from serving import budgets, cached, completion_request, prompt, steps_of, stock, wait_until
 
-from harness.architectures import LEFT_OUT, generate
+from harness.architectures import LEFT_OUT, generate, with_mtp_block
 from harness.shell import Failure, output
 
 DEEP = Shape(layers=8)
@@ -21,9 +21,9 @@ SMALL_BATCHES = ("-ub", 32, "-b", 96)
 FLAGS = ("-t", 1, "-c", 256, "--fit", "off", "--no-warmup", *SMALL_BATCHES)
 NAMED = ["deepseek4", "gpt-oss", "granitemoe", "qwen35moe", "qwen3moe"]
 # Every other architecture must take a pass.
-IN_STOCKS_ORDER = dict.fromkeys(["deepseek41", "gemma4", "inkling2", "mistral-large4"], "layers share cache_")
+IN_STOCKS_ORDER = dict.fromkeys(["deepseek41", "inkling2", "mistral-large4"], "layers share cache_")
 # Its generated model has only two layers with experts, so three quarters of those leave no room for a pass.
-IN_STOCKS_ORDER["maion-coder"] = "the arena has no room"
+IN_STOCKS_ORDER["maion-coder"] = "an arena has no room"
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +171,27 @@ def assert_orders(models, names):
 
 
 def test_architectures(models):
-    assert_orders(models, [*NAMED, "gemma4"])
+    assert_orders(models, [*NAMED, "gemma4", "inkling2"])
+
+
+@pytest.mark.parametrize("batch", [96, 512])
+def test_an_mtp_head_gets_stocks_hidden_states(generator, tmp_path, batch):
+    """The head's cache is made from them, so the drafts' probabilities in the log show any that is wrong."""
+    model, flags = with_mtp_block(generator, tmp_path, deep=True)
+    flags += [*FLAGS, "-b", batch, "--spec-type", "draft-mtp", "--spec-draft-p-min", 0, "-lv", 5]
+    both = completion_request([prompt(100, 3), prompt(90, 4)])
+
+    def requests(server):
+        answers = long_conversation(server), [steps_of(answer) for answer in server.ok("/completion", both)]
+        wait_until(lambda: server.log.count("stop processing") == 5)
+        candidates = re.findall(r"draft candidate.*", server.log)
+        assert candidates
+        return answers, candidates
+
+    server = assert_exact(
+        model, budgets(model, *flags)["full"] * 3 // 4, *flags, "-np", 2, "-c", 512, requests=requests
+    )
+    assert passes(server)[0] == 210 and "one micro-batch at a time" not in server.log
 
 
 @pytest.mark.full
@@ -256,6 +276,7 @@ def test_a_fault_fails_the_request_by_name_and_the_next_is_exact(models, fault, 
         assert long_conversation(server) == truth
 
 
+@pytest.mark.full
 def test_progress_is_of_work_that_has_been_done(deep, fault):
     with cached(deep, DEEP_MIB, *SMALL_BATCHES, env=fault[1]) as server:
         fault[0].write_text("slow")
@@ -316,7 +337,7 @@ def test_a_stop_does_not_wait_for_the_pass(deep, fault):
 
 
 def test_packing_and_liveness_without_a_model(tmp_path):
-    includes = [f"-I{ROOT / 'src/host'}", f"-isystem{SOURCE / 'ggml/include'}"]
+    includes = [f"-I{ROOT / 'src/host'}", f"-I{ROOT / 'include'}", f"-isystem{SOURCE / 'ggml/include'}"]
     libraries = [f"-L{HOST}", f"-Wl,-rpath,{HOST}", "-lllama", "-lggml-cpu", "-lggml-base"]
     source = ROOT / "tests/support/pass_units.cpp"
     output("c++", "-std=c++17", "-Wall", "-Werror", *includes, source, "-o", tmp_path / "units", *libraries)

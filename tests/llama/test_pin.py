@@ -41,12 +41,12 @@ FIELDS = {
     ("src/llama-cparams.h", "llama_cparams"): (
         [ARITHMETIC, OBSTACLES],
         """n_ctx n_outputs_max n_outputs_max_per_seq nextn_layer_offset embeddings_nextn_masked auto_fa auto_fhc auto_ftkm
-        auto_fkvr no_perf training moe_random_routing embeddings_layer_inp_dev embeddings_nextn_dev ctx_type pooling_type
-        cb_eval_user_data ctx_other ctx_state_src""",
+        auto_fkvr no_perf training moe_random_routing embeddings_layer_inp_dev embeddings_nextn_dev pooling_type
+        embeddings_nextn cb_eval_user_data ctx_other ctx_state_src""",
     ),
     ("include/llama.h", "llama_context_params"): (
         [ARITHMETIC, OBSTACLES, "src/host/server/state-identity.cpp"],
-        """abort_callback abort_callback_data attention_type cb_eval_user_data ctx_other ctx_type flash_attn_type
+        """abort_callback abort_callback_data attention_type cb_eval_user_data ctx_other flash_attn_type
         n_ctx n_outputs_max n_outputs_max_per_seq n_samplers no_perf pooling_type samplers type_k type_v
         yarn_orig_ctx""",
     ),

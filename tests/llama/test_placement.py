@@ -40,7 +40,8 @@ def stocks_answers(model, device):
 def test_serve_gives_stocks_answers_on_a_device_of_any_size(model, tmp_path, spare_mib, programs):
     with DeviceSize(tmp_path, MARGIN_MIB + spare_mib).device() as device:
         truth = stocks_answers(model, device)
-        with served(model, device, programs) as server:
+        # Unless it is asked for, the plug-in is left out for a model that fits in RAM.
+        with served(model, device, programs, LLAMA_ARG_EXPERT_CACHE="1") as server:
             assert conversation(server) == truth
     assert "-cmoe" not in server.log and "-ngl" not in server.log
     assert ("The whole model should fit" in server.log) == (spare_mib == 2000) != ("As in stock" in server.log)
@@ -58,6 +59,7 @@ def test_the_cache_has_what_does_not_fit_even_part_of_a_layer(model, tmp_path):
     assert any(count % 3 for count in counts)
 
 
+@pytest.mark.full
 def test_plan_predicts_both_placements(model, tmp_path):
     def predicted(spare_mib):
         with DeviceSize(tmp_path, MARGIN_MIB + spare_mib).device() as device:

@@ -1,11 +1,15 @@
 """The stock pin gives the same bits with the plug-in as without it."""
 
+import dataclasses
 import re
 import shutil
+from pathlib import Path
 
 import pytest
-from models import Shape, expert_tensors, shift_experts, write_lora, write_model
-from places import GRANITE
+from c_programs import shared_library
+from command import complaint
+from models import TYPES, Shape, expert_tensors, shift_experts, write_lora, write_model
+from places import GRANITE, SOURCE, STOCK
 from plugin import PluginServer, same_as_without
 from remote import Device, placement
 from serving import budgets, completion_request, conversation, drafted, prompt, steps_of, stock, wait_until
@@ -34,6 +38,25 @@ def test_mixed_types_and_odd_threads(tmp_path, kernel):
         assert conversation(server) == conversation(plain)
         has_kernel = re.search("iq2_xxs experts, 256 wide, use the (vnni|hoisted) kernel", server.log)
         assert bool(has_kernel) == (kernel == "auto")
+
+
+def test_a_type_that_only_the_host_knows(tmp_path, monkeypatch):
+    monkeypatch.setitem(TYPES, "NEW", dataclasses.replace(TYPES["Q8_0"], number=4))
+    model = write_model(tmp_path / "new.gguf", Shape(expert_types=("NEW", "NEW", "Q8_0", "NEW")))
+    ggml = [f"-I{SOURCE}/ggml/include", f"-L{STOCK}", f"-Wl,-rpath,{STOCK}", "-lggml-base", "-lggml-cpu"]
+    newer_host = {"LD_PRELOAD": str(shared_library("new_type.c", tmp_path / "new_type.so", *ggml))}
+    with stock(model, env=newer_host) as plain, PluginServer(model, 2, env=newer_host) as server:
+        assert conversation(server) == conversation(plain)
+        assert "type 4 experts, 256 wide, use the baseline kernel" in server.log
+        assert server.stats()["l2"]["evictions"] > 0
+    assert "unknown type 4. If that is from a newer llama.cpp" in complaint("plan", model)
+
+
+def test_a_file_that_is_mapped_only_for_its_tables_gets_no_warning(generator, tmp_path):
+    (model,) = generate(generator, tmp_path, "^gemma4$")
+    with PluginServer(model, None, "--lazy-mode", "on", "-c", 256, "--fit", "off") as server:
+        assert str(model) in Path(f"/proc/{server.process.pid}/maps").read_text()
+        assert "tensors of experts" in server.log and "warning: expert cache" not in server.log
 
 
 def test_the_kernels_prefetch_and_the_ssd_tier_are_used(tiny, truth, tmp_path):

@@ -2,20 +2,22 @@
 
 import json
 import os
+import shutil
 import subprocess
+import sys
 import urllib.error
 
 import pytest
 from granite import granite
 from models import Shape, write_lora, write_model
-from places import CACHE, COMMAND, HOST, STOCK
+from places import CACHE, COMMAND, ROOT, STOCK
 from plugin import PluginServer, same_as_without
 from serving import Server, budgets, completion_request, conversation, wait_until
+from staged import TARGET, stage_native_host
 
 from harness.server import LOOPBACK, free_port
 from harness.shell import Failure
 from release import conda, wheel
-from release.target import Target
 
 full = pytest.mark.full
 OLDER_BUILDS = [pytest.param(build, marks=full) for build in (6441, 7423, 8646)]
@@ -49,7 +51,8 @@ model = llama_cpp.Llama(sys.argv[1], n_threads=2, n_threads_batch=2, logits_all=
 model.eval(list(range(3, 40)))
 model.eval([7])
 digest = hashlib.sha256(model.scores[:38].tobytes()).hexdigest()
-print(json.dumps({"logits": digest, "stats": expert_arena.stats()}))
+is_mapped = sys.argv[1] in open("/proc/self/maps").read()
+print(json.dumps({"logits": digest, "stats": expert_arena.stats(), "is_mapped": is_mapped}))
 model.close()
 assert expert_arena.stats() == {}
 """
@@ -115,15 +118,31 @@ def test_granite(build, quantisation):
             assert server.stats()["l2"]["evictions"] > 0
 
 
-def test_the_wheel_with_llama_cpp_python(model, tmp_path):
-    python = (
-        from_conda("llama-cpp-python", "llama-cpp-python=0.3.16", "llama.cpp=*=cpu*", "python=3.11", "pip") / "python"
-    )
-    subprocess.run([python, "-m", "venv", "--system-site-packages", tmp_path / "venv"], check=True)
+def llama_cpp_python_from_conda(venv):
+    packages = ["llama-cpp-python=0.3.16", "llama.cpp=*=cpu*", "python=3.11", "pip"]
+    python = from_conda("llama-cpp-python", *packages) / "python"
+    subprocess.run([python, "-m", "venv", "--system-site-packages", venv], check=True)
+
+
+def llama_cpp_python_of_the_pin(venv):
+    """The pin is this package's own llama.cpp, so the stock libraries stand in for a long build."""
+    version = json.loads((ROOT / "vendor/pin.json").read_text())["obtained_from"]["version"]
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    # pip would keep this wheel, which has no libraries, for whoever installs the package next.
+    install = [venv / "bin/pip", "install", "--quiet", "--no-cache-dir", f"llama-cpp-python=={version}"]
+    subprocess.run(install, env=os.environ | {"CMAKE_ARGS": "-DLLAMA_BUILD=OFF"}, check=True)
+    (package,) = venv.glob("lib/*/site-packages/llama_cpp")
+    # As in its wheel, each of a library's names is a copy and not a link.
+    (package / "lib").mkdir()
+    for library in [*STOCK.glob("libggml*.so*"), *STOCK.glob("libllama.so*")]:
+        shutil.copy(library, package / "lib")
+
+
+@pytest.mark.parametrize("install", [llama_cpp_python_of_the_pin, llama_cpp_python_from_conda])
+def test_the_wheel_with_llama_cpp_python(model, tmp_path, install):
+    install(tmp_path / "venv")
     programs = tmp_path / "venv/bin"
-    for binary in (COMMAND, HOST / "libexpert_arena.so"):
-        (tmp_path / binary.name).symlink_to(binary)
-    built = wheel.write(Target("linux-cpu"), tmp_path, tmp_path)
+    built = wheel.write(TARGET, stage_native_host(tmp_path / "staged"), tmp_path)
     subprocess.run([programs / "pip", "install", "--quiet", "--no-index", built], check=True)
 
     def run(*words):
@@ -135,6 +154,7 @@ def test_the_wheel_with_llama_cpp_python(model, tmp_path):
     plain, cached = (run(programs / "python", "-c", PYTHON_USER, model, mode) for mode in ("plain", "cached"))
     assert json.loads(cached.stdout)["logits"] == json.loads(plain.stdout)["logits"]
     assert json.loads(cached.stdout)["stats"]["l2"]["evictions"] > 0
+    assert json.loads(plain.stdout)["is_mapped"] and not json.loads(cached.stdout)["is_mapped"]
     assert "needs the patched llama.cpp" in cached.stderr and 'got "lots"' in cached.stderr
     assert "warning: expert cache" not in cached.stderr
     assert str(tmp_path / "venv") in run(programs / "expert-arena", "run", STOCK / "llama-server", "--version").stderr
@@ -160,9 +180,9 @@ class Ollama:
         self.process.terminate()
         self.process.wait()
 
-    def generate(self):
+    def generate(self, prompt=QUESTION):
         options = {"temperature": 0, "num_predict": 8, "num_thread": 2, "num_ctx": 512}
-        request = {"model": "test", "prompt": QUESTION, "stream": False, "logprobs": True, "options": options}
+        request = {"model": "test", "prompt": prompt, "stream": False, "logprobs": True, "options": options}
         try:
             return json.load(LOOPBACK.open(f"http://{self.address}/api/generate", json.dumps(request).encode()))
         except urllib.error.HTTPError as error:
@@ -191,10 +211,11 @@ def test_ollamas_llama_runner(tmp_path, quantisation):
 
 
 @full
-def test_ollamas_go_engine_is_refused_by_name(tmp_path):
+def test_a_model_on_ollamas_go_engine_still_loads_and_is_not_passed_off_as_cached(tmp_path):
     # Ollama gives its own engine the architectures and tokenizers that it has written for it.
     model = write_model(tmp_path / "qwen3moe.gguf", SHAPE)
     with Ollama(tmp_path, COMMAND, "run") as ollama:
         ollama.create(model)
-        assert "check ollama server logs" in ollama.generate()["error"]
-        assert "Go engine, which the cache cannot serve" in ollama.log.read_text()
+        # That engine cannot tokenise with a generated vocabulary. With no prompt, it only loads the model.
+        assert ollama.generate(prompt="")["done_reason"] == "load"
+        assert "nothing is cached: ollama runs this model on its Go engine" in ollama.log.read_text()

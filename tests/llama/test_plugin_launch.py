@@ -12,9 +12,9 @@ import pytest
 from c_programs import preloadable
 from command import command, complaint, report
 from models import Shape, write_model
-from places import COMMAND, HOST, STOCK
+from places import COMMAND, HOST, ROOT, SOURCE, STOCK
 from plugin import PluginServer
-from serving import Server, conversation, prompt, refusal
+from serving import Server, TypedServer, conversation, prompt, refusal
 
 import harness.server
 from harness.server import LOOPBACK
@@ -94,7 +94,7 @@ def test_a_loader_that_reads_the_experts_is_named(tiny, truth):
 def test_a_strange_host_is_refused(tiny, tmp_path, strangeness, cause):
     library = preloadable("strange_host.c", tmp_path)
     message = complaint("run", SERVER, "-m", tiny, LD_PRELOAD=library, STRANGE=strangeness)
-    assert str(SERVER) in message and cause in message and "b9222" in message and "`expert-arena setup`" in message
+    assert str(SERVER) in message and cause in message and "b5649" in message and "`expert-arena setup`" in message
 
 
 def test_a_host_that_ignores_the_plugin_never_starts(tiny, tmp_path):
@@ -104,6 +104,46 @@ def test_a_host_that_ignores_the_plugin_never_starts(tiny, tmp_path):
         found for found in report("doctor", "--programs", tmp_path)["problems"] if "llama" in found["problem"]
     ]
     assert "cannot take the plug-in" in problem["problem"]
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    """Upstream's one program for everything, on the stock libraries."""
+    program = tmp_path_factory.mktemp("llama") / "llama"
+    sources = [SOURCE / "app/llama.cpp", ROOT / "tests/support/absent_verbs.cpp"]
+    includes = [f"-I{SOURCE / name}" for name in ("include", "ggml/include", "common")]
+    verbs = [f"-lllama-{verb}-impl" for verb in ("server", "cli", "bench", "quantize", "perplexity")]
+    libraries = [f"-L{STOCK}", f"-Wl,-rpath,{STOCK}", *verbs, "-lllama-common", "-lllama"]
+    subprocess.run(["c++", "-std=c++17", *includes, *sources, "-o", program, *libraries], check=True)
+    return program
+
+
+def test_llama_takes_the_plugin_after_its_verb(llama, tiny, truth, tmp_path):
+    with TypedServer([COMMAND, "run", llama, "serve", "-m", tiny, "-t", 2, "-c", 1024, "-np", 1]) as server:
+        assert conversation(server) == truth
+        assert "has 9 tensors of experts" in server.log and "warning: expert cache" not in server.log
+    bench = command("run", llama, "bench", "-m", tiny, "-p", 8, "-n", 2, "-r", 1, EXPERT_ARENA_CACHE=str(tmp_path))
+    assert bench.returncode == 0 and "has 9 tensors of experts" in bench.stderr, bench.stderr
+
+
+def test_a_verb_that_loads_no_model_is_not_run_even_to_test_it(tmp_path):
+    llama = script(tmp_path / "llama", f"touch {tmp_path}/ran")
+    assert "only with one of these first: serve" in complaint("run", llama, "update")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_static_llama_is_named(tiny, tmp_path):
+    llama = tmp_path / "llama"
+    subprocess.run(["cc", ROOT / "tests/support/static_host.c", "-o", llama], check=True)
+    message = complaint("run", llama, "serve", "-m", tiny)
+    assert "it is a static build" in message and "install script" in message
+
+
+def test_an_ollama_with_a_llama_server_of_its_own_never_starts(tmp_path):
+    runner = 'echo "Error: unknown runner engine, expected --mlx-engine" >&2; exit 1'
+    ollama = script(tmp_path / "ollama", f'if [ "$1" = runner ]; then {runner}; fi; touch {tmp_path}/ran')
+    assert "From 0.30 on, ollama starts a llama-server of its own" in complaint("run", ollama, "serve")
+    assert not (tmp_path / "ran").exists()
 
 
 def test_the_plugin_trusts_only_the_layout_that_was_tested():
@@ -193,6 +233,12 @@ def test_counters_metrics_and_the_page(tiny):
 def test_doctor_says_that_a_host_is_supported():
     found = report("doctor", "--programs", STOCK)
     assert found["host"]["plugin_layout"] and not [item for item in found["problems"] if "llama" in item["problem"]]
+
+
+def test_serve_takes_a_llama_that_has_no_llama_server(llama, tiny, tmp_path):
+    environment = {"PATH": str(llama.parent), "EXPERT_ARENA_CACHE": str(tmp_path)}
+    with harness.server.Server([COMMAND, "serve", tiny, "--", "-t", 2], environment) as server:
+        assert f"Using {llama} with the cache as a plug-in" in server.log and "has 9 tensors" in server.log
 
 
 def test_serve_and_demo_take_the_llama_cpp_on_the_path(tiny, truth, tmp_path):

@@ -27,6 +27,8 @@ def is_kept(name, released_kind, kind):
         return False
     if kind == "null" and name.endswith(MACHINE_DEPENDENT):
         return True
+    if (released_kind, kind) == ("required", "optional"):
+        return True
     return released_kind in (kind, "null")
 
 

@@ -16,7 +16,7 @@ def budget(server):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("typed, mib", [("8G", 8192), ("8GiB", 8192), (" 400 MiB", 400), ("1.5g", 1536), ("100", 100)])
+@pytest.mark.parametrize("typed, mib", [("8G", 8192), ("8GiB", 8192), (" 400 MiB", 400), ("1.5g", 1536), ("700", 700)])
 def test_a_size_in_a_flag_a_variable_and_the_command(tiny, typed, mib):
     assert budget(cached(tiny, typed)) == mib
     assert budget(cached(tiny, None, env={"LLAMA_ARG_EXPERT_CACHE_L2_MIB": typed})) == mib

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib
+import subprocess
 
 import numpy as np
 from places import STOCK
@@ -120,3 +121,10 @@ def shift_experts(path):
     """Gives every expert its neighbour's weights, in place."""
     for tensor in expert_tensors(path, "r+"):
         tensor.data[:] = np.roll(tensor.data, 1, axis=0)
+
+
+def shards_of(model, folder):
+    """Of about two layers each."""
+    split = [STOCK / "llama-gguf-split", "--split-max-tensors", "25", model, folder / "part"]
+    subprocess.run(split, check=True, capture_output=True)
+    return sorted(folder.glob("part-*.gguf"))

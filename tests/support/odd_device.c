@@ -1,11 +1,12 @@
 /* Preloaded into the patched host, it gives an RPC device one of a real GPU's traits, which $ODDITY names. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { GPU = 1, INTEGRATED_GPU = 2, SMALL_BUFFER_BYTES = 1 << 20 };
+enum { GPU = 1, INTEGRATED_GPU = 2, ACCELERATOR = 3, SMALL_BUFFER_BYTES = 1 << 20 };
 
 static int is(const char *oddity) {
     return strcmp(getenv("ODDITY"), oddity) == 0;
@@ -14,7 +15,20 @@ static int is(const char *oddity) {
 int ggml_backend_dev_type(void *device) {
     int (*real)(void *) = dlsym(RTLD_NEXT, __func__);
     const int type = real(device);
+    if (is("accelerator") && type == GPU) return ACCELERATOR;
     return is("unified") && type == GPU ? INTEGRATED_GPU : type;
+}
+
+/* An accelerator has no memory of its own. */
+void *ggml_backend_dev_buffer_type(void *device) {
+    void *(*real)(void *) = dlsym(RTLD_NEXT, __func__);
+    void *(*ram)(void) = dlsym(RTLD_NEXT, "ggml_backend_cpu_buffer_type");
+    return is("accelerator") ? ram() : real(device);
+}
+
+bool ggml_backend_dev_supports_buft(void *device, void *type) {
+    bool (*real)(void *, void *) = dlsym(RTLD_NEXT, __func__);
+    return is("accelerator") || real(device, type);
 }
 
 static int is_called_by_the_glue(const void *caller) {

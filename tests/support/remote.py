@@ -1,11 +1,13 @@
-"""RPC devices, and the flags that put a model on them."""
+"""RPC devices and workers, and the flags that put a model on them."""
 
 import os
+import tempfile
 
 from c_programs import preloadable
-from places import STOCK
+from places import COMMAND, HOST, STOCK
 
-from harness.rpc import RpcDevice
+from harness.rpc import RpcDevice, RpcServer
+from harness.server import free_port
 
 
 class Device(RpcDevice):
@@ -39,3 +41,25 @@ def endpoints(*devices):
 def placement(*devices):
     """Layers on the devices, experts in RAM."""
     return [*endpoints(*devices), "-ngl", 99, "-cmoe"]
+
+
+class Worker(RpcServer):
+    """`expert-arena worker`, with a cache directory of its own unless `env` gives one."""
+
+    def __init__(self, model, mib=None, *flags, port=None, env=None, wrapper=(), host=None, programs=HOST):
+        self.scratch = tempfile.TemporaryDirectory()
+        port = port or free_port()
+        command = [*wrapper, COMMAND, "worker", model, "--port", port, "--programs", programs, *flags]
+        if mib is not None:
+            command += ["--expert-cache-l2-mib", mib]
+        if host is not None:
+            command += ["--host", host]
+        variables = os.environ | {"EXPERT_ARENA_CACHE": self.scratch.name} | (env or {})
+        super().__init__(command, port, variables, host or "127.0.0.1")
+
+
+def split(servers, *counts):
+    """Stock's flags that give each RPC server so many of the last layers. The last one also gets the output."""
+    shares = [*counts[:-1], counts[-1] + 1]
+    addresses = ",".join(server.address for server in servers)
+    return ["--rpc", addresses, "--fit", "off", "-ngl", sum(shares), "-ts", ",".join(map(str, shares))]

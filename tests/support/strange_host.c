@@ -22,6 +22,12 @@ static void crash(void) {
 
 static void do_nothing(void) {}
 
+static void *(*real_registry)(const char *);
+
+static void *registry_with_metal(const char *name) {
+    return real_registry(strcmp(name, "MTL") == 0 ? "CPU" : name);
+}
+
 /* The plug-in asks ggml's own library for its functions, so it would not see one that was merely preloaded. */
 void *dlsym(void *library, const char *name) {
     if (real_dlsym == NULL) {
@@ -36,5 +42,10 @@ void *dlsym(void *library, const char *name) {
     if (is("bits") && strcmp(name, "ggml_graph_add_node") == 0) {
         return do_nothing;
     }
-    return real_dlsym(library, name);
+    void *found = real_dlsym(library, name);
+    if (is("metal") && strcmp(name, "ggml_backend_reg_by_name") == 0 && found != NULL) {
+        real_registry = found;
+        return registry_with_metal;
+    }
+    return found;
 }

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use crate::llama_build::{pin, sources};
 use crate::release::receipts::{BUILD_TYPE, Gate, Outcome, PREDICATE_TYPE, STATEMENT_TYPE, Statement, Subject};
 
-pub(crate) const GATE_NAMES: [&str; 12] = [
+pub(crate) const GATE_NAMES: [&str; 13] = [
     "imports",
     "backends",
     "cuda-fallback",
@@ -21,6 +21,7 @@ pub(crate) const GATE_NAMES: [&str; 12] = [
     "variants",
     "tokens",
     "plugin",
+    "worker",
     "vulkan",
 ];
 

@@ -15,3 +15,4 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod setup;
 pub(crate) mod verify;
+pub(crate) mod worker;

@@ -19,6 +19,9 @@ pub(crate) struct Args {
     /// Build it unpatched, for comparison
     #[arg(long)]
     stock: bool,
+    /// Do not look for nvcc or a Vulkan SDK
+    #[arg(long)]
+    cpu: bool,
     /// Build in llama.cpp's own Web UI, which needs npm
     #[arg(long)]
     ui: bool,
@@ -43,6 +46,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         prefix: args.prefix.clone(),
         source: args.source.clone(),
         definitions,
+        is_for_cpu: args.cpu,
     })?;
     eprintln!("Ready. The programs are in:");
     println!("{}", programs.display());

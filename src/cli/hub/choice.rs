@@ -49,6 +49,18 @@ pub(crate) fn models_in(paths: &[String]) -> Vec<Model> {
     models
 }
 
+/// As `models_in`, with a warning for those that were cut into pieces, as in `m.gguf.part1of2`. Those are no shards.
+pub(super) fn models_on_offer(paths: &[String]) -> Vec<Model> {
+    let cut: Vec<&str> = paths.iter().filter_map(|path| Some(path.split_once(".gguf.part1of")?.0)).collect();
+    if !cut.is_empty() {
+        eprintln!(
+            "warning: these are left out, as they come in pieces that you must download and join yourself: {}",
+            cut.join(", ")
+        );
+    }
+    models_in(paths)
+}
+
 pub(crate) fn choose<'a>(models: &'a [Model], quantisation: Option<&str>) -> Option<&'a Model> {
     let with_tag = |tag: &str| models.iter().find(|model| model.has_tag(tag));
     match quantisation {

@@ -1,5 +1,6 @@
 //! A repository with no GGUF, such as the demo's, is converted if it holds a Granite MoE checkpoint.
 
+use std::io::BufReader;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -36,7 +37,7 @@ pub(super) fn is_possible(repository: &Repository, name: &Name) -> Result<bool> 
         return Ok(false);
     }
     let file = repository.file(CHECKPOINT[0])?;
-    let config: serde_json::Value = serde_json::from_reader(repository.read(file, 0, file.size)?)?;
+    let config: serde_json::Value = serde_json::from_reader(BufReader::new(repository.read(file, 0..file.size)))?;
     Ok(config["model_type"] == "granitemoe")
 }
 

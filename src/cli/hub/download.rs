@@ -3,44 +3,24 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::client::{Refusal, RemoteFile, Repository};
+use super::client::{RemoteFile, Repository};
 use super::ledger;
 use super::store::Store;
-use crate::lock::lock;
+use crate::lock::{lock, lock_shared_file};
 use crate::progress::Progress;
 use crate::report::{MIB, size};
-
-/// Tries in a row that may bring nothing.
-const MOST_FRUITLESS_TRIES: u32 = 3;
-const PAUSE: Duration = Duration::from_secs(1);
 
 fn length(path: &Path) -> u64 {
     path.metadata().map_or(0, |metadata| metadata.len())
 }
 
-/// Not the name that Hugging Face's own client appends to, as it may be fetching the same file now.
+/// The name is ours alone, so that no other program's unfinished download is resumed or removed.
 fn partial_of(blob: &Path) -> PathBuf {
     blob.with_added_extension(ledger::PARTIAL_EXTENSION)
-}
-
-/// One request's worth.
-fn append(repository: &Repository, file: &RemoteFile, partial: &mut File, progress: &mut Progress) -> Result<()> {
-    let mut body = repository.read(file, partial.metadata()?.len(), file.size)?;
-    let mut buffer = vec![0; MIB as usize];
-    loop {
-        let count = body.read(&mut buffer)?;
-        if count == 0 {
-            ensure!(partial.metadata()?.len() == file.size, "the transfer broke off");
-            return Ok(());
-        }
-        partial.write_all(&buffer[..count])?;
-        progress.advance(count as u64);
-    }
 }
 
 fn complete(repository: &Repository, file: &RemoteFile, path: &Path) -> Result<()> {
@@ -48,20 +28,16 @@ fn complete(repository: &Repository, file: &RemoteFile, path: &Path) -> Result<(
     let verb = if length(path) == 0 { "Downloading" } else { "Resuming" };
     let mut progress = Progress::new(&format!("{verb} {} ({})", file.path, size(file.size)), file.size);
     progress.reach(length(path));
-    let mut fruitless_tries = 0;
-    while length(path) < file.size {
-        let before = length(path);
-        let Err(error) = append(repository, file, &mut partial, &mut progress) else { break };
-        fruitless_tries = if length(path) > before { 0 } else { fruitless_tries + 1 };
-        if error.is::<Refusal>() {
-            return Err(error);
+    let mut rest = repository.read(file, length(path)..file.size);
+    let mut buffer = vec![0; MIB as usize];
+    loop {
+        let count = rest.read(&mut buffer)?;
+        if count == 0 {
+            return Ok(partial.sync_all()?);
         }
-        if fruitless_tries == MOST_FRUITLESS_TRIES {
-            return Err(error.context("run the same command again to resume"));
-        }
-        std::thread::sleep(PAUSE * fruitless_tries);
+        partial.write_all(&buffer[..count])?;
+        progress.advance(count as u64);
     }
-    Ok(partial.sync_all()?)
 }
 
 fn is_intact(file: &RemoteFile, path: &Path) -> Result<bool> {
@@ -117,6 +93,10 @@ pub(super) fn download(repository: &Repository, paths: &[String]) -> Result<Path
     check_room(&store, &missing)?;
     fs::create_dir_all(store.blob(""))?;
     for file in missing {
+        let _blob_lock = lock_shared_file(&store.lock_of(file.blob_name()), &file.path)?;
+        if snapshot.join(&file.path).is_file() {
+            continue;
+        }
         let blob = store.blob(file.blob_name());
         let mut is_ours = false;
         if !blob.is_file() {

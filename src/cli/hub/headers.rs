@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use expert_arena::internal::gguf::{Gguf, ends_within_header};
 
-use super::choice::{Model, models_in, require};
+use super::choice::{Model, models_on_offer, require};
 use super::client::{RemoteFile, Repository};
 use super::name::Name;
 use super::store;
@@ -34,8 +34,7 @@ fn fetch_header(repository: &Repository, file: &RemoteFile, path: &Path) -> Resu
     let mut start = 0;
     while start < file.size && (start == 0 || ends_within_header(path)) {
         let end = (2 * start).max(FIRST_BYTES).min(file.size);
-        let copied = io::copy(&mut repository.read(file, start, end)?, &mut copy)?;
-        ensure!(copied == end - start, "the transfer broke off");
+        io::copy(&mut repository.read(file, start..end), &mut copy)?;
         start = end;
     }
     Ok(())
@@ -54,7 +53,7 @@ fn fetch_headers(repository: &Repository, model: &Model, folder: &Path) -> Resul
 /// Of the quantisation that `name` gives, or of all, the smallest first.
 pub(crate) fn preview(name: &Name) -> Result<Previews> {
     let repository = Repository::open(&name.repository)?;
-    let models = models_in(&repository.paths());
+    let models = models_on_offer(&repository.paths());
     let usual = require(&models, name)?;
     let wanted = if name.quantisation.is_some() { std::slice::from_ref(usual) } else { &models };
     let root = store::root()?;

@@ -2,12 +2,15 @@
 
 mod choice;
 mod client;
+mod connection;
 mod conversion;
 mod download;
 mod headers;
 pub(crate) mod ledger;
 mod name;
 mod store;
+mod token;
+mod transfer;
 
 use std::path::{Path, PathBuf};
 
@@ -46,7 +49,7 @@ pub(crate) fn fetch(name: &Name) -> Result<PathBuf> {
         return Ok(path);
     }
     let repository = open_repository(name)?;
-    let models = choice::models_in(&repository.paths());
+    let models = choice::models_on_offer(&repository.paths());
     if models.is_empty() && conversion::is_possible(&repository, name)? {
         return conversion::convert(&repository, name);
     }

@@ -10,18 +10,18 @@ use expert_arena::internal::typed;
 
 use super::choice::{choose, models_in};
 
-fn folder_in(variable: &str) -> Option<PathBuf> {
+pub(super) fn path_in(variable: &str) -> Option<PathBuf> {
     let value = std::env::var_os(variable).filter(|value| !value.is_empty())?;
     Some(typed::path(value.as_ref()))
 }
 
 pub(super) fn hub_home() -> Option<PathBuf> {
-    let caches = || folder_in("XDG_CACHE_HOME").or_else(|| Some(dirs::home_dir()?.join(".cache")));
-    folder_in("HF_HOME").or_else(|| Some(caches()?.join("huggingface")))
+    let caches = || path_in("XDG_CACHE_HOME").or_else(|| Some(dirs::home_dir()?.join(".cache")));
+    path_in("HF_HOME").or_else(|| Some(caches()?.join("huggingface")))
 }
 
 pub(super) fn root() -> Result<PathBuf> {
-    let chosen = ["LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"].into_iter().find_map(folder_in);
+    let chosen = ["LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"].into_iter().find_map(path_in);
     let root = chosen.or_else(|| Some(hub_home()?.join("hub"))).context("there is no home directory: set HF_HOME")?;
     Ok(std::path::absolute(root)?)
 }
@@ -56,6 +56,12 @@ impl Store {
 
     pub(super) fn blob(&self, name: &str) -> PathBuf {
         self.folder.join("blobs").join(name)
+    }
+
+    /// Hugging Face's clients hold this file while they download that blob.
+    pub(super) fn lock_of(&self, blob_name: &str) -> PathBuf {
+        let locks = self.folder.with_file_name(".locks").join(self.folder.file_name().unwrap_or_default());
+        locks.join(format!("{blob_name}.lock"))
     }
 
     pub(super) fn snapshot(&self, commit: &str) -> PathBuf {

@@ -7,9 +7,12 @@ use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
 use super::pin::Pin;
-use super::{cmake, extras, library, series, tree};
+use super::{cmake, extras, gpu, library, series, tree};
 use crate::cache_dir::own_folder;
 use crate::lock::lock;
+
+/// The one program that stock lacks.
+pub(crate) const WORKER: &str = "llama-expert-worker";
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Flavour {
@@ -27,11 +30,24 @@ pub(crate) struct Options {
     pub source: Option<PathBuf>,
     /// For CMake, as `NAME=VALUE`.
     pub definitions: Vec<String>,
+    /// Unless the definitions name a GPU's back end.
+    pub is_for_cpu: bool,
 }
 
 /// Returns the directory that holds the programs.
 pub(crate) fn install(options: &Options) -> Result<PathBuf> {
     cmake::check_compiler()?;
+    let choice = if options.is_for_cpu { None } else { gpu::choose(&options.definitions) };
+    let Some(choice) = choice else { return build(options, &options.definitions) };
+    eprintln!("Building {}", choice.why);
+    let built = build(options, &[&options.definitions[..], &choice.definitions].concat());
+    if built.is_err() && !choice.definitions.is_empty() {
+        eprintln!("`expert-arena setup --cpu` builds without the GPU");
+    }
+    built
+}
+
+fn build(options: &Options, definitions: &[String]) -> Result<PathBuf> {
     let prefix = match (&options.prefix, options.flavour) {
         (Some(prefix), _) => std::path::absolute(prefix)?,
         (None, Flavour::Patched) => own_folder("host")?,
@@ -46,13 +62,13 @@ pub(crate) fn install(options: &Options) -> Result<PathBuf> {
     };
 
     // CMake remembers definitions, so each set gets its own build. Stock and patched share it: they differ in little.
-    let variant = hex::encode(&Sha256::digest(options.definitions.join("\n"))[..4]);
+    let variant = hex::encode(&Sha256::digest(definitions.join("\n"))[..4]);
     let work = own_folder("builds")?.join(variant);
     let _lock = lock(&work)?;
     tree::mirror(&upstream, &overlay, &work.join("source"))?;
     let built = work.join("build/bin");
     let our_library = built.join(library::file_name());
-    let mut definitions = options.definitions.clone();
+    let mut definitions = definitions.to_vec();
     if options.flavour == Flavour::Patched {
         let found = library::obtain()?;
         tree::write_if_changed(&our_library, &fs::read(&found)?)?;
@@ -64,7 +80,8 @@ pub(crate) fn install(options: &Options) -> Result<PathBuf> {
 
     for entry in fs::read_dir(&built)? {
         let entry = entry?;
-        if options.flavour == Flavour::Stock && entry.path() == our_library {
+        let is_ours = entry.path() == our_library || entry.path().file_stem() == Some(WORKER.as_ref());
+        if options.flavour == Flavour::Stock && is_ours {
             continue;
         }
         replace(&entry.path(), &programs.join(entry.file_name()))

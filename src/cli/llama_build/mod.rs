@@ -2,6 +2,7 @@
 
 pub(crate) mod cmake;
 pub(crate) mod extras;
+mod gpu;
 pub(crate) mod install;
 pub(crate) mod library;
 pub(crate) mod pin;

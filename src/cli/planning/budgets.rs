@@ -47,6 +47,11 @@ fn arena_within(request: RamRequest, available: u64) -> Option<u64> {
     (arena + division.host_bytes() <= available).then_some(arena)
 }
 
+/// The most that a machine with so much `memory` could give to experts, once `loaded` bytes are in place.
+pub(crate) fn arena_beside(sizes: &Sizes, memory: u64, loaded: u64) -> Option<u64> {
+    arena_within(request(sizes, Budget::Automatic), memory.checked_sub(PROCESS_BYTES.saturating_add(loaded))?)
+}
+
 /// The least memory in which a request fits, by bisection over whole MiB.
 fn least_available(request: RamRequest) -> u64 {
     let mut too_little = 0;

@@ -1,4 +1,4 @@
-//! The time from a prompt to its first token. Its constants were fitted to resident runs at 3,000 tokens.
+//! The time from a prompt to its first token. Its constants were fitted to resident runs.
 
 use expert_arena::internal::sizing::PromptShape;
 use serde::Serialize;
@@ -15,8 +15,6 @@ pub(crate) const BATCH_TOKENS: u8 = 32;
 const MICRO_BATCH_TOKENS: u64 = 512;
 /// A token carries its residual and the experts' input from one layer to the next, as floats.
 const CARRIED_BYTES_PER_VALUE: u64 = 8;
-/// Norms, activations, routing and barriers.
-const OVERHEAD: f64 = 1.1;
 /// What a multiply-add of attention costs, in those of the timed products.
 const ATTENTION_COST: f64 = 2.3;
 
@@ -63,7 +61,7 @@ fn compute_seconds(header: &Header, sizes: &Sizes, tokens: f64, products: f64) -
     let product_bytes = tokens * (sizes.block_bytes_per_token + sizes.expert_bytes_per_token) as f64;
     let pairs_of_tokens = tokens * tokens / 2.0;
     let attention = Attention::of(header).map_or(0.0, |attention| pairs_of_tokens * attention.multiply_adds_per_pair());
-    (OVERHEAD * product_bytes + ATTENTION_COST * attention * bytes_per_weight) / products
+    (product_bytes + ATTENTION_COST * attention * bytes_per_weight) / products
 }
 
 impl FirstToken {

@@ -7,6 +7,7 @@ use super::server_flags::{CONTEXT, EXPERTS_IN_RAM, GPU_LAYERS, L1_SIZE, ServerFl
 // Each list starts with a flag that a plan may give. The rest are the other ways to decide the same thing.
 const ALIAS: &[&str] = &["--alias", "-a", "LLAMA_ARG_ALIAS"];
 const PORT: &[&str] = &["--port", "LLAMA_ARG_PORT"];
+const REPACK: &[&str] = &["--no-repack", "-nr", "--repack", "LLAMA_ARG_REPACK"];
 const CACHE: &[&str] = &["--expert-cache", "--no-expert-cache", "LLAMA_ARG_EXPERT_CACHE"];
 
 /// What goes on the GPU.
@@ -21,18 +22,36 @@ pub(crate) enum Placement {
 }
 
 pub(crate) struct Flag {
-    /// The flags and variables with which a user makes this choice instead. The first is the flag's own name.
+    name: &'static str,
+    /// The flags and variables with which a user makes this choice instead.
     settled_by: &'static [&'static str],
     value: Option<String>,
 }
 
 impl Flag {
     fn switch(settled_by: &'static [&'static str]) -> Self {
-        Self { settled_by, value: None }
+        Self { name: settled_by[0], settled_by, value: None }
     }
 
     fn with_value(settled_by: &'static [&'static str], value: impl ToString) -> Self {
-        Self { settled_by, value: Some(value.to_string()) }
+        Self { value: Some(value.to_string()), ..Self::switch(settled_by) }
+    }
+
+    /// One that no flag of the user's takes the place of.
+    pub(crate) fn always(name: &'static str, value: impl ToString) -> Self {
+        Self { name, settled_by: &[], value: Some(value.to_string()) }
+    }
+
+    pub(crate) fn cache() -> Self {
+        Self::switch(CACHE)
+    }
+
+    pub(crate) fn is_cache(&self) -> bool {
+        self.settled_by == CACHE
+    }
+
+    pub(crate) fn no_repack() -> Self {
+        Self::switch(REPACK)
     }
 
     pub(crate) fn alias(name: &str) -> Self {
@@ -50,7 +69,7 @@ pub(crate) fn for_model(model: &Gguf, context: u64, placement: Placement) -> Vec
     if model.layers.is_empty() {
         return flags;
     }
-    flags.push(Flag::switch(CACHE));
+    flags.push(Flag::cache());
     if placement != Placement::Stock {
         flags.push(Flag::with_value(GPU_LAYERS, 99));
     }
@@ -67,7 +86,7 @@ pub(crate) fn for_model(model: &Gguf, context: u64, placement: Placement) -> Vec
 pub(crate) fn words(flags: &[Flag], given: ServerFlags) -> Vec<String> {
     let mut words = Vec::new();
     for flag in flags.iter().filter(|flag| given.given(flag.settled_by).is_none()) {
-        words.push(flag.settled_by[0].to_owned());
+        words.push(flag.name.to_owned());
         words.extend(flag.value.clone());
     }
     words

@@ -1,7 +1,11 @@
 //! What a user's own flags for llama-server, and its variables, mean for a plan.
 
+use std::ffi::OsStr;
+
 use anyhow::{Context, Result};
 use expert_arena::internal::GgmlType;
+use expert_arena::internal::settings::{HOSTS_SIZES, HOSTS_TOKEN_COUNTS, plain_host_value};
+use expert_arena::internal::typed::Size;
 
 use crate::report::MIB;
 
@@ -22,15 +26,16 @@ pub(crate) const L1_SIZE: &[&str] =
     &["--expert-cache-l1-mib", "--expert-cache-l1-k", "LLAMA_ARG_EXPERT_CACHE_L1_MIB", "LLAMA_ARG_EXPERT_CACHE_L1_K"];
 pub(crate) const DEVICES: &[&str] = &["-dev", "--device", "LLAMA_ARG_DEVICE"];
 pub(crate) const FIT: &[&str] = &["-fit", "--fit", "LLAMA_ARG_FIT"];
-pub(crate) const SPLIT: &[&str] =
-    &["-ts", "--tensor-split", "-sm", "--split-mode", "LLAMA_ARG_TENSOR_SPLIT", "LLAMA_ARG_SPLIT_MODE"];
-pub(crate) const RPC: &[&str] = &["--rpc"];
+pub(crate) const TENSOR_SPLIT: &[&str] = &["-ts", "--tensor-split", "LLAMA_ARG_TENSOR_SPLIT"];
+pub(crate) const SPLIT_MODE: &[&str] = &["-sm", "--split-mode", "LLAMA_ARG_SPLIT_MODE"];
+pub(crate) const RPC: &[&str] = &["--rpc", "LLAMA_ARG_RPC"];
 const FIT_TARGET: &[&str] = &["-fitt", "--fit-target", "LLAMA_ARG_FIT_TARGET"];
 const KEY_TYPE: &[&str] = &["-ctk", "--cache-type-k", "LLAMA_ARG_CACHE_TYPE_K"];
 const VALUE_TYPE: &[&str] = &["-ctv", "--cache-type-v", "LLAMA_ARG_CACHE_TYPE_V"];
 const SLOTS: &[&str] = &["-np", "--parallel", "LLAMA_ARG_N_PARALLEL"];
 const SHARED_CONTEXT: &[&str] = &["-kvu", "--kv-unified"];
 pub(crate) const MODEL: &[&str] = &["-m", "--model", "LLAMA_ARG_MODEL"];
+pub(crate) const HUB_MODEL: &[&str] = &["-hf", "-hfr", "--hf-repo", "LLAMA_ARG_HF_REPO"];
 pub(crate) const PROMPT_CACHE: &[&str] = &["--cache-ram", "-cram", "LLAMA_ARG_CACHE_RAM"];
 pub(crate) const RAM_ARENA: &[&str] = &["--expert-cache-l2-mib", "LLAMA_ARG_EXPERT_CACHE_L2_MIB"];
 
@@ -43,7 +48,7 @@ const KV_TYPES: [GgmlType; 10] = {
     [F32, F16, BF16, F8_E4M3, Q8_0, Q4_0, Q4_1, IQ4_NL, Q5_0, Q5_1]
 };
 
-/// The words after `--`.
+/// The user's words for the server.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ServerFlags<'a>(pub &'a [String]);
 
@@ -89,6 +94,12 @@ impl ServerFlags<'_> {
         self.given(names).is_some_and(|word| ["0", "off", "false", "disabled"].contains(&word.as_str()))
     }
 
+    /// `None` unless the user has set it.
+    pub(crate) fn ram_arena_bytes(self) -> Result<Option<u64>> {
+        let size = self.given(RAM_ARENA).map(|text| text.parse::<Size>()).transpose().context(RAM_ARENA[0])?;
+        Ok(size.and_then(Size::of_ram))
+    }
+
     /// It may have a value for each device. The first stands for all.
     fn fit_target_bytes(self) -> u64 {
         let first_mib = |values: String| values.split([',', '/']).next()?.trim().parse::<u64>().ok();
@@ -127,6 +138,38 @@ impl ServerFlags<'_> {
             fit_target_bytes: self.fit_target_bytes(),
         })
     }
+}
+
+/// Removes these flags, and returns the last one's value.
+pub(crate) fn take(words: &mut Vec<String>, names: &[&str]) -> Option<String> {
+    let mut last = None;
+    while let Some(place) = ServerFlags(words).position(names) {
+        let value = words.drain(place..words.len().min(place + 2)).nth(1);
+        last = last.or(value);
+    }
+    last
+}
+
+/// With numbers for values such as `32k` and `1G`. A variable that has such a value is overridden by a flag.
+pub(crate) fn with_plain_values<Word>(typed: &[Word]) -> Result<Vec<Word>>
+where
+    Word: AsRef<OsStr> + Clone + From<String>,
+{
+    let texts: Vec<String> = typed.iter().map(|word| word.as_ref().to_string_lossy().into_owned()).collect();
+    let mut words = typed.to_vec();
+    for names in HOSTS_TOKEN_COUNTS.into_iter().chain(HOSTS_SIZES) {
+        let given = ServerFlags(&texts);
+        let Some(value) = given.given(names) else { continue };
+        let plain = plain_host_value(names[0], &value).context(names[0])?;
+        if plain == value {
+            continue;
+        }
+        match given.position(names) {
+            Some(place) => words[place + 1] = plain.into(),
+            None => words.extend([names[0].to_owned().into(), plain.into()]),
+        }
+    }
+    Ok(words)
 }
 
 /// llama.cpp writes "no limit" as a negative number.

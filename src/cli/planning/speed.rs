@@ -7,7 +7,7 @@ use super::types::TypeInUse;
 use crate::machine::{Machine, rates};
 
 /// One set of assumptions.
-pub(super) struct Outlook {
+pub(crate) struct Outlook {
     /// A token's work in RAM, as a multiple of the usual.
     pub work: f64,
     /// The share of the shorter of compute and reads that hides behind the longer.
@@ -18,18 +18,18 @@ pub(super) struct Outlook {
 
 impl Outlook {
     /// The time that compute and reads take together.
-    pub(super) fn overlapped(&self, compute: f64, reads: f64) -> f64 {
+    pub(crate) fn overlapped(&self, compute: f64, reads: f64) -> f64 {
         compute + reads - self.overlap * compute.min(reads)
     }
 }
 
 pub(super) const POOR: Outlook = Outlook { work: 1.5, overlap: 0.0, locality: 0.0 };
-pub(super) const LIKELY: Outlook = Outlook { work: 1.0, overlap: 0.5, locality: 1.0 };
+pub(crate) const LIKELY: Outlook = Outlook { work: 1.0, overlap: 0.5, locality: 1.0 };
 pub(super) const GOOD: Outlook = Outlook { work: 0.7, overlap: 1.0, locality: 1.4 };
 /// How much longer the host's products take than the timed ones, which never wait for each other.
-const PRODUCT_OVERHEAD: f64 = 1.2;
+const PRODUCT_OVERHEAD: f64 = 1.05;
 /// A layer's attention, small operations and barriers, in multiply-adds of the measured loop on one core.
-const LAYER_ARITHMETIC: f64 = 900_000.0;
+const LAYER_ARITHMETIC: f64 = 250_000.0;
 /// What a weight with no kernel to time costs beyond fetching it, in multiply-adds of the measured loop.
 const ARITHMETIC: f64 = 0.1;
 /// A type with less than this share of a token's bytes is not worth timing.
@@ -81,7 +81,7 @@ pub(crate) struct Speed {
 
 /// Random routes would miss in proportion to what is not cached. Real ones miss a power of that, which grows with how
 /// sparse the model is. The constants are fitted to traces of four models.
-pub(super) fn usual_miss_rate(sizes: &Sizes, share: f64, locality: f64) -> f64 {
+pub(crate) fn usual_miss_rate(sizes: &Sizes, share: f64, locality: f64) -> f64 {
     let sparsity = sizes.experts as f64 / sizes.routed_per_token.max(1) as f64;
     let usual_power = (0.8 * sparsity.powf(0.63)).min(8.0);
     (1.0 - share).powf((locality * usual_power).max(1.0))

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use expert_arena::internal::plugin::{self, Instructions, Verdict};
 
+use super::program::Program;
 use crate::llama_build::library;
 
 /// A GPU's back end can take long to load.
@@ -61,10 +62,6 @@ pub(super) fn refuse_another_back_end() -> Result<()> {
     Ok(())
 }
 
-pub(super) fn is_ollama(program: &Path) -> bool {
-    program.file_stem().is_some_and(|name| name == "ollama")
-}
-
 /// All that it prints, however it ends.
 pub(super) fn output_of(mut command: Command) -> Result<String> {
     let output = tempfile::NamedTempFile::new()?;
@@ -84,11 +81,11 @@ pub(super) fn output_of(mut command: Command) -> Result<String> {
 }
 
 /// A command that loads back ends if the real one would, and then ends by itself.
-fn brief_run(program: &Path, trigger: &[&str]) -> Command {
-    let mut command = Command::new(program);
-    if is_ollama(program) {
+fn brief_run(program: Program, trigger: &[&str]) -> Command {
+    let mut command = program.command();
+    if program.is_ollama() {
         // `ollama serve` tells its runners where their libraries are in the same way. No port has this number.
-        let real = program.canonicalize().unwrap_or(program.to_owned());
+        let real = program.path.canonicalize().unwrap_or(program.path.to_owned());
         let folders = ["../lib/ollama", "lib/ollama", "."].map(|folder| real.with_file_name(folder));
         if let Some(libraries) = folders.into_iter().find(|folder| folder.is_dir()) {
             command.envs(["OLLAMA_LIBRARY_PATH", "LD_LIBRARY_PATH"].map(|variable| (variable, &libraries)));
@@ -104,7 +101,7 @@ fn brief_run(program: &Path, trigger: &[&str]) -> Command {
 
 /// The plug-in's verdict, and the trigger that made the host load it.
 fn ask_plugin(
-    program: &Path,
+    program: Program,
     library: &Path,
     instructions: &Instructions,
 ) -> Result<(Verdict, &'static [&'static str])> {
@@ -115,10 +112,15 @@ fn ask_plugin(
             return Ok((verdict, trigger));
         }
     }
+    ensure!(
+        !program.is_ollama(),
+        "it has no runner that loads the back end. From 0.30 on, ollama starts a llama-server of its own, out of the \
+         plug-in's reach, so give a GGUF file of the model to `expert-arena serve`"
+    );
     bail!("it does not load the back end that {BACKEND_PATH} names, {}", library.display())
 }
 
-fn try_triggers(program: &Path, library: PathBuf) -> Result<Proof> {
+fn try_triggers(program: Program, library: PathBuf) -> Result<Proof> {
     match ask_plugin(program, &library, &Instructions::default())? {
         (Verdict::ProvenLayout(layout), trigger) => Ok(Proof { library, layout, trigger }),
         (Verdict::Refusal(cause), _) => bail!(cause),
@@ -129,17 +131,22 @@ fn try_triggers(program: &Path, library: PathBuf) -> Result<Proof> {
 /// Only a back end can tell, so even a patched host is asked through the plug-in.
 pub(crate) fn gpu_shares_ram(program: &Path) -> Result<bool> {
     let question = Instructions { only_asks_about_gpu: true, ..Instructions::default() };
-    let (verdict, _) = ask_plugin(program, &std::path::absolute(library::obtain()?)?, &question)?;
+    let (verdict, _) = ask_plugin(Program::server(program), &std::path::absolute(library::obtain()?)?, &question)?;
     Ok(matches!(verdict, Verdict::GpuSharesRam(true)))
 }
 
-pub(crate) fn prove(program: &Path) -> Result<Proof> {
+pub(super) fn prove_program(program: Program) -> Result<Proof> {
     try_triggers(program, std::path::absolute(library::obtain()?)?).map_err(|cause| {
         anyhow::anyhow!(
-            "{} cannot take the plug-in: {cause:#}. These can, if built with shared libraries: {}. \
-             `expert-arena setup` builds a llama.cpp that has the cache built in",
-            program.display(),
-            plugin::supported_hosts()
+            "{} cannot take the plug-in: {cause:#}. These can: {}. They must have shared libraries, as llama.cpp's \
+             release archives do, and the static `llama` from its install script does not. `expert-arena setup` \
+             builds a llama.cpp that has the cache built in",
+            program.path.display(),
+            plugin::SUPPORTED_HOSTS
         )
     })
+}
+
+pub(crate) fn prove(server: &Path) -> Result<Proof> {
+    prove_program(Program::server(server))
 }

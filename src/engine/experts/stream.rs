@@ -82,6 +82,10 @@ impl Stream {
         self.has_failed.load(Relaxed)
     }
 
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.failure.lock().clone()
+    }
+
     /// Notes a failure or a panic instead of passing it on, as a thread that left an op early would miss its barriers.
     pub(crate) fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Option<T> {
         let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));

@@ -16,8 +16,8 @@ use crate::engine::policy::host_memory::OVERRIDE_ADVICE;
 use crate::engine::settings::Settings;
 use crate::error::{Code, Error, Result};
 use crate::gguf::{experts, tensor};
-use crate::os;
 use crate::source::Storage;
+use crate::{os, places};
 
 /// By the address of the host's tensor. They may be only some of the model's, if others are on a device.
 pub(crate) type Claims = BTreeMap<usize, tensor::Tensor>;
@@ -59,12 +59,11 @@ impl CachedModel {
             found.refuse_holes()?;
         }
         let header = &found.gguf.header;
-        let mut layers = experts::layers(header, &claims.values().cloned().collect::<Vec<_>>())?;
-        for layer in &mut layers {
-            if let Some(top_k) = stated.top_k_by_block.get(layer.block as usize) {
-                layer.top_k = (*top_k).clamp(1, layer.experts);
-            }
-        }
+        let tensors: Vec<_> = claims.values().cloned().collect();
+        let layers = match stated.top_k_by_block {
+            [] => experts::layers(header, &tensors)?,
+            top_k_by_block => experts::layers_routed_as(top_k_by_block, &tensors)?,
+        };
         let model = Model::on(&layers, files, log.clone())?;
         let gating = stated.gating.or(header.model_number("expert_gating_func"));
         let routers = RouterReader { ggml, gguf: &found.gguf, model: &model, gating };
@@ -94,7 +93,11 @@ impl CachedModel {
             let mut config = self.settings.arena_config(&self.model.log);
             config.mapped_bytes = os::mapped_data_bytes(&self.paths);
             add_host(&mut config);
-            let started = Arena::with_ssds(&self.model, &config, &self.settings.ssds());
+            let ssds = self.settings.ssds();
+            for ssd in &ssds {
+                places::note(&ssd.directory);
+            }
+            let started = Arena::with_ssds(&self.model, &config, &ssds);
             started.map_err(|error| with_flags_named(error, config.budget_bytes.is_some()))
         })
     }

@@ -1,7 +1,7 @@
 //! A model whose files the host has open. They are reached through the host's descriptors, since a download or a sync may
 //! rename other files over them at any time.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 
@@ -84,6 +84,13 @@ impl OpenModel {
                 bail!("{name} could be from {one} or from {another}, as the host has both open")
             }
         }
+    }
+
+    /// For a worker, whose host opens no file. It may have only some of the shards.
+    pub(crate) fn of_shards_beside(path: &Path) -> Result<Self> {
+        let gguf = Gguf::read_present(path)?;
+        let routes: Vec<_> = gguf.paths.iter().map(|path| FileRoute::by_name(path)).collect();
+        Ok(Self::new(gguf, &routes))
     }
 
     /// Where one of the host's tensors lies.

@@ -1,5 +1,7 @@
 //! The sums over what a host has in memory besides experts. `sizing` then divides what is left.
 
+use serde::{Deserialize, Serialize};
+
 use crate::MIB;
 use crate::arena::Config;
 use crate::sizing::HostMemory;
@@ -7,7 +9,7 @@ use crate::sizing::HostMemory;
 pub(crate) const OVERRIDE_ADVICE: &str = "if the system reports too little, state it with --expert-cache-available-mib";
 
 /// What a model and its context have in RAM.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 #[repr(C)]
 pub(crate) struct RamUse {
     /// These two have been written, so the OS counts them as taken.

@@ -2,6 +2,7 @@
 
 mod chosen;
 mod flag;
+mod host_values;
 mod rules;
 mod table;
 mod values;
@@ -10,5 +11,6 @@ mod words;
 pub(crate) use chosen::KernelChoice;
 pub use chosen::Settings;
 pub use flag::{Flag, Hosts};
+pub use host_values::{HOSTS_SIZES, HOSTS_TOKEN_COUNTS, plain_host_value};
 pub use table::FLAGS;
 pub use words::{PluginFlags, take_flags};

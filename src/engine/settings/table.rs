@@ -72,7 +72,7 @@ pub const FLAGS: &[Flag] = &[
         .by_default("off").only_in(Patched),
     Flag::new("--expert-cache-stall-timeout", Value("N", |chosen, text|
             set(&mut chosen.stall_timeout, values::seconds(text)?)))
-        .to("fail a request when a read of experts brings nothing for N seconds")
+        .to("fail a request when a read of experts, or a worker, brings nothing for N seconds")
         .by_default("30"),
     Flag::new("--expert-cache-memory-report", Switch(|chosen, is_on| chosen.has_memory_report = is_on))
         .to("print where memory goes, at start")

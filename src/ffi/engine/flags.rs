@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use anyhow::Context;
 
-use super::outcome::status;
+use super::outcome::{status, texts};
 use crate::engine::experts::LONGEST_DECODE_BATCH;
 use crate::engine::policy::drafts::LONGEST_DRAFT;
 use crate::engine::policy::fast_promise::refuse_varying;
@@ -78,6 +78,16 @@ extern "C" fn expert_engine_set_flag(index: usize, value: In<c_char>) -> i32 {
         if let Some(doubt) = doubt {
             process::log().warn(&doubt);
         }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_plain_value(flag: In<c_char>, value: In<c_char>, plain: &mut *const c_char) -> i32 {
+    status(|| {
+        // A path need not be text, and is no number.
+        let (Ok(flag), Ok(typed)) = (flag.text("flag"), value.text("value")) else { return Ok(()) };
+        [*plain] = texts([&settings::plain_host_value(flag, typed)?]);
         Ok(())
     })
 }

@@ -2,20 +2,21 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::outcome::status;
 use crate::MAX_FILES;
 use crate::engine::ggml::Tensor;
 use crate::engine::kernel_choice::made_up_blocks;
-use crate::engine::load::{OpenModel, Stated, is_experts};
+use crate::engine::load::{Claims, OpenModel, Stated, is_experts};
 use crate::ffi::boundary::c_string;
 use crate::ffi::pointers::{In, Out};
 use crate::ggml_type::GgmlType;
 use crate::gguf::{expert_major, tables};
 use crate::os::{self, FileRoute};
 use crate::patched::marks::Mark;
-use crate::patched::{process, target};
+use crate::patched::{process, target, team};
+use crate::workers::message::Span;
 
 #[repr(C)]
 struct File {
@@ -37,11 +38,22 @@ struct Part {
 type PartFn = extern "C" fn(user: *mut c_void, part: &Part);
 
 #[repr(C)]
+struct Share {
+    address: In<c_char>,
+    experts: *mut *mut Tensor,
+    expert_count: usize,
+    dense_address: u64,
+    dense_bytes: u64,
+}
+
+#[repr(C)]
 struct Load {
     files: In<File>,
     file_count: usize,
     experts: *mut *mut Tensor,
     expert_count: usize,
+    shares: In<Share>,
+    share_count: usize,
     top_k_by_block: In<u32>,
     block_count: usize,
     table_bytes: u64,
@@ -93,26 +105,67 @@ extern "C" fn expert_engine_unpack(files: In<File>, count: usize, add: PartFn, u
     })
 }
 
+/// # Safety
+/// The host lists so many tensors, and each of its tensors only once.
+unsafe fn tensors_at<'a>(list: *mut *mut Tensor, count: usize) -> &'a mut [&'a mut Tensor] {
+    if count == 0 {
+        return &mut [];
+    }
+    // SAFETY: the caller vouches for them.
+    unsafe { std::slice::from_raw_parts_mut(list.cast(), count) }
+}
+
+fn open_on_workers(load: &Load, found: &OpenModel, top_k_by_block: &[u32]) -> Result<()> {
+    let mut shares = Vec::new();
+    for share in load.shares.slice(load.share_count, usize::MAX, "shares")? {
+        // SAFETY: the host lists them so.
+        let experts = unsafe { tensors_at(share.experts, share.expert_count) };
+        let dense = Span { address: share.dense_address, bytes: share.dense_bytes };
+        shares.push(team::Share { address: share.address.text("address")?, experts, dense });
+    }
+    let routing = team::Routing { top_k_by_block, gating: load.gating, checks_tensors: load.checks_tensors };
+    // SAFETY: the host closes the target before it frees the tensors.
+    unsafe { team::open(found, &mut shares, &routing) }
+}
+
+fn open_here(load: &Load, found: &OpenModel, top_k_by_block: &[u32]) -> Result<()> {
+    // SAFETY: the host lists them so.
+    let experts = unsafe { tensors_at(load.experts, load.expert_count) };
+    let mut claims = Claims::new();
+    for tensor in experts.iter() {
+        claims.insert(tensor.address(), found.find(tensor)?);
+    }
+    let stated = Stated { top_k_by_block, gating: Some(load.gating.into()) };
+    let Load { table_bytes, checks_tensors, .. } = *load;
+    let target = target::open(&target::Loaded { found, claims: &claims, stated, table_bytes, checks_tensors })?;
+    for tensor in experts {
+        // SAFETY: the host closes the target before it frees the tensors.
+        unsafe { target.mark(tensor.address(), tensor) };
+    }
+    Ok(())
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn expert_engine_open(load: &Load) -> i32 {
     status(|| {
+        let is_free = target::current().is_none() && team::members().is_empty();
+        ensure!(is_free, "another model in this process has the cache, and only one can: free it first");
         let top_k_by_block = load.top_k_by_block.slice(load.block_count, usize::MAX, "top_k_by_block")?;
-        // SAFETY: the host lists so many tensors, each once, and closes the target before it frees them.
-        unsafe {
-            target::open(target::Loaded {
-                files: &routes_to(load.files, load.file_count)?,
-                experts: std::slice::from_raw_parts_mut(load.experts.cast(), load.expert_count),
-                stated: Stated { top_k_by_block, gating: Some(load.gating.into()) },
-                table_bytes: load.table_bytes,
-                checks_tensors: load.checks_tensors,
-            })
+        let found = OpenModel::of(&routes_to(load.files, load.file_count)?)?;
+        if load.share_count > 0 {
+            open_on_workers(load, &found, top_k_by_block)?;
         }
+        if load.expert_count > 0 {
+            open_here(load, &found, top_k_by_block).inspect_err(|_| team::close())?;
+        }
+        Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn expert_engine_close() {
     status(|| {
+        team::close();
         target::close();
         Ok(())
     });

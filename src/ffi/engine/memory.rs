@@ -12,8 +12,8 @@ use crate::ffi::arena::ARENAS;
 use crate::ffi::handles::Handle;
 use crate::ffi::pointers::{In, Out};
 use crate::ffi::types::given;
-use crate::patched::process;
 use crate::patched::target::{self, Target};
+use crate::patched::{process, rpc};
 use crate::sizing::saved_state::{SavedState, StateKind};
 
 #[derive(Clone, Copy)]
@@ -74,8 +74,11 @@ extern "C" fn expert_engine_make_room_for_encoder() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn expert_engine_make_room_to_wake() -> i32 {
-    status(target::make_room_to_wake)
+extern "C" fn expert_engine_prepare_to_wake() -> i32 {
+    status(|| {
+        rpc::check_all_answer()?;
+        target::make_room_to_wake()
+    })
 }
 
 /// Before `bytes` are filled with the state of `tokens` tokens, or with 0 tokens for what the host cannot do without.

@@ -7,5 +7,7 @@ mod loading;
 mod memory;
 mod ops;
 mod outcome;
+mod passes;
 mod server;
 mod steps;
+mod workers;

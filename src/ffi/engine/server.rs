@@ -9,14 +9,16 @@ use parking_lot::Mutex;
 use super::outcome::{status, text, texts};
 use crate::engine::policy::long_prompt::{self, LoneBatch};
 use crate::engine::policy::storing::{SlotContents, SlotRequest};
+use crate::engine::policy::turns::{self, Turn};
 use crate::engine::routes::{self, ROUTES, Reports};
 use crate::engine::settings::KernelChoice;
 use crate::ffi::handles::Handle;
 use crate::ffi::pointers::{In, Out};
 use crate::ffi::prompts::{STORES, paths_from};
 use crate::patched::process::{self, SETTINGS};
-use crate::patched::target;
+use crate::patched::{stopping, target, team};
 use crate::prompts::{Limits, PromptStore};
+use crate::{places, view};
 
 /// The HTTP threads cannot reach the server's context, which owns it.
 static OPEN_STORE: Mutex<Weak<PromptStore>> = Mutex::new(Weak::new());
@@ -30,7 +32,7 @@ struct Reply {
 
 fn reports() -> Reports {
     let store = OPEN_STORE.lock().upgrade();
-    Reports { arena: target::running_arena(), prompts: store.map(|store| store.stats()) }
+    Reports { arena: target::running_arena(), prompts: store.map(|store| store.stats()), workers: Some(team::count) }
 }
 
 #[unsafe(no_mangle)]
@@ -41,6 +43,7 @@ extern "C" fn expert_engine_open_prompts(paths: In<In<c_char>>, count: usize, st
         let cap = chosen.prompts_size.of_disks(std::slice::from_ref(&directory));
         let limits = Limits { cap, max_age: chosen.prompts_max_age };
         let opened = Arc::new(PromptStore::open(&directory, limits, &paths_from(paths, count)?, process::log())?);
+        places::note(&directory);
         *OPEN_STORE.lock() = Arc::downgrade(&opened);
         store.check("store")?.set(STORES.insert(opened));
         Ok(())
@@ -65,6 +68,26 @@ extern "C" fn expert_engine_cancels_after(batch: &LoneBatch, was_cancelled: bool
 #[unsafe(no_mangle)]
 extern "C" fn expert_engine_ends_pass(outputs: u32, tokens_left_in_batch: u32, waits_for_next_batch: bool) -> bool {
     long_prompt::ends_pass(outputs, tokens_left_in_batch, waits_for_next_batch)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_decide_turns(turns: Out<Turn>, count: usize, cells: u64) {
+    if let Ok(mut turns) = turns.check("turns") {
+        turns::decide(turns.slice(count), cells);
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_begin_stopping() {
+    status(|| {
+        stopping::begin();
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_must_stop_now() -> bool {
+    stopping::is_out_of_time()
 }
 
 #[unsafe(no_mangle)]
@@ -96,6 +119,15 @@ extern "C" fn expert_engine_answer(path: In<c_char>, reply: &mut Reply) -> i32 {
         let policy = answer.security_policy.unwrap_or_default().to_string_lossy();
         let [content_type, security_policy, body] = texts([answer.content_type, &policy, &answer.body]);
         *reply = Reply { content_type, security_policy, body };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn expert_engine_render_markdown(markdown: In<u8>, bytes: usize, html: &mut *const c_char) -> i32 {
+    status(|| {
+        let markdown = String::from_utf8_lossy(markdown.slice(bytes, usize::MAX, "markdown")?);
+        [*html] = texts([&view::markdown::render(&markdown)?]);
         Ok(())
     })
 }

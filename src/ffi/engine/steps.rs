@@ -13,11 +13,11 @@ use crate::ffi::handles::{Handle, Table, exclusively};
 use crate::ffi::pointers::{In, Out};
 use crate::ffi::session::{SESSIONS, SessionHandle};
 use crate::patched::marks::Mark;
-use crate::patched::{drafts, stand_ins, step};
+use crate::patched::{draft_time, drafts, stand_ins, step};
 use crate::tier::device::{Batch, DeviceTier};
 use crate::{Arena, Code, Error, Session};
 
-static STREAMS: Table<Stream> = Table::new("stream");
+pub(super) static STREAMS: Table<Stream> = Table::new("stream");
 
 #[unsafe(no_mangle)]
 extern "C" fn expert_engine_stream_new(
@@ -26,8 +26,10 @@ extern "C" fn expert_engine_stream_new(
     session: Out<SessionHandle>,
 ) -> i32 {
     status(|| {
-        let made = Stream::new(&*ARENAS.get(arena)?);
-        session.check("session")?.set(SESSIONS.insert(made.session().context("it has an arena")?.clone()));
+        let made = ARENAS.get_optional(arena)?.map(|arena| Stream::new(&arena)).unwrap_or_default();
+        if let Some(its_session) = made.session() {
+            session.check("session")?.set(SESSIONS.insert(its_session.clone()));
+        }
         stream.check("stream")?.set(STREAMS.insert(made));
         Ok(())
     })
@@ -89,12 +91,9 @@ extern "C" fn expert_engine_begin_step(stream: Handle<Stream>, tokens: u32) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn expert_engine_stream_checks_draft(stream: Handle<Stream>) {
+extern "C" fn expert_engine_step_checks_draft() {
     status(|| {
-        STREAMS.get(stream)?.with_session(|session| {
-            session.begin_draft();
-            Ok(())
-        });
+        step::check_draft();
         Ok(())
     });
 }
@@ -113,14 +112,17 @@ extern "C" fn expert_engine_end_step(tokens: u32, sequences: *const *const i32, 
 #[unsafe(no_mangle)]
 extern "C" fn expert_engine_begin_drafts() {
     drafts::begin();
+    draft_time::begin();
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn expert_engine_reject_drafts(sequence: i32, first_position: i32) {
     drafts::reject(sequence, first_position);
+    draft_time::reject(sequence, first_position);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn expert_engine_settle_drafts() {
+    draft_time::end();
     value(|| Ok(drafts::settle()?))
 }

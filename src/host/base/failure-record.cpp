@@ -21,6 +21,10 @@ failure_record record;
 
 void record_failure(const std::string & cause, failure_kind kind) {
     log_error(cause);
+    keep_failure(cause, kind);
+}
+
+void keep_failure(const std::string & cause, failure_kind kind) {
     std::lock_guard<std::mutex> lock(record.mutex);
     record.last_cause = cause;
     record.last_kind  = kind;

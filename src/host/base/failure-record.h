@@ -10,6 +10,9 @@ enum class failure_kind { fault, memory_shortage };
 // Logs it too.
 void record_failure(const std::string & cause, failure_kind kind = failure_kind::fault);
 
+// For one that llama.cpp will log.
+void keep_failure(const std::string & cause, failure_kind kind = failure_kind::fault);
+
 // As a new graph begins.
 void forget_last_failure();
 

@@ -40,6 +40,10 @@ void * find_function(const char * name) {
     if (linked.count(name) > 0) {
         return linked.at(name);
     }
+    if (name == std::string("expert_cache_rpc_exchange")) {
+        ggml_backend_reg_t rpc = ggml_backend_reg_by_name("RPC");
+        return rpc != nullptr ? ggml_backend_reg_get_proc_address(rpc, name) : nullptr;
+    }
     // The rest are in the CPU variant that ggml has loaded.
     ggml_backend_reg_t cpu = ggml_backend_reg_by_name("CPU");
     if (cpu == nullptr || name == std::string("cpu_registry")) {

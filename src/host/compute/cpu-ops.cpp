@@ -19,23 +19,23 @@ bool multiply_tiled(const void * params, ggml_tensor * op, const int32_t * uses,
     return ggml_compute_forward_mul_mat_id_tiled(thread, op, 0, count, uses, scratch);
 }
 
-expert_engine_worker worker_of(const ggml_compute_params * params) {
-    expert_engine_worker worker;
-    worker.number         = params->ith;
-    worker.count          = params->nth;
-    worker.work           = params->wdata;
-    worker.work_bytes     = params->wsize;
-    worker.is_reference   = params->use_ref;
-    worker.pool           = params->threadpool;
-    worker.params         = params;
-    worker.barrier        = ggml_barrier;
-    worker.set_chunk      = ggml_threadpool_chunk_set;
-    worker.add_chunk      = ggml_threadpool_chunk_add;
-    worker.tiled_bytes    = ggml_tiled_wdata_size;
-    worker.multiply_tiled = multiply_tiled;
-    worker.exp            = expf;
-    worker.tanh           = tanhf;
-    return worker;
+expert_engine_ggml_thread thread_of(const ggml_compute_params * params) {
+    expert_engine_ggml_thread caller;
+    caller.number         = params->ith;
+    caller.count          = params->nth;
+    caller.work           = params->wdata;
+    caller.work_bytes     = params->wsize;
+    caller.is_reference   = params->use_ref;
+    caller.pool           = params->threadpool;
+    caller.params         = params;
+    caller.barrier        = ggml_barrier;
+    caller.set_chunk      = ggml_threadpool_chunk_set;
+    caller.add_chunk      = ggml_threadpool_chunk_add;
+    caller.tiled_bytes    = ggml_tiled_wdata_size;
+    caller.multiply_tiled = multiply_tiled;
+    caller.exp            = expf;
+    caller.tanh           = tanhf;
+    return caller;
 }
 
 // An op has no way to fail, and its other threads may be waiting at a barrier. Faults of reads do not come this way.
@@ -52,8 +52,8 @@ bool expert_cache_compute(const ggml_compute_params * params, ggml_tensor * node
     if (node->op != GGML_OP_MUL_MAT && node->op != GGML_OP_MUL_MAT_ID && node->op != GGML_OP_FLASH_ATTN_EXT) {
         return false;
     }
-    const expert_engine_worker worker = worker_of(params);
-    return checked(expert_engine_compute(&worker, node));
+    const expert_engine_ggml_thread caller = thread_of(params);
+    return checked(expert_engine_compute(&caller, node));
 }
 
 int expert_cache_fuse(const ggml_compute_params * params, const ggml_cgraph * graph, int node) {
@@ -61,15 +61,15 @@ int expert_cache_fuse(const ggml_compute_params * params, const ggml_cgraph * gr
     if (op != GGML_OP_MUL_MAT_ID && op != GGML_OP_GLU && op != GGML_OP_MUL) {
         return 0;
     }
-    const expert_engine_worker   worker   = worker_of(params);
-    const expert_engine_upcoming upcoming = { graph, node, graph->n_nodes - node, graph->nodes + node,
-                                              ggml_node_get_use_count };
-    return checked(expert_engine_fuse(&worker, &upcoming));
+    const expert_engine_ggml_thread caller   = thread_of(params);
+    const expert_engine_upcoming    upcoming = { graph, node, graph->n_nodes - node, graph->nodes + node,
+                                                 ggml_node_get_use_count };
+    return checked(expert_engine_fuse(&caller, &upcoming));
 }
 
 bool expert_cache_attend(const ggml_compute_params * params, const ggml_tensor * node, bool is_tiled) {
-    const expert_engine_worker worker = worker_of(params);
-    return checked(expert_engine_attend(&worker, node, is_tiled));
+    const expert_engine_ggml_thread caller = thread_of(params);
+    return checked(expert_engine_attend(&caller, node, is_tiled));
 }
 
 bool expert_cache_attend_to_stretch(const ggml_compute_params * params,
@@ -78,9 +78,9 @@ bool expert_cache_attend_to_stretch(const ggml_compute_params * params,
                                     int64_t                     end_position,
                                     float *                     parts,
                                     int64_t                     floats_per_head) {
-    const expert_engine_worker worker = worker_of(params);
+    const expert_engine_ggml_thread caller = thread_of(params);
     return checked(
-        expert_engine_attend_to_stretch(&worker, node, first_position, end_position, parts, floats_per_head));
+        expert_engine_attend_to_stretch(&caller, node, first_position, end_position, parts, floats_per_head));
 }
 
 void * expert_cache_cpu_function(const char * name) {

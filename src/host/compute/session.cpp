@@ -63,18 +63,6 @@ float * session::room_for_input(expert_arena_tier * tier, uint32_t layer, const 
     return room;
 }
 
-bool session::begin_pass(size_t carry_bytes) {
-    return expert_arena_begin_pass(handle, carry_bytes) == EXPERT_ARENA_OK;
-}
-
-void session::store_carry(size_t offset, const void * bytes, size_t count) {
-    note(expert_arena_store_carry(handle, offset, bytes, count));
-}
-
-void session::load_carry(size_t offset, void * bytes, size_t count) {
-    note(expert_arena_load_carry(handle, offset, bytes, count));
-}
-
 void session::settle_devices() {
     for (auto & [device, link] : gather_links) {
         note(link.end_step());

@@ -23,7 +23,7 @@ struct gather_scratch {
 
 class session {
   public:
-    // Throws on failure.
+    // The arena is null if workers have all the experts. Throws on failure.
     explicit session(const expert_arena * shared_arena);
     session(const session &) = delete;
     ~session();
@@ -45,11 +45,6 @@ class session {
 
     // Where a layer's input should be put before place_in_l1(), for prefetch. Null if it is of no use.
     float * room_for_input(expert_arena_tier * tier, uint32_t layer, const ggml_tensor * input);
-
-    // Makes this step a pass of several micro-batches, with memory lent by the arena. False if it cannot lend so much.
-    bool begin_pass(size_t carry_bytes);
-    void store_carry(size_t offset, const void * bytes, size_t count);
-    void load_carry(size_t offset, void * bytes, size_t count);
 
     // Fails the step if a call to the library has failed, and then returns false.
     bool note(expert_arena_status status);

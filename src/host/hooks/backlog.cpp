@@ -36,6 +36,18 @@ void backlog::add(llama_context & ctx, const llama_ubatch & ubatch, std::unique_
     waiting->add(std::move(batch));
 }
 
+bool backlog::can_wait() const {
+    if (is_empty() || owner == nullptr || !owner->has_next_batch) {
+        return false;
+    }
+    // Hidden states are handed on only between passes, so those that end in mid-batch would let them pile up.
+    const uint64_t next_tokens = std::min<uint64_t>(owner->tokens_left, context->n_batch());
+    if (owner->hidden_states != nullptr && !waiting->has_room_for(next_tokens)) {
+        return false;
+    }
+    return expert_engine_has_time_for_more(waiting->tokens(), owner->tokens_left, context->n_threads_batch());
+}
+
 void backlog::compute() {
     if (is_empty()) {
         return;

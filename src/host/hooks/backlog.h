@@ -16,6 +16,8 @@ namespace expert_cache {
 // A server's side of a batch that holds one prompt alone.
 struct prompt_owner {
     bool                           has_next_batch = false;
+    uint64_t                       tokens_left    = 0;        // after this batch
+    float *                        hidden_states  = nullptr;  // for this batch's, if they must outlast it
     std::atomic<bool>              is_cancelled{ false };
     std::function<void(llama_pos)> on_progress;
 
@@ -36,11 +38,16 @@ class backlog {
 
     bool has_failed() const { return outcome != GGML_STATUS_SUCCESS; }
 
-    bool can_add(const expert_arena * arena, const micro_batch & batch) const { return waiting->can_add(arena, batch); }
+    bool can_add(const micro_batch & batch) const { return waiting->can_add(batch); }
 
     void add(llama_context & ctx, const llama_ubatch & ubatch, std::unique_ptr<micro_batch> batch);
 
     void add_read(const state_read & read) { waiting->add_read(read, checkpoint); }
+
+    micro_batch & last() { return waiting->last(); }
+
+    // Whether the pass should stay open for the owner's next batch.
+    bool can_wait() const;
 
     // Does nothing if it is empty. A failure is kept until report() is called.
     void compute();

@@ -1,14 +1,14 @@
 #include "hooks/failures.h"
 
 #include "base/failure-record.h"
-#include "link/loss-watch.h"
+#include "engine.h"
 
 namespace expert_cache {
 namespace {
 
 // A device can go after its step has ended, since the step only queues the work. So tools look too.
 void record_any_device_loss() {
-    const char * loss = device_loss();
+    const char * loss = expert_engine_device_loss();
     if (loss == nullptr) {
         return;
     }
@@ -30,7 +30,7 @@ bool is_short_of_memory() {
 }
 
 bool has_lost_device() {
-    if (device_loss() == nullptr) {
+    if (expert_engine_device_loss() == nullptr) {
         return false;
     }
     record_any_device_loss();

@@ -104,6 +104,14 @@ std::string repeated_flag::with_earlier(const std::string & name, const std::str
     return lines;
 }
 
+std::string plain_value(const std::string & name, const std::string & value) {
+    const char * plain = value.c_str();
+    if (expert_engine_plain_value(name.c_str(), value.c_str(), &plain) != EXPERT_ARENA_OK) {
+        throw std::invalid_argument(expert_arena_last_error());
+    }
+    return plain;
+}
+
 std::vector<common_arg> flags() {
     send_info_to(log_to_tool);
     options();

@@ -23,6 +23,9 @@ class repeated_flag {
     std::string lines;
 };
 
+// For llama.cpp's own flags, which would take 32k for 32. Throws on a value that means nothing.
+std::string plain_value(const std::string & name, const std::string & value);
+
 // For tools with a parser of their own. If argv[index] is one of the flags, takes it and its value. Exits on a bad one.
 bool take_flag(int argc, char ** argv, int & index);
 

@@ -1,5 +1,6 @@
 #include "hooks/loader.h"
 
+#include "base/failure-record.h"
 #include "base/library.h"
 #include "load/buffer.h"
 #include "load/cuda-notice.h"
@@ -88,9 +89,25 @@ bool is_cache_buffer_type(ggml_backend_buffer_type_t type) {
 }
 
 void attach(const llama_model & model, llama_model_loader & loader, model_load::pending_groups & to_load) {
-    if (load && load->is_target()) {
-        load->attach(model, loader, to_load);
+    if (!load || !load->is_target()) {
+        return;
     }
+    try {
+        load->attach(model, loader, to_load);
+    } catch (const std::exception & error) {
+        // A server that is loading the model again tells the request why it cannot.
+        keep_failure(error.what());
+        throw;
+    }
+}
+
+void detach(const llama_model & model) {
+    model_cache::close(model);
+}
+
+bool has_workers(const llama_model & model) {
+    const auto cache = cache_of(model);
+    return cache && !cache->workers.empty();
 }
 
 ggml_backend_buffer_type_t plain_buffer_type(ggml_backend_buffer_type_t type) {

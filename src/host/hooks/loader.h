@@ -36,8 +36,8 @@ bool may_repack();
 // Whether a lookup table is left in its file, to be read by row. `flags` are the loader's.
 bool read_by_row(llama_model_loader & loader, const LLM_TN_IMPL & name, const ggml_tensor * tensor, int flags);
 
-// The buffer type for a tensor: the cache's own for experts that would be in RAM, a rolling one for FRONT tensors, and
-// else `chosen`.
+// The buffer type for a tensor: the cache's own for experts that would be in RAM, a rolling one for FRONT tensors, a
+// worker's for all that would be on it, and else `chosen`.
 ggml_backend_buffer_type_t claim(ggml_backend_buffer_type_t chosen,
                                  ggml_op                    op,
                                  const LLM_TN_IMPL &        name,
@@ -51,6 +51,12 @@ bool is_cache_buffer_type(ggml_backend_buffer_type_t type);
 void attach(const llama_model &                                                          model,
             llama_model_loader &                                                         loader,
             std::vector<std::pair<ggml_context *, std::vector<ggml_backend_buffer_t>>> & to_load);
+
+// As a model is freed.
+void detach(const llama_model & model);
+
+// Whether any of its experts are on another machine. Each graph is then waited for, so a pipeline would gain nothing.
+bool has_workers(const llama_model & model);
 
 // What experts would be in without the cache, for tensors such as a LoRA's that follow their base.
 ggml_backend_buffer_type_t plain_buffer_type(ggml_backend_buffer_type_t type);

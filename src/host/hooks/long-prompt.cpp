@@ -24,6 +24,8 @@ void long_prompt::begin_batch(lone_batch batch) {
                                              has_waiting_task };
 
     owner->has_next_batch = expert_engine_waits_for_next(&facts);
+    owner->tokens_left    = batch.tokens_left;
+    owner->hidden_states  = batch.hidden_states;
     owner->is_cancelled   = is_stopping.load();
     owner->on_progress    = [this, report = std::move(batch.on_progress)](llama_pos position) {
         const int64_t now_ms = ggml_time_ms();

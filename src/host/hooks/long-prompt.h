@@ -17,7 +17,9 @@ struct lone_batch {
     int                            task          = -1;  // -1 for any other batch
     llama_seq_id                   sequence      = -1;
     bool                           has_more_text = false;
-    std::function<void(llama_pos)> on_progress;  // is given the position that the work done amounts to
+    uint64_t                       tokens_left   = 0;
+    float *                        hidden_states = nullptr;  // where the batch's go, if not to the context
+    std::function<void(llama_pos)> on_progress;              // is given the position that the work done amounts to
 };
 
 class LLAMA_API long_prompt {

@@ -5,6 +5,7 @@
 #include "hooks/backlog.h"
 #include "hooks/step.h"
 #include "load/model-cache.h"
+#include "prompt/hidden-states.h"
 #include "src/llama-batch.h"
 #include "src/llama-context.h"
 
@@ -26,8 +27,8 @@ const char * obstacle_in(const llama_cparams & settings, const model_cache & cac
     const std::vector<bool> & layer_inputs = settings.embeddings_layer_inp;
 
     const bool gives_layer_inputs = std::find(layer_inputs.begin(), layer_inputs.end(), true) != layer_inputs.end();
-    if (settings.embeddings || settings.embeddings_nextn || gives_layer_inputs) {
-        return "each one's hidden states are read, for embeddings or a draft head";
+    if (settings.embeddings || gives_layer_inputs) {
+        return "each one's hidden states are read, for embeddings or an EAGLE or DFlash draft";
     }
     if (has_samplers) {
         return "sampling is part of the graph";
@@ -59,10 +60,10 @@ std::unique_ptr<micro_batch> record(llama_context & ctx, uint32_t tokens) {
     }
 }
 
-bool is_worth_a_pass(const expert_arena * arena, const micro_batch & batch) {
-    const uint32_t verdict = judge_pair(arena, batch);
+bool is_worth_a_pass(const micro_batch & batch) {
+    const uint32_t verdict = judge_pair(batch);
     if (verdict == EXPERT_ARENA_PASS_TOO_LARGE) {
-        explain_stock_order("the arena has no room for a whole layer and what they would carry");
+        explain_stock_order("an arena has no room for a whole layer and what they would carry");
     }
     return verdict == EXPERT_ARENA_PASS_FITS;
 }
@@ -70,9 +71,11 @@ bool is_worth_a_pass(const expert_arena * arena, const micro_batch & batch) {
 }  // namespace
 
 batch_scope::batch_scope(llama_context & ctx, uint32_t tokens, bool has_samplers) : context(ctx), tokens_left(tokens) {
-    backlog &  deferred = backlog::of_this_thread();
-    const bool is_long  = tokens > ctx.n_ubatch() || has_next_batch() || !deferred.is_empty();
-    if (!is_long || !options().one_pass || is_in_dry_run() || !deferred.is_open_to(ctx)) {
+    backlog &  deferred      = backlog::of_this_thread();
+    const bool is_long       = tokens > ctx.n_ubatch() || has_next_batch() || !deferred.is_empty();
+    // It has one layer, which a pass would not help.
+    const bool is_draft_head = ctx.get_cparams().ctx_type == LLAMA_CONTEXT_TYPE_MTP;
+    if (!is_long || is_draft_head || !options().one_pass || is_in_dry_run() || !deferred.is_open_to(ctx)) {
         return;
     }
     const auto cache = cache_of(ctx.get_model());
@@ -84,8 +87,7 @@ batch_scope::batch_scope(llama_context & ctx, uint32_t tokens, bool has_samplers
         compute_deferred(ctx);
         return;
     }
-    arena = cache->started_arena();
-    if (arena != nullptr) {
+    if (cache->has_started()) {
         current_batch = this;
     }
 }
@@ -101,7 +103,7 @@ int32_t batch_scope::finish() {
     if (!deferred.is_for(context)) {
         return 0;
     }
-    if (!has_next_batch()) {
+    if (!deferred.can_wait()) {
         deferred.compute();
     }
     return decode_result(deferred.report());
@@ -112,18 +114,17 @@ deferral::deferral(llama_context & ctx, const llama_ubatch & batch, uint32_t out
     if (current_batch == nullptr || deferred.has_failed()) {
         return;
     }
-    const expert_arena * arena = current_batch->arena;
     current_batch->tokens_left -= batch.n_tokens;
     ends_pass = expert_engine_ends_pass(outputs, current_batch->tokens_left, has_next_batch());
     if (ends_pass && deferred.is_empty()) {
         return;
     }
     recorded = record(ctx, batch.n_tokens);
-    if (recorded && !deferred.is_empty() && deferred.can_add(arena, *recorded)) {
+    if (recorded && !deferred.is_empty() && deferred.can_add(*recorded)) {
         return;
     }
     deferred.compute();
-    const bool starts_pass = recorded && !ends_pass && is_worth_a_pass(arena, *recorded);
+    const bool starts_pass = recorded && !ends_pass && is_worth_a_pass(*recorded);
     if (!starts_pass) {
         recorded.reset();
     }
@@ -146,6 +147,23 @@ bool deferral::take(ggml_status & status) {
     }
     status = deferred.report();
     return true;
+}
+
+void note_hidden_states(llama_context & ctx, const ggml_tensor * states, size_t first_token, float * own_rows) {
+    backlog &    deferred = backlog::of_this_thread();
+    const bool   is_kept  = deferred.owner != nullptr && deferred.owner->hidden_states != nullptr;
+    float *      rows     = is_kept ? deferred.owner->hidden_states : own_rows;
+    const size_t width    = hidden_width(ctx);
+    if (states == nullptr || rows == nullptr || width == 0) {
+        return;
+    }
+    float * place = rows + first_token * width;
+    if (deferred.is_for(ctx) && !deferred.is_empty()) {
+        deferred.last().keep_hidden_states(states, place);
+    } else if (is_kept) {
+        ggml_backend_sched_synchronize(ctx.get_sched());
+        ggml_backend_tensor_get(states, place, 0, ggml_nbytes(states));
+    }
 }
 
 void compute_deferred(const llama_context & ctx) {

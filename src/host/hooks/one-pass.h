@@ -6,7 +6,6 @@
 
 #include <memory>
 
-struct expert_arena;
 struct llama_ubatch;
 
 namespace expert_cache {
@@ -26,9 +25,8 @@ class batch_scope {
   private:
     friend class deferral;
 
-    llama_context &      context;
-    const expert_arena * arena = nullptr;  // null if nothing may be put off
-    uint32_t             tokens_left;
+    llama_context & context;
+    uint32_t        tokens_left;
 };
 
 // One micro-batch. It is made before the graph's inputs are set, as it may compute earlier ones in the same buffers.
@@ -46,6 +44,10 @@ class deferral {
     bool                         ends_pass = false;
     std::unique_ptr<micro_batch> recorded;
 };
+
+// After each micro-batch, whose states may not have been computed yet. `own_rows` is where llama.cpp reads the batch's
+// to, or null if they stay on a device.
+void note_hidden_states(llama_context & ctx, const ggml_tensor * states, size_t first_token, float * own_rows);
 
 // Before anything else reads or writes the context's tensors.
 void compute_deferred(const llama_context & ctx);

@@ -12,6 +12,17 @@ namespace {
 // Thread-local: common_init_from_params() lies between the server and start(), and has no parameter for this.
 thread_local bool is_start_put_off = false;
 
+// On the CPU alone, as Metal queues its work more slowly once it has such a callback.
+void allow_sudden_stop(const llama_context * ctx) {
+    ggml_backend_sched_t scheduler = ctx->get_sched();
+    // The scheduler insists that its last back end is the CPU's.
+    ggml_backend_t cpu = ggml_backend_sched_get_backend(scheduler, ggml_backend_sched_get_n_backends(scheduler) - 1);
+    ggml_backend_reg_t registry = ggml_backend_dev_backend_reg(ggml_backend_get_device(cpu));
+    void *             setter   = ggml_backend_reg_get_proc_address(registry, "ggml_backend_set_abort_callback");
+    reinterpret_cast<ggml_backend_set_abort_callback_t>(setter)(
+        cpu, [](void *) { return expert_engine_must_stop_now(); }, nullptr);
+}
+
 // Null if the context has no L1.
 device_tier * tier_of(const llama_context * ctx, model_cache & cache) {
     ggml_backend_sched_t scheduler = ctx->get_sched();
@@ -42,6 +53,13 @@ expert_engine_host_use use_of(const llama_context * ctx, const server_setup & se
     return host;
 }
 
+void start_workers(const llama_context * ctx, const model_cache & cache) {
+    for (const std::string & address : cache.workers) {
+        const expert_engine_ram_use ram = ram_use_on(address, ctx);
+        check(expert_engine_start_worker(address.c_str(), &ram, llama_n_ubatch(ctx)));
+    }
+}
+
 void start_tiers(const llama_context * ctx, model_cache & cache, const server_setup & server) {
     check(expert_engine_check_varying(nullptr));
     device_tier *                tier = tier_of(ctx, cache);
@@ -54,6 +72,7 @@ void start_tiers(const llama_context * ctx, model_cache & cache, const server_se
         throw std::runtime_error(objection);
     }
     expert_engine_report_start();
+    start_workers(ctx, cache);
 }
 
 }  // namespace
@@ -75,6 +94,7 @@ bool start_after_others(llama_context * ctx, const server_setup & server) {
     if (!cache) {
         return true;
     }
+    allow_sudden_stop(ctx);
     try {
         start_tiers(ctx, *cache, server);
         return true;
@@ -93,16 +113,6 @@ std::string objection_to_cache_reuse(int32_t least_chunk) {
         return "";
     }
     return objection_in(expert_engine_check_varying("n_cache_reuse rotates cached keys"));
-}
-
-std::unique_lock<std::mutex> make_room_to_wake(const std::function<bool()> & is_sleeping) {
-    // Global: no request may take memory to see if it can while another is loading the model.
-    static std::mutex            mutex;
-    std::unique_lock<std::mutex> turn(mutex);
-    if (is_sleeping() && expert_engine_make_room_to_wake() != EXPERT_ARENA_OK) {
-        throw unavailable(std::string("Expert cache: ") + expert_arena_last_error());
-    }
-    return turn;
 }
 
 }  // namespace expert_cache

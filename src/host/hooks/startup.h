@@ -3,10 +3,7 @@
 
 #include "llama.h"
 
-#include <functional>
 #include <map>
-#include <mutex>
-#include <stdexcept>
 #include <string>
 
 namespace expert_cache {
@@ -38,13 +35,5 @@ LLAMA_API void make_room_for_encoder();
 
 // Why a request may not have this n_cache_reuse, or "".
 LLAMA_API std::string objection_to_cache_reuse(int32_t least_chunk);
-
-// Throws `unavailable` if the server sleeps, and there is no room to load its models again. Keep the lock until it is awake.
-LLAMA_API std::unique_lock<std::mutex> make_room_to_wake(const std::function<bool()> & is_sleeping);
-
-// For a server to answer with 503.
-struct unavailable : std::runtime_error {
-    using std::runtime_error::runtime_error;
-};
 
 }  // namespace expert_cache

@@ -30,7 +30,8 @@ std::unique_ptr<session> take_session(model_cache & cache) {
 
 bool has_succeeded(expert_arena_status status) {
     if (status != EXPERT_ARENA_OK) {
-        record_failure(expert_arena_last_error());
+        const bool is_shortage = status == EXPERT_ARENA_OUT_OF_MEMORY;
+        record_failure(expert_arena_last_error(), is_shortage ? failure_kind::memory_shortage : failure_kind::fault);
     }
     return status == EXPERT_ARENA_OK;
 }
@@ -56,7 +57,7 @@ step::step(const llama_model & model, const llama_ubatch & batch, uint32_t outpu
     if (experts) {
         experts->is_decode = generated != nullptr && batch.n_tokens <= options().longest_decode_batch;
         if (experts->is_decode && batch.n_tokens > 1 && batch.n_seqs_unq == 1) {
-            expert_engine_stream_checks_draft(experts->stream);
+            expert_engine_step_checks_draft();
         }
     }
 }

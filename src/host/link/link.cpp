@@ -1,7 +1,7 @@
 #include "link/link.h"
 
+#include "engine.h"
 #include "ggml/src/ggml-backend-impl.h"
-#include "link/loss-watch.h"
 #include "link/traits.h"
 
 namespace expert_cache {
@@ -49,18 +49,18 @@ ggml_backend_event_t device_link::event(uint32_t number) {
 const char * device_link::upload(void * user, uint32_t bank, size_t offset, void * memory, size_t bytes) {
     const device_link & link = link_of(user);
     ggml_backend_tensor_set_async(link.backend, link.banks[bank], memory, offset, bytes);
-    return device_loss();
+    return expert_engine_device_loss();
 }
 
 const char * device_link::upload_blocking(void * user, uint32_t bank, size_t offset, void * memory, size_t bytes) {
     ggml_backend_tensor_set(link_of(user).banks[bank], memory, offset, bytes);
-    return device_loss();
+    return expert_engine_device_loss();
 }
 
 const char * device_link::download(void * user, uint32_t bank, size_t offset, void * memory, size_t bytes) {
     const device_link & link = link_of(user);
     ggml_backend_tensor_get_async(link.backend, link.banks[bank], memory, offset, bytes);
-    return device_loss();
+    return expert_engine_device_loss();
 }
 
 const char * device_link::record(void * user, uint32_t number) {
@@ -72,7 +72,7 @@ const char * device_link::record(void * user, uint32_t number) {
         }
         ggml_backend_event_record(event, link.backend);
     }
-    return device_loss();
+    return expert_engine_device_loss();
 }
 
 const char * device_link::wait(void * user, uint32_t number) {
@@ -83,7 +83,7 @@ const char * device_link::wait(void * user, uint32_t number) {
         // Not every back end orders its copies with its compute.
         ggml_backend_synchronize(link.backend);
     }
-    return device_loss();
+    return expert_engine_device_loss();
 }
 
 const char * device_link::synchronize(void * user, uint32_t number) {
@@ -93,7 +93,7 @@ const char * device_link::synchronize(void * user, uint32_t number) {
     } else {
         ggml_backend_synchronize(link.backend);
     }
-    return device_loss();
+    return expert_engine_device_loss();
 }
 
 void * device_link::cuda_event(void * user, uint32_t number) {

@@ -38,21 +38,16 @@ void release_addresses(void * base, size_t bytes) {
 #endif
 
 struct buffer_context {
-    void * const                 base;
-    const size_t                 bytes;
-    std::shared_ptr<model_cache> cache;
+    void * const base;
+    const size_t bytes;
 
     buffer_context(void * reserved, size_t size) : base(reserved), bytes(size) {}
 
     ~buffer_context() { release_addresses(base, bytes); }
 };
 
-buffer_context * context_of(ggml_backend_buffer_t buffer) {
-    return static_cast<buffer_context *>(buffer->context);
-}
-
 void free_buffer(ggml_backend_buffer_t buffer) {
-    delete context_of(buffer);
+    delete static_cast<buffer_context *>(buffer->context);
 }
 
 [[noreturn]] void refuse_read(ggml_backend_buffer_t, const ggml_tensor * tensor, void *, size_t, size_t) {
@@ -111,10 +106,6 @@ ggml_backend_buffer_type_t buffer_type() {
     // Global: ggml knows a buffer type by its address.
     static ggml_backend_buffer_type type = make_buffer_type();
     return &type;
-}
-
-void bind_buffer(ggml_backend_buffer_t buffer, std::shared_ptr<model_cache> cache) {
-    context_of(buffer)->cache = std::move(cache);
 }
 
 }  // namespace expert_cache

@@ -1,27 +1,47 @@
 #include "load/model-cache.h"
 
 #include "base/logging.h"
-#include "link/loss-watch.h"
 
 #include <algorithm>
 
 namespace expert_cache {
 namespace {
 
-// Global: llama_model has no field for the cache.
-std::mutex                 target_mutex;
-std::weak_ptr<model_cache> target;
+// Global: llama_model has no field for the cache. A process that ends with its model loaded does not close it.
+std::mutex                     target_mutex;
+std::shared_ptr<model_cache> & target = *new std::shared_ptr<model_cache>();
+
+std::vector<std::string> workers_in(const expert_engine_load & load) {
+    std::vector<std::string> addresses;
+    for (size_t index = 0; index < load.share_count; ++index) {
+        addresses.emplace_back(load.shares[index].address);
+    }
+    return addresses;
+}
 
 }  // namespace
 
 std::shared_ptr<model_cache> model_cache::open(const llama_model & owner, const expert_engine_load & load) {
     log_info(version());
     check(expert_engine_open(&load), "expert cache: ");
-    const auto                  cache = std::make_shared<model_cache>(owner);
     std::lock_guard<std::mutex> lock(target_mutex);
-    target = cache;
-    return cache;
+    target = std::make_shared<model_cache>(owner, load);
+    return target;
 }
+
+void model_cache::close(const llama_model & owner) {
+    // Its arena may take seconds to write to an SSD, so it goes after the lock.
+    const std::shared_ptr<model_cache> ending = cache_of(owner);
+    if (ending) {
+        std::lock_guard<std::mutex> lock(target_mutex);
+        target.reset();
+    }
+}
+
+model_cache::model_cache(const llama_model & owner, const expert_engine_load & load) :
+    model(owner),
+    has_own_experts(load.expert_count > 0),
+    workers(workers_in(load)) {}
 
 model_cache::~model_cache() {
     idle_sessions.clear();
@@ -32,16 +52,15 @@ model_cache::~model_cache() {
 
 const expert_arena * model_cache::start() {
     std::lock_guard<std::mutex> lock(mutex);
-    if (arena == nullptr) {
+    if (arena == nullptr && has_own_experts) {
         check(expert_engine_start(&arena));
-        watch_for_device_loss();
     }
     return arena;
 }
 
-const expert_arena * model_cache::started_arena() {
+bool model_cache::has_started() {
     std::lock_guard<std::mutex> lock(mutex);
-    return arena;
+    return arena != nullptr || !has_own_experts;
 }
 
 std::unique_ptr<session> model_cache::take_session() {
@@ -85,7 +104,7 @@ device_tier * model_cache::tier_on(ggml_backend_t backend) {
 
 std::shared_ptr<model_cache> target_cache() {
     std::lock_guard<std::mutex> lock(target_mutex);
-    return target.lock();
+    return target;
 }
 
 std::shared_ptr<model_cache> cache_of(const llama_model & model) {

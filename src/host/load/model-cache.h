@@ -7,6 +7,7 @@
 
 #include <memory>
 #include <mutex>
+#include <string>
 
 struct llama_model;
 
@@ -17,15 +18,18 @@ class model_cache {
     // Opens the files, and takes no memory for experts yet. Throws on failure, as when there is a target already.
     static std::shared_ptr<model_cache> open(const llama_model & owner, const expert_engine_load & load);
 
-    explicit model_cache(const llama_model & owner) : model(owner) {}
+    // Does nothing unless this model is the target.
+    static void close(const llama_model & owner);
+
+    model_cache(const llama_model & owner, const expert_engine_load & load);
 
     ~model_cache();
 
-    // Makes the arena, unless it has been made. Throws on failure, and can then be called again.
+    // Makes the arena, unless it has been made. It is null if workers have all the experts. Throws on failure, and can
+    // then be called again.
     const expert_arena * start();
 
-    // Null until the arena has been made.
-    const expert_arena * started_arena();
+    bool has_started();
 
     // Sessions are kept between steps, since they learn from the routes that they see. Throws on failure.
     std::unique_ptr<session> take_session();
@@ -39,7 +43,9 @@ class model_cache {
     device_tier * tier_on(ggml_backend_t backend);
 
     const llama_model &                 model;
-    std::vector<std::unique_ptr<front>> fronts;  // written only while the model loads
+    const bool                          has_own_experts;
+    const std::vector<std::string>      workers;  // their addresses
+    std::vector<std::unique_ptr<front>> fronts;   // written only while the model loads
 
   private:
     std::mutex                            mutex;  // guards all below

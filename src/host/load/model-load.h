@@ -43,18 +43,20 @@ class model_load {
     void attach(const llama_model & model, llama_model_loader & loader, pending_groups & to_load) const;
 
   private:
+    void                            find_workers(const llama_model & model);
     bool                            is_rolled(const pending_group & group) const;
     std::vector<expert_engine_file> files_of(const llama_model_loader & loader) const;
     std::shared_ptr<model_cache>    open_cache(const llama_model &        model,
                                                const llama_model_loader & loader,
                                                const pending_groups &     groups) const;
 
-    const std::string        target_path;
-    std::vector<std::string> paths;
-    std::set<std::string>    unpacked_names;
-    bool                     caching       = false;
-    int                      rolled_blocks = 0;
-    std::set<std::string>    rolled_names;
+    const std::string            target_path;
+    std::vector<std::string>     paths;
+    std::set<std::string>        unpacked_names;
+    bool                         caching       = false;
+    int                          rolled_blocks = 0;
+    std::set<std::string>        rolled_names;
+    std::set<ggml_backend_dev_t> workers;
 };
 
 }  // namespace expert_cache

@@ -1,12 +1,14 @@
 #include "load/ram-use.h"
 
 #include "base/backends.h"
+#include "link/remote.h"
 #include "src/llama-ext.h"
 #include "src/llama-kv-cache-iswa.h"
 #include "src/llama-memory-hybrid-iswa.h"
 #include "src/llama-memory-hybrid.h"
 
 #include <filesystem>
+#include <functional>
 
 namespace expert_cache {
 namespace {
@@ -19,21 +21,30 @@ uint64_t bytes_of(const llama_memory_i & memory) {
     return total;
 }
 
-}  // namespace
-
-expert_engine_ram_use ram_use_of(const llama_context * ctx) {
+expert_engine_ram_use use_in(const llama_context *                                   ctx,
+                             const std::function<bool(ggml_backend_buffer_type_t)> & counts) {
     expert_engine_ram_use use = {};
-    if (ctx == nullptr) {
-        return use;
-    }
     for (const auto & [type, bytes] : llama_get_memory_breakdown(ctx)) {
-        if (is_in_ram(type)) {
+        if (counts(type)) {
             use.weight_bytes += bytes.model;
             use.kv_cache_bytes += bytes.context;
             use.compute_bytes += bytes.compute;
         }
     }
     return use;
+}
+
+}  // namespace
+
+expert_engine_ram_use ram_use_of(const llama_context * ctx) {
+    return ctx != nullptr ? use_in(ctx, is_in_ram) : expert_engine_ram_use{};
+}
+
+expert_engine_ram_use ram_use_on(const std::string & address, const llama_context * ctx) {
+    return use_in(ctx, [&](ggml_backend_buffer_type_t type) {
+        const char * its_address = address_of(ggml_backend_buft_get_device(type));
+        return its_address != nullptr && its_address == address;
+    });
 }
 
 void add_encoder(expert_engine_host_use &                     host,

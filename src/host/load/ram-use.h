@@ -15,6 +15,9 @@ namespace expert_cache {
 // All zero for null.
 expert_engine_ram_use ram_use_of(const llama_context * ctx);
 
+// The same for the RPC server at this address.
+expert_engine_ram_use ram_use_on(const std::string & address, const llama_context * ctx);
+
 // `usage` is by device, and has the weights and the compute buffers together.
 void add_encoder(expert_engine_host_use &                     host,
                  const std::map<ggml_backend_dev_t, size_t> & usage,

@@ -1,6 +1,8 @@
 #include "prompt/micro-batch.h"
 
 #include "ggml/src/ggml-impl.h"
+#include "link/remote.h"
+#include "prompt/hidden-states.h"
 #include "src/llama-context.h"
 
 #include <algorithm>
@@ -30,6 +32,34 @@ template <typename writer> void write_tensor(ggml_tensor * tensor, writer fill) 
     ggml_backend_tensor_set(tensor, bytes.data(), 0, bytes.size());
 }
 
+void restore(const packed_bytes & input, ggml_tensor * tensor) {
+    if (!input.unpack_on_worker(tensor)) {
+        write_tensor(tensor, [&](void * bytes) { input.unpack(bytes); });
+    }
+}
+
+void load_from_carry(ggml_tensor * tensor, size_t offset, session & experts, const staging & staged) {
+    const size_t count = ggml_nbytes(tensor);
+    if (const auto kept = staged.place_in_carry(tensor, offset)) {
+        ggml_backend_tensor_copy(&*kept, tensor);
+    } else if (!expert_engine_load_on_worker(address_of(tensor), tensor, count, offset)) {
+        write_tensor(tensor, [&](void * bytes) {
+            expert_engine_load_carry(experts.stream, offset, static_cast<uint8_t *>(bytes), count);
+        });
+    }
+}
+
+void store_in_carry(const ggml_tensor * tensor, size_t offset, session & experts, const staging & staged) {
+    const size_t count = ggml_nbytes(tensor);
+    if (auto kept = staged.place_in_carry(tensor, offset)) {
+        ggml_backend_tensor_copy(tensor, &*kept);
+    } else if (!expert_engine_store_on_worker(address_of(tensor), tensor, count, offset)) {
+        read_tensor(tensor, [&](const void * bytes) {
+            expert_engine_store_carry(experts.stream, offset, static_cast<const uint8_t *>(bytes), count);
+        });
+    }
+}
+
 }  // namespace
 
 micro_batch::micro_batch(llama_context & owner, uint32_t token_count) :
@@ -37,12 +67,21 @@ micro_batch::micro_batch(llama_context & owner, uint32_t token_count) :
     context(owner),
     graph(owner.get_sched()),
     segments(cut_into_segments(graph)),
-    lives(find_liveness(graph, segments)) {}
+    lives(find_liveness(graph, segments)),
+    hidden_bytes(token_count * hidden_width(owner) * sizeof(float)) {}
 
 void micro_batch::keep_inputs() {
     for (const ggml_tensor * input : lives.inputs) {
         read_tensor(input, [&](const void * bytes) { inputs.emplace_back(bytes, ggml_nbytes(input)); });
     }
+}
+
+// llama.cpp's own graph is gone by then, so the copy must not point into it.
+void micro_batch::keep_hidden_states(const ggml_tensor * states, float * destination) {
+    hidden_states          = *states;
+    hidden_states.buffer   = states->view_src != nullptr ? states->view_src->buffer : states->buffer;
+    hidden_states.view_src = nullptr;
+    hidden_place           = destination;
 }
 
 bool micro_batch::has_same_cuts(const micro_batch & other) const {
@@ -53,7 +92,7 @@ bool micro_batch::has_same_cuts(const micro_batch & other) const {
 }
 
 size_t micro_batch::record_bytes() const {
-    size_t bytes = graph.size();
+    size_t bytes = graph.size() + hidden_bytes;
     for (const packed_bytes & input : inputs) {
         bytes += input.size();
     }
@@ -76,34 +115,22 @@ std::vector<expert_upload> micro_batch::uploads() const {
 
 void micro_batch::restore_all_inputs() {
     for (size_t index = 0; index < inputs.size(); ++index) {
-        write_tensor(lives.inputs[index], [&](void * bytes) { inputs[index].unpack(bytes); });
+        restore(inputs[index], lives.inputs[index]);
     }
 }
 
 void micro_batch::resume(size_t segment, session & experts, const staging & staged, size_t carry_start) {
     for (const restored_input & restored : lives.transfers[segment].inputs) {
-        write_tensor(restored.tensor, [&](void * bytes) { inputs[restored.input].unpack(bytes); });
+        restore(inputs[restored.input], restored.tensor);
     }
     for (const carried_tensor & carried : lives.transfers[segment].loads) {
-        if (const auto kept = staged.place_in_carry(carried.tensor, carry_start + carried.offset)) {
-            ggml_backend_tensor_copy(&*kept, carried.tensor);
-            continue;
-        }
-        write_tensor(carried.tensor, [&](void * bytes) {
-            experts.load_carry(carry_start + carried.offset, bytes, ggml_nbytes(carried.tensor));
-        });
+        load_from_carry(carried.tensor, carry_start + carried.offset, experts, staged);
     }
 }
 
 void micro_batch::suspend(size_t segment, session & experts, const staging & staged, size_t carry_start) {
     for (const carried_tensor & carried : lives.transfers[segment].stores) {
-        if (auto kept = staged.place_in_carry(carried.tensor, carry_start + carried.offset)) {
-            ggml_backend_tensor_copy(carried.tensor, &*kept);
-            continue;
-        }
-        read_tensor(carried.tensor, [&](const void * bytes) {
-            experts.store_carry(carry_start + carried.offset, bytes, ggml_nbytes(carried.tensor));
-        });
+        store_in_carry(carried.tensor, carry_start + carried.offset, experts, staged);
     }
 }
 
@@ -131,6 +158,9 @@ ggml_status micro_batch::compute(size_t segment, session & experts, staging & st
         if (status != GGML_STATUS_SUCCESS) {
             return status;
         }
+    }
+    if (hidden_place != nullptr && segment + 1 == segments.size()) {
+        ggml_backend_tensor_get(&hidden_states, hidden_place, 0, hidden_bytes);
     }
     return GGML_STATUS_SUCCESS;
 }

@@ -18,6 +18,9 @@ class micro_batch {
     // Once the graph's inputs have been set.
     void keep_inputs();
 
+    // Has them copied out once the last segment has been computed.
+    void keep_hidden_states(const ggml_tensor * states, float * destination);
+
     bool has_same_cuts(const micro_batch & other) const;
 
     size_t segment_count() const { return segments.size(); }
@@ -50,6 +53,9 @@ class micro_batch {
     const std::vector<segment> segments;
     const liveness             lives;
     std::vector<packed_bytes>  inputs;
+    const size_t               hidden_bytes;
+    ggml_tensor                hidden_states = {};
+    float *                    hidden_place  = nullptr;
 };
 
 }  // namespace expert_cache

@@ -1,5 +1,7 @@
 #include "prompt/packed-bytes.h"
 
+#include "link/remote.h"
+
 #include <algorithm>
 #include <cstring>
 
@@ -34,6 +36,14 @@ void packed_bytes::unpack(void * bytes) const {
         }
     }
     std::copy(rest.begin(), rest.end(), next);
+}
+
+bool packed_bytes::unpack_on_worker(ggml_tensor * tensor) const {
+    if (!expert_engine_fill_on_worker(address_of(tensor), tensor, runs.data(), runs.size())) {
+        return false;
+    }
+    ggml_backend_tensor_set(tensor, rest.data(), ggml_nbytes(tensor) - rest.size(), rest.size());
+    return true;
 }
 
 }  // namespace expert_cache

@@ -19,16 +19,14 @@ expert_arena_pass_size grown_by(expert_arena_pass_size size, const micro_batch &
     return size;
 }
 
-uint32_t judge(const expert_arena * arena, const expert_arena_pass_size & size) {
-    uint32_t verdict = EXPERT_ARENA_PASS_TOO_LARGE;
-    expert_arena_judge_pass(arena, &size, &verdict);
-    return verdict;
+uint32_t judge(const expert_arena_pass_size & size) {
+    return expert_engine_judge_pass(&size);
 }
 
 }  // namespace
 
-uint32_t judge_pair(const expert_arena * arena, const micro_batch & batch) {
-    return judge(arena, grown_by(grown_by({}, batch), batch));
+uint32_t judge_pair(const micro_batch & batch) {
+    return judge(grown_by(grown_by({}, batch), batch));
 }
 
 uint32_t pass::most_tokens_in_a_batch() const {
@@ -39,7 +37,7 @@ uint32_t pass::most_tokens_in_a_batch() const {
     return most;
 }
 
-bool pass::can_add(const expert_arena * arena, const micro_batch & batch) const {
+bool pass::can_add(const micro_batch & batch) const {
     if (!batch.has_same_cuts(*members.front().batch)) {
         return false;
     }
@@ -49,7 +47,19 @@ bool pass::can_add(const expert_arena * arena, const micro_batch & batch) const 
             return false;
         }
     }
-    return judge(arena, grown_by(size, batch)) != EXPERT_ARENA_PASS_TOO_LARGE;
+    return judge(grown_by(size, batch)) != EXPERT_ARENA_PASS_TOO_LARGE;
+}
+
+bool pass::has_room_for(uint64_t more_tokens) const {
+    const auto scaled = [&](uint64_t amount) {
+        return amount * (size.tokens + more_tokens) / size.tokens;
+    };
+    expert_arena_pass_size grown = size;
+    grown.batches                = scaled(size.batches);
+    grown.tokens                 = scaled(size.tokens);
+    grown.carry_bytes            = scaled(size.carry_bytes);
+    grown.record_bytes           = scaled(size.record_bytes);
+    return judge(grown) != EXPERT_ARENA_PASS_TOO_LARGE;
 }
 
 void pass::add(std::unique_ptr<micro_batch> batch) {
@@ -71,7 +81,7 @@ void pass::add_read(const state_read & read, std::shared_ptr<void> owner) {
 
 ggml_status pass::compute(session & experts, const pass_observer & observer) {
     // An elastic arena may have shrunk since it was asked.
-    const bool has_carry = members.size() > 1 && experts.begin_pass(size.carry_bytes);
+    const bool has_carry = members.size() > 1 && expert_engine_begin_pass(experts.stream, &size);
     if (!has_carry) {
         return compute_by_batch(experts, observer);
     }

@@ -20,7 +20,7 @@ struct state_read {
 using pass_observer = std::function<bool(double done)>;
 
 // The library's verdict on a pass of two such micro-batches.
-uint32_t judge_pair(const expert_arena * arena, const micro_batch & batch);
+uint32_t judge_pair(const micro_batch & batch);
 
 class pass {
   public:
@@ -30,9 +30,14 @@ class pass {
 
     uint32_t most_tokens_in_a_batch() const;
 
-    // Whether it would be exact, and within the arena's means, to take this one too.
-    bool can_add(const expert_arena * arena, const micro_batch & batch) const;
+    // Whether it would be exact, and within the arenas' means, to take this one too.
+    bool can_add(const micro_batch & batch) const;
     void add(std::unique_ptr<micro_batch> batch);
+
+    // The same for so many more tokens, if they are like those that it has.
+    bool has_room_for(uint64_t more_tokens) const;
+
+    micro_batch & last() { return *members.back().batch; }
 
     // `owner` keeps the destination alive.
     void add_read(const state_read & read, std::shared_ptr<void> owner);

@@ -5,6 +5,19 @@
 namespace expert_cache {
 namespace {
 
+// Those on workers are numbered apart from this machine's.
+std::optional<int64_t> layer_of(const ggml_tensor * weights) {
+    constexpr int64_t first_on_workers = int64_t(1) << 32;
+    if (const std::optional<cached_tensor> cached = locate(weights)) {
+        return cached->layer;
+    }
+    uint32_t turn = 0;
+    if (expert_engine_locate_on_worker(weights, &turn)) {
+        return first_on_workers + turn;
+    }
+    return std::nullopt;
+}
+
 class cutter {
   public:
     void add(const recorded_graph & graph, const recorded_split & split) {
@@ -36,13 +49,13 @@ class cutter {
 
     // Does nothing unless these are cached experts of another layer.
     void cut_before(const ggml_tensor * weights) {
-        const std::optional<cached_tensor> cached = locate(weights);
-        if (!cached || cached->layer == segments.back().layer) {
+        const std::optional<int64_t> layer = layer_of(weights);
+        if (!layer || *layer == segments.back().layer) {
             return;
         }
         ggml_backend_t backend   = part().backend;
         const int      next_node = part().nodes.end;
-        segments.push_back({ cached->layer, {} });
+        segments.push_back({ *layer, {} });
         begin_part(backend, next_node);
     }
 };

@@ -33,10 +33,10 @@ common_params draft_steering::as_chosen(common_params params) const {
     return params;
 }
 
-// After a checkpoint, accepted tokens are replayed without their random numbers, so the answer would follow the drafts.
+// Going back to a checkpoint takes a second step, which would hide how many of a drafter's tokens were right. The engine
+// judges its own drafts by the tokens themselves.
 void draft_steering::note_target(const llama_context * target, common_context_seq_rm_type removal) {
     const int most_undone = removal == COMMON_CONTEXT_SEQ_RM_TYPE_PART ? INT_MAX : llama_n_rs_seq(target);
-    own_most              = std::min(own_most, most_undone);
     if (users_most > most_undone) {
         users_most = 0;
     }

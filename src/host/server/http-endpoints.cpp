@@ -27,6 +27,19 @@ handler handler_for(const std::string & path) {
     };
 }
 
+// The page puts the reply into its chat. It is sent as plain text, so that no other site can have it shown as a page.
+server_http_res_ptr render_markdown(const server_http_req & request) {
+    const auto * text = reinterpret_cast<const uint8_t *>(request.body.data());
+    const char * html = nullptr;
+    const bool   fits = expert_engine_render_markdown(text, request.body.size(), &html) == EXPERT_ARENA_OK;
+
+    auto reply          = std::make_unique<server_http_res>();
+    reply->status       = fits ? 200 : 413;
+    reply->content_type = "text/plain; charset=utf-8";
+    reply->data         = fits ? html : expert_arena_last_error();
+    return reply;
+}
+
 // With a `proxy`, the routes that hold data are passed on to it.
 void add_routes(const server_http_context & http, const handler & proxy) {
     bool holds_data = false;
@@ -37,6 +50,7 @@ void add_routes(const server_http_context & http, const handler & proxy) {
             view_path = path;
         }
     }
+    http.post("/expert-cache/markdown", render_markdown);
 }
 
 handler with_cache_metrics(const handler & host_metrics) {
@@ -86,9 +100,13 @@ std::string view_redirect(const std::string &   path,
     if (view_path.empty() || !string_starts_with(path, params.api_prefix)) {
         return "";
     }
-    const bool        is_root_free = params.ui && params.public_path.empty() && !has_web_ui;
-    const std::string way          = expert_engine_way_to_view(path.c_str() + params.api_prefix.size(), is_root_free);
-    const size_t      query        = target.find('?');
+    const bool  is_root_free = params.ui && params.public_path.empty() && !has_web_ui;
+    std::string way          = expert_engine_way_to_view(path.c_str() + params.api_prefix.size(), is_root_free);
+    // Upstream serves a prefix only with a slash after it.
+    if (path == params.api_prefix) {
+        way = "./" + path.substr(path.rfind('/') + 1) + "/";
+    }
+    const size_t query = target.find('?');
     return way.empty() || query == std::string::npos ? way : way + target.substr(query);
 }
 

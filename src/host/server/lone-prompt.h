@@ -30,6 +30,7 @@ lone_batch describe_batch(const batch_type & batch, const slot_list & slots, lon
     lone.task          = slot->task->id;
     lone.sequence      = slot->id;
     lone.has_more_text = has_more && slot->task->tokens[slot->prompt.n_tokens()] != LLAMA_TOKEN_NULL;
+    lone.tokens_left   = slot->task->n_tokens() - slot->prompt.n_tokens();
     lone.on_progress   = [slot, &prompt, report](llama_pos position) {
         if (slot->task->params.stream && slot->task->params.return_progress) {
             prompt.reported_position = position;

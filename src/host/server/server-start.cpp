@@ -1,6 +1,7 @@
 #include "server/server-start.h"
 
 #include "engine.h"
+#include "hooks/failures.h"
 #include "hooks/startup.h"
 
 namespace expert_cache {
@@ -24,7 +25,8 @@ bool start_for_server(const common_params &                        params,
     server.prompt_cache_mib = params.cache_ram_mib;
     server.checkpoints      = window > 0 || cannot_cut ? params.n_ctx_checkpoints : 0;
     // A server ends its process if it fails to wake. So it carries on, and each request tries again.
-    return start_after_others(target, server) || is_waking;
+    const bool can_serve    = start_after_others(target, server) || is_waking;
+    return can_serve && !has_lost_device();
 }
 
 }  // namespace expert_cache

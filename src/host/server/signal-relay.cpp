@@ -1,5 +1,7 @@
 #include "server/signal-relay.h"
 
+#include <mutex>
+
 #ifndef _WIN32
 #    include <fcntl.h>
 #    include <unistd.h>
@@ -9,11 +11,38 @@
 #endif
 
 namespace expert_cache {
+namespace {
+
+// Global: signals are the process's.
+std::mutex stop_mutex;
+bool       can_stop = false;
+
+void stop_if_in_scope(const stop_handler & stop, int signal) {
+    std::lock_guard<std::mutex> lock(stop_mutex);
+    if (can_stop) {
+        stop(signal);
+    }
+}
+
+}  // namespace
+
+stop_scope::stop_scope() {
+    std::lock_guard<std::mutex> lock(stop_mutex);
+    can_stop = true;
+}
+
+stop_scope::~stop_scope() {
+    std::lock_guard<std::mutex> lock(stop_mutex);
+    can_stop = false;
+}
 
 #ifdef _WIN32
 
-stop_handler relay_to_own_thread(const stop_handler &) {
-    return {};
+// Windows starts a thread for each console event.
+stop_handler relay_to_own_thread(const stop_handler & stop) {
+    return [stop](int signal) {
+        stop_if_in_scope(stop, signal);
+    };
 }
 
 #else
@@ -27,7 +56,7 @@ void await_signal(int pipe_end, const stop_handler & stop) {
             return;
         }
     }
-    stop(signal);
+    stop_if_in_scope(stop, signal);
 }
 
 void send_signal(int pipe_end, int signal) {

@@ -8,8 +8,16 @@ namespace expert_cache {
 
 using stop_handler = std::function<void(int)>;
 
-// The result is safe to call in a signal handler. Its first call has `stop` run on a thread of its own. It is empty
-// on Windows, which starts a thread for each console event, and if no pipe can be had.
+// The result is safe to call in a signal handler. Its first call has `stop` run on a thread of its own, unless the
+// stop_scope has ended. It is empty if no pipe can be had.
 stop_handler relay_to_own_thread(const stop_handler & stop);
+
+// Declared after all that the handler uses. A stop lets the main thread go on to destroy those things, so this waits
+// at its end for one that is under way.
+class stop_scope {
+  public:
+    stop_scope();
+    ~stop_scope();
+};
 
 }  // namespace expert_cache

@@ -1,5 +1,6 @@
 #include "server/stop-notice.h"
 
+#include "engine.h"
 #include "tools/server/server-queue.h"
 
 namespace expert_cache {
@@ -16,6 +17,7 @@ void refuse_waiting_requests(server_response & results) {
     notice->err_type = ERROR_TYPE_UNAVAILABLE;
     notice->err_msg  = "The server is stopping";
     results.broadcast(std::move(notice));
+    expert_engine_begin_stopping();
 }
 
 }  // namespace expert_cache

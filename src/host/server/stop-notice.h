@@ -5,7 +5,7 @@ struct server_response;
 
 namespace expert_cache {
 
-// Answers each with 503.
+// Answers each with 503, and has a step that is under way cut short unless it ends soon.
 void refuse_waiting_requests(server_response & results);
 
 }  // namespace expert_cache

@@ -75,6 +75,7 @@ std::string arithmetic_of(const llama_context * ctx) {
     text << std::hexfloat;
     add_parameters(text, ctx->get_cparams(), ctx->get_model());
     add_placement(text, ctx->get_model());
+    text << expert_engine_workers_arithmetic();
     return text.str();
 }
 

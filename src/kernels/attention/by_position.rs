@@ -5,17 +5,15 @@
 #![allow(clippy::needless_range_loop, reason = "loops of constant length are what the compiler unrolls into registers")]
 
 use std::arch::x86_64::_mm256_cvtss_f32;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::cache_rows::{Coming, dot_q8_0, load};
+use super::block_scores::{self, Rows};
+use super::cache_rows::{Coming, load};
 use super::host_exp;
 use super::lanes::{Lanes, MOST_LANES};
-use super::problem::{Attention, BLOCK, CacheFormat, CacheRows, HIDDEN, Softmax, Step, aligned};
-use crate::kernels::isa::splat_half;
+use super::problem::{Attention, BLOCK, CacheFormat, CacheRows, HIDDEN, Softmax, aligned};
+use crate::kernels::isa::{Isa, splat_half};
 
-/// The host's dot product has this many running sums, of a register each.
-const SUMS: usize = 4;
 const MOST_HEADS: usize = 128;
 
 /// The next positions that a token can see.
@@ -53,18 +51,20 @@ impl Block {
     fn cells(&self) -> &[usize] {
         &self.cells[..self.count]
     }
+
+    /// A short block's spare cells repeat its first.
+    #[inline(always)]
+    fn rows(&self, cache: CacheRows, kv_head: usize) -> Rows {
+        self.cells.map(|cell| cache.rows.row(cell, kv_head))
+    }
 }
 
-/// What a block's scores do to a head's sums.
-struct Weights {
-    weights: [f32; BLOCK],
-    /// Where a position's bit is set, the sums are first multiplied by its factor.
+/// What a block's scores do to the sums of `H` heads.
+struct Weights<const H: usize> {
+    weights: [[f32; BLOCK]; H],
+    /// Where a position's bit is set, each head's sums are first multiplied by its factor.
     rescales: u32,
-    factors: [f32; BLOCK],
-}
-
-impl Weights {
-    const ONES: Self = Self { weights: [1.0; BLOCK], rescales: 0, factors: [1.0; BLOCK] };
+    factors: [[f32; BLOCK]; H],
 }
 
 /// Some heads of one token, on their way through the cache.
@@ -79,13 +79,14 @@ struct Walk<'a> {
 /// One KV head's rows for a block, and what to ask of memory while they are read.
 struct BlockRows<'a> {
     block: &'a Block,
-    kv_head: usize,
+    keys: Rows,
+    values: Rows,
     coming_keys: Coming<'a>,
     coming_values: Coming<'a>,
 }
 
 #[inline(always)]
-pub(super) unsafe fn attend<L: Lanes>(attention: &Attention, scratch: &mut [f32]) {
+pub(super) unsafe fn attend<L: Lanes, I: Isa>(attention: &Attention, scratch: &mut [f32]) {
     let sums = aligned(scratch);
     let heads_at_once = MOST_HEADS.min(sums.len() / attention.values.width);
     for token in attention.tokens.clone() {
@@ -94,14 +95,14 @@ pub(super) unsafe fn attend<L: Lanes>(attention: &Attention, scratch: &mut [f32]
             some_heads.heads = first..attention.heads.end.min(first + heads_at_once);
             let mut walk = Walk { attention: &some_heads, token, softmaxes: [Softmax::EMPTY; MOST_HEADS], sums };
             // SAFETY: see the module's note.
-            unsafe { walk.run::<L>() };
+            unsafe { walk.run::<L, I>() };
         }
     }
 }
 
 impl Walk<'_> {
     #[inline(always)]
-    unsafe fn run<L: Lanes>(&mut self) {
+    unsafe fn run<L: Lanes, I: Isa>(&mut self) {
         let attention = self.attention;
         self.sums[..attention.heads.len() * attention.values.width].fill(0.0);
         // SAFETY: see the module's note.
@@ -110,7 +111,7 @@ impl Walk<'_> {
             let mut block = Block::take(attention, self.token, &mut positions);
             while block.count > 0 {
                 let next = Block::take(attention, self.token, &mut positions);
-                self.take_in_block::<L>(&block, &next);
+                self.take_in_block::<L, I>(&block, &next);
                 block = next;
             }
             for (index, sums) in self.sums.chunks_exact(attention.values.width).take(attention.heads.len()).enumerate()
@@ -126,194 +127,191 @@ impl Walk<'_> {
     }
 
     #[inline(always)]
-    unsafe fn take_in_block<L: Lanes>(&mut self, block: &Block, next: &Block) {
+    unsafe fn take_in_block<L: Lanes, I: Isa>(&mut self, block: &Block, next: &Block) {
         let attention = self.attention;
         let coming = || Coming::new(next.cells(), attention.kv_heads());
-        let mut rows = BlockRows { block, kv_head: 0, coming_keys: coming(), coming_values: coming() };
+        let none = [std::ptr::null(); BLOCK];
+        let mut rows = BlockRows { block, keys: none, values: none, coming_keys: coming(), coming_values: coming() };
         for kv_head in attention.kv_heads() {
-            rows.kv_head = kv_head;
+            rows.keys = block.rows(attention.keys, kv_head);
+            rows.values = block.rows(attention.values, kv_head);
             let mut heads = attention.heads_of(kv_head);
             while !heads.is_empty() {
                 // SAFETY: see the module's note. No arm takes more heads than are left.
                 heads.start += unsafe {
-                    match heads.len() {
-                        4.. if L::COUNT == MOST_LANES => self.take_in::<L, 4>(&mut rows, heads.start),
-                        2.. => self.take_in::<L, 2>(&mut rows, heads.start),
-                        _ => self.take_in::<L, 1>(&mut rows, heads.start),
+                    match (heads.len(), L::COUNT) {
+                        (8.., MOST_LANES) => self.take_in::<L, I, 8, 2>(&mut rows, heads.start),
+                        (4.., MOST_LANES) => self.take_in::<L, I, 4, 4>(&mut rows, heads.start),
+                        (4.., _) => self.take_in::<L, I, 4, 2>(&mut rows, heads.start),
+                        (2.., _) => self.take_in::<L, I, 2, 4>(&mut rows, heads.start),
+                        _ => self.take_in::<L, I, 1, 4>(&mut rows, heads.start),
                     }
                 };
             }
         }
     }
 
-    /// `H` heads share each conversion of a key or a value. Returns `H`.
+    /// `H` heads share each conversion of a value, `R` registers at a time. Returns `H`.
     #[inline(always)]
-    unsafe fn take_in<L: Lanes, const H: usize>(&mut self, rows: &mut BlockRows, first_head: usize) -> usize {
+    unsafe fn take_in<L: Lanes, I: Isa, const H: usize, const R: usize>(
+        &mut self,
+        rows: &mut BlockRows,
+        first_head: usize,
+    ) -> usize {
         let attention = self.attention;
-        let Attention { keys, values, .. } = *attention;
+        let values = attention.values;
         let index = first_head - attention.heads.start;
         let queries: [_; H] = std::array::from_fn(|head| attention.queries.row(self.token, first_head + head));
+        let mut weights = Weights { weights: [[0.0; BLOCK]; H], rescales: 0, factors: [[1.0; BLOCK]; H] };
         // SAFETY: see the module's note.
         unsafe {
-            let scores = match keys.format {
-                CacheFormat::F16 => dot_halves::<L, H>(keys, rows, queries),
-                CacheFormat::Q8_0 => dot_blocks(keys, rows, queries),
-            };
-            let mut weights = [Weights::ONES; H];
-            for head in 0..H {
-                weights[head] = weigh(attention, rows.block, scores[head], &mut self.softmaxes[index + head]);
-            }
+            score::<L, I, H>(attention.keys, rows, &queries, &mut weights.weights);
+            weights.weigh(attention, rows.block, &mut self.softmaxes[index..][..H]);
             let sums = &mut self.sums[index * values.width..][..H * values.width];
             // Each arm is compiled for its own format.
             match values.format {
-                CacheFormat::F16 => add_values::<L, H>(CacheFormat::F16, values, rows, &weights, sums),
-                CacheFormat::Q8_0 => add_values::<L, H>(CacheFormat::Q8_0, values, rows, &weights, sums),
+                CacheFormat::F16 => weights.add_values::<L, R>(CacheFormat::F16, values, rows, sums),
+                CacheFormat::Q8_0 => weights.add_values::<L, R>(CacheFormat::Q8_0, values, rows, sums),
             }
         }
         H
     }
 }
 
-/// A short block's spare cells repeat its first, and their scores are not used.
 #[inline(always)]
-unsafe fn dot_halves<L: Lanes, const H: usize>(
+unsafe fn score<L: Lanes, I: Isa, const H: usize>(
     keys: CacheRows,
     rows: &mut BlockRows,
-    queries: [*const u8; H],
-) -> [[f32; BLOCK]; H] {
-    let mut dots = [[0.0; BLOCK]; H];
-    // SAFETY: see the module's note. Widths are multiples of `SUMS` registers, and lanes are written before they are read.
+    queries: &[*const u8; H],
+    dots: &mut [[f32; BLOCK]; H],
+) {
+    let BlockRows { keys: rows, coming_keys: coming, .. } = rows;
+    // SAFETY: see the module's note.
     unsafe {
-        for first in (0..BLOCK).step_by(L::COUNT) {
-            let mut folded = [[MaybeUninit::uninit(); MOST_LANES]; H];
-            for lane in 0..L::COUNT {
-                rows.coming_keys.prefetch_next(keys);
-                let key = keys.rows.row(rows.block.cells[first + lane], rows.kv_head);
-                let mut sums = [[L::splat(0.0); SUMS]; H];
-                for stretch in 0..keys.width / (SUMS * L::COUNT) {
-                    for sum in 0..SUMS {
-                        let column = (stretch * SUMS + sum) * L::COUNT;
-                        let key = load::<L>(CacheFormat::F16, key, column);
+        if keys.format == CacheFormat::Q8_0 {
+            return block_scores::of_q8_0::<I>(keys, rows, coming, queries, dots);
+        }
+        for (queries, dots) in queries.chunks(4).zip(dots.chunks_mut(4)) {
+            match (H, L::COUNT) {
+                (4.., MOST_LANES) => block_scores::of_halves::<L, 4, 2>(keys, rows, coming, queries, dots),
+                (4.., _) => block_scores::of_halves::<L, 4, 1>(keys, rows, coming, queries, dots),
+                _ => block_scores::of_halves::<L, H, 2>(keys, rows, coming, queries, dots),
+            }
+        }
+    }
+}
+
+impl<const H: usize> Weights<H> {
+    /// Turns dot products into weights.
+    #[inline(always)]
+    fn weigh(&mut self, attention: &Attention, block: &Block, softmaxes: &mut [Softmax]) {
+        let scale = attention.score_scale();
+        for head in 0..H {
+            let scores = &mut self.weights[head];
+            let softmax = &mut softmaxes[head];
+            for score in scores.iter_mut() {
+                *score *= scale;
+            }
+            attention.cap(&mut scores[..block.count]);
+            for (score, bias) in scores.iter_mut().zip(block.biases) {
+                *score += bias;
+            }
+            let has_new_largest = scores.iter().fold(false, |any, &score| any | (score > softmax.largest));
+            if block.count == BLOCK && !has_new_largest {
+                *scores = host_exp::of_block(&scores.map(|score| score - softmax.largest), attention.exp);
+            } else {
+                self.rescales |= weigh_rising(
+                    &mut scores[..block.count],
+                    &mut self.factors[head],
+                    &mut softmax.largest,
+                    attention.exp,
+                );
+            }
+        }
+        // Each head's sum is one long chain, so they go side by side.
+        let mut sums: [f32; H] = std::array::from_fn(|head| softmaxes[head].sum);
+        for position in 0..block.count.min(BLOCK) {
+            for head in 0..H {
+                sums[head] = sums[head].mul_add(self.factors[head][position], self.weights[head][position]);
+            }
+        }
+        for head in 0..H {
+            softmaxes[head].sum = sums[head];
+        }
+    }
+
+    /// `sums` has a row for each head.
+    #[inline(always)]
+    unsafe fn add_values<L: Lanes, const R: usize>(
+        &self,
+        format: CacheFormat,
+        values: CacheRows,
+        rows: &mut BlockRows,
+        sums: &mut [f32],
+    ) {
+        let sums = sums.as_mut_ptr();
+        let stretches = values.width / (R * L::COUNT);
+        // SAFETY: see the module's note. Widths are multiples of `R` registers.
+        unsafe {
+            for stretch in 0..stretches {
+                for _ in 0..BLOCK.div_ceil(stretches) {
+                    rows.coming_values.prefetch_next(values);
+                }
+                let column = |register: usize| (stretch * R + register) * L::COUNT;
+                let mut held = [[L::splat(0.0); R]; H];
+                for head in 0..H {
+                    for register in 0..R {
+                        held[head][register] = L::load(sums.add(head * values.width + column(register)));
+                    }
+                }
+                for position in 0..rows.block.count.min(BLOCK) {
+                    if self.rescales >> position & 1 == 1 {
+                        std::hint::cold_path();
                         for head in 0..H {
-                            let query = L::load(queries[head].cast::<f32>().add(column));
-                            sums[head][sum] = L::mul_add(key, query, sums[head][sum]);
+                            for sum in &mut held[head] {
+                                *sum = L::mul(*sum, L::splat(self.factors[head][position]));
+                            }
+                        }
+                    }
+                    for register in 0..R {
+                        let value = load::<L>(format, rows.values[position], column(register));
+                        for head in 0..H {
+                            let weight = L::splat(self.weights[head][position]);
+                            held[head][register] = L::mul_add(value, weight, held[head][register]);
                         }
                     }
                 }
                 for head in 0..H {
-                    let [a, b, c, d] = sums[head];
-                    folded[head][lane].write(L::add(L::add(a, b), L::add(c, d)));
-                }
-            }
-            for head in 0..H {
-                L::store(dots[head].as_mut_ptr().add(first), L::sum_each(folded[head][..L::COUNT].assume_init_ref()));
-            }
-        }
-    }
-    dots
-}
-
-#[inline(always)]
-unsafe fn dot_blocks<const H: usize>(
-    keys: CacheRows,
-    rows: &mut BlockRows,
-    queries: [*const u8; H],
-) -> [[f32; BLOCK]; H] {
-    let mut dots = [[0.0; BLOCK]; H];
-    for (position, &cell) in rows.block.cells().iter().enumerate() {
-        // SAFETY: see the module's note.
-        unsafe {
-            rows.coming_keys.prefetch_next(keys);
-            for head in 0..H {
-                dots[head][position] = dot_q8_0(keys.rows.row(cell, rows.kv_head), queries[head], keys.width);
-            }
-        }
-    }
-    dots
-}
-
-#[inline(always)]
-fn weigh(attention: &Attention, block: &Block, mut scores: [f32; BLOCK], softmax: &mut Softmax) -> Weights {
-    let scale = attention.score_scale();
-    for score in &mut scores {
-        *score *= scale;
-    }
-    attention.cap(&mut scores[..block.count]);
-    for (score, bias) in scores.iter_mut().zip(block.biases) {
-        *score += bias;
-    }
-    let mut found = Weights::ONES;
-    let mut running = *softmax;
-    let has_new_largest = scores.iter().fold(false, |any, &score| any | (score > running.largest));
-    if block.count == BLOCK && !has_new_largest {
-        for score in &mut scores {
-            *score -= running.largest;
-        }
-        found.weights = host_exp::of_block(&scores, attention.exp);
-        softmax.sum = found.weights.iter().fold(running.sum, |sum, weight| sum + weight);
-        return found;
-    }
-    for position in 0..block.count {
-        match running.add(scores[position], attention.exp) {
-            Step::Weigh(weight) => found.weights[position] = weight,
-            Step::Rescale(factor) => {
-                found.rescales |= 1 << position;
-                found.factors[position] = factor;
-            }
-        }
-    }
-    *softmax = running;
-    found
-}
-
-/// `sums` has a row for each head.
-#[inline(always)]
-unsafe fn add_values<L: Lanes, const H: usize>(
-    format: CacheFormat,
-    values: CacheRows,
-    rows: &mut BlockRows,
-    weights: &[Weights; H],
-    sums: &mut [f32],
-) {
-    const REGISTERS: usize = 4;
-    let rescales = weights.iter().fold(0, |any, weights| any | weights.rescales);
-    let sums = sums.as_mut_ptr();
-    // SAFETY: see the module's note. Widths are multiples of `REGISTERS` registers.
-    unsafe {
-        for stretch in 0..values.width / (REGISTERS * L::COUNT) {
-            let column = |register: usize| (stretch * REGISTERS + register) * L::COUNT;
-            let mut held = [[L::splat(0.0); REGISTERS]; H];
-            for head in 0..H {
-                for register in 0..REGISTERS {
-                    held[head][register] = L::load(sums.add(head * values.width + column(register)));
-                }
-            }
-            for (position, &cell) in rows.block.cells().iter().enumerate() {
-                if stretch == 0 {
-                    rows.coming_values.prefetch_next(values);
-                }
-                // The other heads' factors are one.
-                if rescales >> position & 1 == 1 {
-                    for head in 0..H {
-                        for sum in &mut held[head] {
-                            *sum = L::mul(*sum, L::splat(weights[head].factors[position]));
-                        }
-                    }
-                }
-                let row = values.rows.row(cell, rows.kv_head);
-                for register in 0..REGISTERS {
-                    let value = load::<L>(format, row, column(register));
-                    for head in 0..H {
-                        let weight = L::splat(weights[head].weights[position]);
-                        held[head][register] = L::mul_add(value, weight, held[head][register]);
+                    for register in 0..R {
+                        L::store(sums.add(head * values.width + column(register)), held[head][register]);
                     }
                 }
             }
-            for head in 0..H {
-                for register in 0..REGISTERS {
-                    L::store(sums.add(head * values.width + column(register)), held[head][register]);
-                }
-            }
         }
     }
+}
+
+/// Turns scores into weights. One that is the largest so far weighs one, and shrinks what has been summed by a factor.
+/// Returns a bit for each of those.
+#[inline(always)]
+fn weigh_rising(
+    scores: &mut [f32],
+    factors: &mut [f32; BLOCK],
+    largest: &mut f32,
+    exp: extern "C" fn(f32) -> f32,
+) -> u32 {
+    let mut rescales = 0;
+    let mut gaps = [0.0; BLOCK];
+    for (position, (gap, &score)) in gaps.iter_mut().zip(scores.iter()).enumerate() {
+        *gap = -(score - *largest).abs();
+        if score > *largest {
+            rescales |= 1 << position;
+            *largest = score;
+        }
+    }
+    for (position, (score, ratio)) in scores.iter_mut().zip(host_exp::of_block(&gaps, exp)).enumerate() {
+        let is_largest = rescales >> position & 1 == 1;
+        [factors[position], *score] = if is_largest { [ratio, 1.0] } else { [1.0, ratio] };
+    }
+    rescales
 }

@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use super::lanes::Lanes;
 use super::problem::{CacheFormat, CacheRows};
-use crate::kernels::isa::{Avx2, Isa, splat_half, sum_lanes};
+use crate::kernels::isa::splat_half;
 
-const Q8_0_VALUES: usize = 32;
-const Q8_0_BYTES: usize = 34;
-const SCALE_BYTES: usize = 2;
+pub(super) const Q8_0_VALUES: usize = 32;
+pub(super) const Q8_0_BYTES: usize = 34;
+pub(super) const SCALE_BYTES: usize = 2;
 
 /// A register of a row's values, from `first` on, which is a multiple of its length.
 #[inline(always)]
@@ -81,23 +81,5 @@ impl<'a> Coming<'a> {
             self.kv_head = self.kv_heads.start;
             self.cells = later_cells;
         }
-    }
-}
-
-/// As the host does it: eight lanes, and one fused multiply-add for each block.
-#[inline(always)]
-pub(super) unsafe fn dot_q8_0(key: *const u8, query: *const u8, width: usize) -> f32 {
-    // SAFETY: see the module's note.
-    unsafe {
-        let mut sums = _mm256_setzero_ps();
-        for block in 0..width / Q8_0_VALUES {
-            let key = key.add(block * Q8_0_BYTES);
-            let query = query.add(block * Q8_0_BYTES);
-            let key_values = _mm256_loadu_si256(key.add(SCALE_BYTES).cast());
-            let query_values = _mm256_loadu_si256(query.add(SCALE_BYTES).cast());
-            let dots = Avx2::dot4(_mm256_abs_epi8(key_values), _mm256_sign_epi8(query_values, key_values));
-            sums = _mm256_fmadd_ps(_mm256_mul_ps(splat_half(key), splat_half(query)), _mm256_cvtepi32_ps(dots), sums);
-        }
-        sum_lanes(sums)
     }
 }

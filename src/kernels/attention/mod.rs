@@ -5,6 +5,8 @@
 //! order, which is our own.
 
 #[cfg(target_arch = "x86_64")]
+mod block_scores;
+#[cfg(target_arch = "x86_64")]
 mod by_position;
 #[cfg(target_arch = "x86_64")]
 mod by_tile;

@@ -105,29 +105,8 @@ pub(super) struct Softmax {
     pub sum: f32,
 }
 
-/// What one more score does.
-pub(super) enum Step {
-    /// It is the largest so far, so its weight is one, and what has been summed shrinks by this factor.
-    Rescale(f32),
-    Weigh(f32),
-}
-
 impl Softmax {
     pub(super) const EMPTY: Self = Self { largest: f32::NEG_INFINITY, sum: 0.0 };
-
-    #[inline(always)]
-    pub(super) fn add(&mut self, score: f32, exp: extern "C" fn(f32) -> f32) -> Step {
-        if score > self.largest {
-            let factor = exp(self.largest - score);
-            self.largest = score;
-            self.sum = self.sum.mul_add(factor, 1.0);
-            Step::Rescale(factor)
-        } else {
-            let weight = exp(score - self.largest);
-            self.sum += weight;
-            Step::Weigh(weight)
-        }
-    }
 }
 
 impl Attention<'_> {
@@ -194,15 +173,18 @@ impl Attention<'_> {
         sums: impl Iterator<Item = f32>,
     ) {
         let mut sink_factor = 1.0;
-        let sum_before = softmax.sum;
-        if let Some(&sink) = self.sinks.get(head)
-            && let Step::Rescale(factor) = softmax.add(sink, self.exp)
-        {
-            sink_factor = factor;
-            // GCC fuses every such multiplication and addition of the host's, except this one.
-            if matches!(self.order, Order::ByPosition | Order::ByPositionInParts) {
-                softmax.sum = sum_before * factor + 1.0;
+        match self.sinks.get(head) {
+            None => {}
+            Some(&sink) if sink > softmax.largest => {
+                sink_factor = (self.exp)(softmax.largest - sink);
+                softmax.largest = sink;
+                softmax.sum = match self.order {
+                    // GCC fuses every such multiplication and addition of the host's, except this one.
+                    Order::ByPosition | Order::ByPositionInParts => softmax.sum * sink_factor + 1.0,
+                    _ => softmax.sum.mul_add(sink_factor, 1.0),
+                };
             }
+            Some(&sink) => softmax.sum += (self.exp)(sink - softmax.largest),
         }
         let mut output = self.outputs.row(token, head).cast::<f32>().cast_mut();
         let mut inverse = if softmax.sum == 0.0 { 0.0 } else { softmax.sum.recip() };

@@ -17,7 +17,7 @@ use std::mem::MaybeUninit;
 pub(crate) use formats::{IQ4_VALUES, Iq4Nl, Mxfp4, Q4_0, Q5_0, Q8_0};
 
 use super::format::Format;
-use super::isa::{Float, Isa, Narrow, Registers, fetch_ahead, splat_half, sum_lanes};
+use super::isa::{Float, Isa, Registers, fetch_ahead, splat_half, sum_lanes};
 use super::product::{MAX_WIDTH, Product};
 use formats::Block;
 use input::{INPUT_BYTES, VALUES};
@@ -35,16 +35,16 @@ impl<B: Block> Format for Of<B> {
     const GRAIN: usize = VALUES * B::SUMS;
 
     #[inline(always)]
-    unsafe fn few<I: Narrow>(product: &Product) {
+    unsafe fn few<I: Isa>(product: &Product) {
         let mut token = 0;
         while token < product.inputs.len() {
             // SAFETY: the caller vouches for the CPU and the product, and no arm takes more tokens than are left.
             token += unsafe {
                 match product.inputs.len() - token {
-                    1 => sweep::<B, I, 4, 1>(product, token),
-                    2 => sweep::<B, I, 2, 2>(product, token),
-                    3 => sweep::<B, I, 2, 3>(product, token),
-                    _ => sweep::<B, I, 2, 4>(product, token),
+                    1 => sweep::<B, I::Narrow, 4, 1>(product, token),
+                    2 => sweep::<B, I::Narrow, 2, 2>(product, token),
+                    3 => sweep::<B, I::Narrow, 2, 3>(product, token),
+                    _ => sweep::<B, I::Narrow, 2, 4>(product, token),
                 }
             };
         }
@@ -74,11 +74,11 @@ impl<B: Block> Format for Of<B> {
     const HAS_FAST_MANY: bool = true;
 
     #[inline(always)]
-    unsafe fn fast_few<I: Narrow>(product: &Product) {
+    unsafe fn fast_few<I: Isa>(product: &Product) {
         // SAFETY: the caller vouches for the CPU and the product.
         unsafe {
             if product.inputs.len() == 1 {
-                whole_by_row::multiply::<B, I>(product);
+                whole_by_row::multiply::<B, I::Narrow>(product);
             } else {
                 whole_blocks::multiply::<B, I, 1, 8, { 2 * MAX_WIDTH / VALUES }>(product);
             }
@@ -108,10 +108,10 @@ unsafe fn sweep<B: Block, I: Isa, const N: usize, const T: usize>(product: &Prod
             }
         }
         let inputs = inputs.assume_init_ref();
-        for top in (0..product.rows).step_by(N * I::R::HALVES) {
-            // Past the end, the last row is simply computed again.
-            let row = |register: usize, half: usize| (top + register * I::R::HALVES + half).min(product.rows - 1);
-            let start = |register, half| product.weights.add(row(register, half) * product.row_stride);
+        let bands = N * I::R::HALVES;
+        for step in 0..product.rows_in_a_band(bands) {
+            let row = |register: usize, half: usize| product.row_in_band(bands, register * I::R::HALVES + half, step);
+            let start = |register, half| product.start_of(row(register, half));
             let weights: [_; N] =
                 std::array::from_fn(|register| [start(register, 0), start(register, I::R::HALVES - 1)]);
             let mut sums = tile::<B, I, N, T>(weights, inputs, 0);
@@ -143,15 +143,14 @@ unsafe fn tile<B: Block, I: Isa, const N: usize, const T: usize>(
     // SAFETY: the caller vouches for the CPU, and for a block in each row per input.
     unsafe {
         let mut sums = [[I::R::splat_float(0.0); T]; N];
-        let (mut block, step) = (start, N * I::R::HALVES * B::BYTES);
+        let mut block = start;
         while block < inputs.len() {
-            if start == 0 {
-                // The tile's last row is read as soon as its first, so the distance is counted from there.
-                fetch_ahead(weights[N - 1][1].wrapping_add(block * step), B::SUMS * step);
-            }
             for register in 0..N {
                 let [low, high] =
                     [weights[register][0].add(block * B::BYTES), weights[register][1].add(block * B::BYTES)];
+                for half in 0..if start == 0 { I::R::HALVES } else { 0 } {
+                    fetch_ahead([low, high][half], B::SUMS * B::BYTES, N * I::R::HALVES);
+                }
                 let values = I::R::join(B::values(low), B::values(high));
                 let scale = I::R::join_floats(B::scale(low), B::scale(high));
                 let (magnitudes, signs) = (I::R::abs8(values), I::R::signs8(values));

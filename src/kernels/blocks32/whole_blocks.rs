@@ -73,7 +73,7 @@ pub(super) unsafe fn multiply<B: Block, I: Isa, const N: usize, const BATCH: usi
 
 /// Of as many floats as there are, or `most`.
 #[inline(always)]
-pub(super) unsafe fn store<F: Copy, const N: usize>(totals: &[F; N], output: *mut f32, most: usize) {
+unsafe fn store<F: Copy, const N: usize>(totals: &[F; N], output: *mut f32, most: usize) {
     // SAFETY: the caller vouches for the output.
     unsafe {
         if size_of_val(totals) <= most * size_of::<f32>() {

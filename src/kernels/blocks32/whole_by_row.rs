@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use super::formats::Block;
 use super::input::{INPUT_BYTES, SCALE_BYTES, VALUES};
-use super::whole_blocks::{GROUP, InputBlock, bias, describe, store};
+use super::whole_blocks::{GROUP, InputBlock, bias, describe};
 use crate::kernels::isa::{Narrow, fetch_ahead};
 use crate::kernels::product::{MAX_WIDTH, Product};
 
@@ -15,21 +15,22 @@ const ROWS: usize = 4;
 #[inline(always)]
 pub(super) unsafe fn multiply<B: Block, I: Narrow>(product: &Product) {
     let mut described = [const { MaybeUninit::<InputBlock>::uninit() }; MAX_WIDTH / VALUES];
-    // SAFETY: the caller vouches for the CPU and the product. Outputs are written only up to its last row.
+    // SAFETY: the caller vouches for the CPU and the product.
     unsafe {
         let described = describe(product.inputs, product.width / VALUES, bias::<B, I>(), &mut described);
         let values = product.inputs[0].add(SCALE_BYTES);
-        for top in (0..product.rows).step_by(ROWS) {
-            // Past the end, the last row is simply computed again. Each is here twice, as scales come in eights.
-            let starts: [_; 8] = std::array::from_fn(|row| {
-                product.weights.add((top + row % ROWS).min(product.rows - 1) * product.row_stride)
-            });
+        for step in 0..product.rows_in_a_band(ROWS) {
+            let rows: [_; ROWS] = std::array::from_fn(|band| product.row_in_band(ROWS, band, step));
+            // Each is here twice, as scales come in eights.
+            let starts: [_; 8] = std::array::from_fn(|index| product.start_of(rows[index % ROWS]));
             let mut total = _mm_setzero_ps();
             for (group, described) in described.chunks(GROUP).enumerate() {
                 let mut sum = _mm_setzero_ps();
                 for (block, input) in (group * GROUP..).zip(described) {
-                    fetch_ahead(starts[ROWS - 1].wrapping_add(block * ROWS * B::BYTES), ROWS * B::BYTES);
                     let offset = block * B::BYTES;
+                    for start in &starts[..ROWS] {
+                        fetch_ahead(start.add(offset), B::BYTES, ROWS);
+                    }
                     let dots =
                         whole_dots::<B, I>(&starts, offset, _mm256_loadu_si256(values.add(block * INPUT_BYTES).cast()));
                     let dots = _mm_cvtepi32_ps(_mm_add_epi32(dots, _mm_set1_epi32(input.start)));
@@ -38,7 +39,9 @@ pub(super) unsafe fn multiply<B: Block, I: Narrow>(product: &Product) {
                 }
                 total = _mm_add_ps(total, sum);
             }
-            store(&[total], product.outputs[0].add(top), product.rows - top);
+            for (row, total) in rows.into_iter().zip(std::mem::transmute::<__m128, [f32; ROWS]>(total)) {
+                product.outputs[0].add(row).write(total);
+            }
         }
     }
 }

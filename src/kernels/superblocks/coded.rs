@@ -138,9 +138,9 @@ macro_rules! coded {
 
             $(
                 #[inline(always)]
-                unsafe fn unpack_indices($block: *const u8, indices: &mut Indices) {
+                unsafe fn unpack_indices($block: *const u8, indices: *mut Indices) {
                     // SAFETY: see the trait.
-                    *indices = unsafe { $unpack };
+                    unsafe { indices.write($unpack) };
                 }
             )?
 

@@ -190,8 +190,8 @@ unsafe fn tile<S: Superblock, I: Isa>(strip: &Strip, inputs: [*const u8; T], tot
             for token in 0..T {
                 let sums = broadcast::<I>(inputs[token].add(SUMS_AT + 4 * pair));
                 for register in 0..N {
-                    let product = I::R::pairs16(load::<I>(&strip.offsets[pair], register), sums);
-                    offsets[register][token] = I::R::add(offsets[register][token], product);
+                    let factors = load::<I>(&strip.offsets[pair], register);
+                    offsets[register][token] = I::add_pairs16(offsets[register][token], factors, sums);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 
 use super::attention_call::{AttentionCall, Item, Items};
-use super::worker::Worker;
+use super::ggml_thread::GgmlThread;
 use crate::engine::ggml::{Quantise, Tensor};
 use crate::engine::settings::KernelChoice;
 use crate::ggml_type::GgmlType;
@@ -15,10 +15,10 @@ use crate::patched::process;
 
 const ITEMS_PER_THREAD: usize = 4;
 
-fn lanes_for(worker: &Worker, node: &Tensor) -> Option<u32> {
+fn lanes_for(caller: &GgmlThread, node: &Tensor) -> Option<u32> {
     let Some(Mark::Attention(mark)) = Mark::on(node) else { return None };
     let is_in_use = mark.is_trial || steps_kernel() != KernelChoice::Baseline;
-    (is_in_use && !mark.is_fast && !worker.is_reference).then_some(mark.lanes)
+    (is_in_use && !mark.is_fast && !caller.is_reference).then_some(mark.lanes)
 }
 
 /// By position, a token's queries are first converted to what the keys are multiplied by, at the start of the scratch.
@@ -67,21 +67,21 @@ impl<'a> ByPosition<'a> {
 /// # Safety
 /// The node's turn has come, and `parts` is this thread's place among ggml's.
 pub(crate) unsafe fn attend_to_stretch(
-    worker: &Worker,
+    caller: &GgmlThread,
     node: &Tensor,
     positions: Range<usize>,
     parts: *mut f32,
     floats_per_head: usize,
 ) -> Result<bool> {
-    let Some(lanes) = lanes_for(worker, node) else { return Ok(false) };
+    let Some(lanes) = lanes_for(caller, node) else { return Ok(false) };
     // The parts end what ggml keeps in the work buffer, and the first thread's come first.
-    let thread = worker.thread();
+    let thread = caller.thread();
     let heads = node.operand(0).shape[2];
-    let own_start = (parts.addr() - worker.work.addr()) / size_of::<f32>();
+    let own_start = (parts.addr() - caller.work.addr()) / size_of::<f32>();
     let taken = own_start - thread.number * (floats_per_head / thread.count) + heads * floats_per_head;
     // SAFETY: the caller vouches for the node and the parts.
     unsafe {
-        let Some(by_position) = ByPosition::new(AttentionCall::new(worker, lanes, node, taken), node)? else {
+        let Some(by_position) = ByPosition::new(AttentionCall::new(caller, lanes, node, taken), node)? else {
             return Ok(false);
         };
         let mut problem = by_position.call.problem(Order::ByPositionInParts, Item::of_one_token(0..heads))?;
@@ -96,11 +96,11 @@ pub(crate) unsafe fn attend_to_stretch(
 }
 
 /// ggml has restarted the chunks.
-fn for_each_claimed(worker: &Worker, items: &Items, work: impl Fn(Item) -> Result<()>) -> Result<bool> {
-    let mut index = worker.thread().number;
+fn for_each_claimed(caller: &GgmlThread, items: &Items, work: impl Fn(Item) -> Result<()>) -> Result<bool> {
+    let mut index = caller.thread().number;
     while index < items.count() {
         work(items.get(index))?;
-        index = worker.claim_chunk();
+        index = caller.claim_chunk();
     }
     Ok(true)
 }
@@ -109,23 +109,23 @@ fn for_each_claimed(worker: &Worker, items: &Items, work: impl Fn(Item) -> Resul
 ///
 /// # Safety
 /// The node's turn has come.
-pub(crate) unsafe fn attend(worker: &Worker, node: &Tensor, is_tiled: bool) -> Result<bool> {
-    let Some(lanes) = lanes_for(worker, node) else { return Ok(false) };
-    let call = AttentionCall::new(worker, lanes, node, 0);
+pub(crate) unsafe fn attend(caller: &GgmlThread, node: &Tensor, is_tiled: bool) -> Result<bool> {
+    let Some(lanes) = lanes_for(caller, node) else { return Ok(false) };
+    let call = AttentionCall::new(caller, lanes, node, 0);
     let queries = node.operand(0);
     if is_tiled {
         let items = Items { queries, tokens: TILE, heads: 1 };
         // SAFETY: the caller vouches for the node, and each item is claimed once.
-        return for_each_claimed(worker, &items, |item| unsafe { call.run(&call.problem(Order::ByTile, item)?, 0) });
+        return for_each_claimed(caller, &items, |item| unsafe { call.run(&call.problem(Order::ByTile, item)?, 0) });
     }
     // A token's heads stay together unless that would leave threads idle.
     let [_, tokens, heads, sequences] = queries.shape;
-    let threads = worker.thread().count;
+    let threads = caller.thread().count;
     let has_enough_tokens = tokens * sequences >= ITEMS_PER_THREAD * threads;
     let items = Items { queries, tokens: 1, heads: if has_enough_tokens { heads } else { heads.div_ceil(threads) } };
     // SAFETY: as above.
     unsafe {
         let Some(by_position) = ByPosition::new(call, node)? else { return Ok(false) };
-        for_each_claimed(worker, &items, |item| by_position.run(by_position.call.problem(Order::ByPosition, item)?))
+        for_each_claimed(caller, &items, |item| by_position.run(by_position.call.problem(Order::ByPosition, item)?))
     }
 }

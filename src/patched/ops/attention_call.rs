@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use super::worker::Worker;
+use super::ggml_thread::GgmlThread;
 use crate::engine::ggml::Tensor;
 use crate::kernels::attention::{self, Attention, CacheFormat, CacheRows, Order, Strided};
 
@@ -57,7 +57,7 @@ fn rows_of(tensor: &Tensor, sequence: usize) -> Strided {
 
 /// One thread's calls of the kernels, for one node.
 pub(super) struct AttentionCall<'a> {
-    worker: &'a Worker,
+    caller: &'a GgmlThread,
     node: &'a Tensor,
     lanes: u32,
     pub scratch: *mut f32,
@@ -66,11 +66,11 @@ pub(super) struct AttentionCall<'a> {
 
 impl<'a> AttentionCall<'a> {
     /// The threads share the work buffer, from `taken_floats` on.
-    pub(super) fn new(worker: &'a Worker, lanes: u32, node: &'a Tensor, taken_floats: usize) -> Self {
-        let thread = worker.thread();
-        let scratch_floats = (worker.work_bytes / size_of::<f32>()).saturating_sub(taken_floats) / thread.count;
-        let scratch = worker.work.cast::<f32>().wrapping_add(taken_floats + thread.number * scratch_floats);
-        Self { worker, node, lanes, scratch, scratch_floats }
+    pub(super) fn new(caller: &'a GgmlThread, lanes: u32, node: &'a Tensor, taken_floats: usize) -> Self {
+        let thread = caller.thread();
+        let scratch_floats = (caller.work_bytes / size_of::<f32>()).saturating_sub(taken_floats) / thread.count;
+        let scratch = caller.work.cast::<f32>().wrapping_add(taken_floats + thread.number * scratch_floats);
+        Self { caller, node, lanes, scratch, scratch_floats }
     }
 
     fn cache_rows(&self, index: usize, sequence: usize) -> Result<CacheRows> {
@@ -110,8 +110,8 @@ impl<'a> AttentionCall<'a> {
             sinks: sinks.unwrap_or_default(),
             scale: node.float_parameter(0),
             softcap: node.float_parameter(2),
-            exp: self.worker.exp,
-            tanh: self.worker.tanh,
+            exp: self.caller.exp,
+            tanh: self.caller.tanh,
         })
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::worker::Worker;
+use super::ggml_thread::GgmlThread;
 use crate::engine::ggml::{Ggml, Tensor};
 use crate::engine::products::{Input, MatrixProduct, Method};
 use crate::kernels::MANY_TOKENS;
@@ -41,9 +41,9 @@ impl DenseProduct<'_> {
     }
 
     /// Each thread converts the input for itself and takes a fixed share, so they need no barrier and share no counter.
-    unsafe fn multiply_apart(&self, worker: &Worker, input: &Input) {
+    unsafe fn multiply_apart(&self, caller: &GgmlThread, input: &Input) {
         let rows = self.node.shape[0];
-        let lines = worker.thread().share_of(rows.div_ceil(LINE_ROWS));
+        let lines = caller.thread().share_of(rows.div_ceil(LINE_ROWS));
         if lines.is_empty() {
             return;
         }
@@ -54,41 +54,41 @@ impl DenseProduct<'_> {
         }
     }
 
-    unsafe fn multiply_by_chunk(&self, worker: &Worker, input: &Input) {
-        let thread = worker.thread();
+    unsafe fn multiply_by_chunk(&self, caller: &GgmlThread, input: &Input) {
+        let thread = caller.thread();
         // SAFETY: the rows are this thread's share.
         unsafe { input.convert_rows(thread.share_of(input.floats.row_count())) };
-        worker.restart_chunks();
-        worker.barrier();
+        caller.restart_chunks();
+        caller.barrier();
         let rows = self.node.shape[0];
         let chunk_rows = thread.chunk_rows(rows);
         let mut first_row = thread.number * chunk_rows;
         while first_row < rows {
             // SAFETY: the chunk has been claimed.
             unsafe { self.multiply_rows(input, first_row..rows.min(first_row + chunk_rows)) };
-            first_row = worker.claim_chunk() * chunk_rows;
+            first_row = caller.claim_chunk() * chunk_rows;
         }
     }
 }
 
 /// # Safety
 /// It is the node whose turn has come, and the method was chosen for its weights.
-pub(super) unsafe fn multiply(worker: &Worker, ggml: &Ggml, method: Method, node: &Tensor) -> Result<()> {
+pub(super) unsafe fn multiply(caller: &GgmlThread, ggml: &Ggml, method: Method, node: &Tensor) -> Result<()> {
     let product = DenseProduct { ggml, method, node, weights: node.operand(0) };
     let input =
         Input::new(ggml, node.operand(1), product.weights).context("the host cannot convert a product's input")?;
-    ensure!(input.bytes() <= worker.work_bytes, "the work buffer is too small for {}", node.name());
-    let thread = worker.thread();
+    ensure!(input.bytes() <= caller.work_bytes, "the work buffer is too small for {}", node.name());
+    let thread = caller.thread();
     let own_bytes = input.bytes().next_multiple_of(CACHE_LINE);
-    let has_room_for_each = thread.count * own_bytes <= worker.work_bytes;
+    let has_room_for_each = thread.count * own_bytes <= caller.work_bytes;
     let weight_bytes = product.weights.strides[2] * product.weights.shape[2];
     let is_brief = node.row_count() < MANY_TOKENS && weight_bytes <= thread.count * BRIEF_BYTES;
     // SAFETY: the caller vouches for the node, and the input has room in either case.
     unsafe {
         if is_brief && has_room_for_each {
-            product.multiply_apart(worker, &input.at(worker.work.wrapping_add(thread.number * own_bytes)));
+            product.multiply_apart(caller, &input.at(caller.work.wrapping_add(thread.number * own_bytes)));
         } else {
-            product.multiply_by_chunk(worker, &input.at(worker.work));
+            product.multiply_by_chunk(caller, &input.at(caller.work));
         }
     }
     Ok(())

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
+use super::ggml_thread::GgmlThread;
 use super::lockstep::Lockstep;
 use super::sum::{self, Upcoming};
-use super::worker::Worker;
 use super::{dense, fast_attention};
 use crate::engine::experts::{ExpertOp, Output};
 use crate::engine::ggml::{Ggml, Tensor};
@@ -28,14 +28,14 @@ fn as_output(node: &Tensor) -> Result<Option<Output<'_>>> {
 }
 
 fn multiply_experts(
-    worker: &Worker,
+    caller: &GgmlThread,
     ggml: &'static Ggml,
     outputs: &[Output],
     activation: Option<Swiglu>,
 ) -> Result<()> {
     let op = ExpertOp { ggml, outputs, activation };
-    let mut threads = Lockstep::new(worker, &op)?;
-    // SAFETY: a worker exists only within the op whose turn has come.
+    let mut threads = Lockstep::new(caller, &op)?;
+    // SAFETY: a `GgmlThread` exists only within the op whose turn has come.
     unsafe { op.compute(&mut threads) };
     Ok(())
 }
@@ -44,22 +44,22 @@ fn multiply_experts(
 ///
 /// # Safety
 /// It is the node whose turn has come.
-pub(crate) unsafe fn compute(worker: &Worker, node: &Tensor) -> Result<bool> {
+pub(crate) unsafe fn compute(caller: &GgmlThread, node: &Tensor) -> Result<bool> {
     if let Some(output) = as_output(node)? {
-        return multiply_experts(worker, process::ggml()?, &[output], None).map(|()| true);
+        return multiply_experts(caller, process::ggml()?, &[output], None).map(|()| true);
     }
-    match Mark::on(node).filter(|_| !worker.is_reference) {
+    match Mark::on(node).filter(|_| !caller.is_reference) {
         Some(Mark::DenseProduct(methods)) => {
             let method = methods.under(steps_kernel());
             if matches!(method, Method::HostOp) {
                 return Ok(false);
             }
             // SAFETY: the mark says that the method suits the node.
-            unsafe { dense::multiply(worker, process::ggml()?, method, node) }.map(|()| true)
+            unsafe { dense::multiply(caller, process::ggml()?, method, node) }.map(|()| true)
         }
         Some(Mark::Attention(mark)) if mark.is_fast => {
             // SAFETY: likewise.
-            unsafe { fast_attention::attend(worker, mark.lanes, node) }.map(|()| true)
+            unsafe { fast_attention::attend(caller, mark.lanes, node) }.map(|()| true)
         }
         _ => Ok(false),
     }
@@ -69,22 +69,22 @@ pub(crate) unsafe fn compute(worker: &Worker, node: &Tensor) -> Result<bool> {
 ///
 /// # Safety
 /// The first node's turn has come.
-pub(crate) unsafe fn fuse(worker: &Worker, upcoming: &Upcoming) -> Result<usize> {
+pub(crate) unsafe fn fuse(caller: &GgmlThread, upcoming: &Upcoming) -> Result<usize> {
     let [node, next, ..] = *upcoming.nodes() else { return Ok(0) };
     if let Some(Mark::SumOfExperts) = Mark::on(node) {
         if steps_kernel() == KernelChoice::Baseline {
             return Ok(0);
         }
         // SAFETY: the caller vouches for the nodes, and the mark for the first one's shapes.
-        return Ok(unsafe { sum::compute(worker, process::ggml()?, upcoming) });
+        return Ok(unsafe { sum::compute(caller, process::ggml()?, upcoming) });
     }
     let Some(second) = as_output(next)? else { return Ok(0) };
     let ggml = process::ggml()?;
     if let Some(first) = as_output(node)?.filter(|first| first.can_pair_with(&second, ggml)) {
-        return multiply_experts(worker, ggml, &[first, second], None).map(|()| 1);
+        return multiply_experts(caller, ggml, &[first, second], None).map(|()| 1);
     }
     match ExpertOp::activation_of(ggml, node, &second) {
-        Some(swiglu) => multiply_experts(worker, ggml, &[second], Some(swiglu)).map(|()| 1),
+        Some(swiglu) => multiply_experts(caller, ggml, &[second], Some(swiglu)).map(|()| 1),
         None => Ok(0),
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::worker::Worker;
+use super::ggml_thread::GgmlThread;
 use crate::engine::experts::{ExpertOp, HostThreads, Output, Stream, Use, Work};
 use crate::engine::products::Thread;
 use crate::patched::step;
@@ -12,7 +12,7 @@ const CACHE_LINE: usize = 64;
 /// The work buffer holds the converted input, where ggml's tiled kernels expect it, then a pointer to the stream, which
 /// only the first thread knows, and then those kernels' scratch.
 pub(super) struct Lockstep<'a> {
-    worker: &'a Worker,
+    caller: &'a GgmlThread,
     stream: *mut *const Stream,
     tiled_scratch: *mut u8,
 }
@@ -25,27 +25,27 @@ fn aligned(pointer: *mut u8, alignment: usize) -> *mut u8 {
 }
 
 impl<'a> Lockstep<'a> {
-    pub(super) fn new(worker: &'a Worker, op: &ExpertOp) -> Result<Self> {
+    pub(super) fn new(caller: &'a GgmlThread, op: &ExpertOp) -> Result<Self> {
         let stream: *mut *const Stream =
-            aligned(worker.work.wrapping_add(op.input().bytes()), align_of::<usize>()).cast();
+            aligned(caller.work.wrapping_add(op.input().bytes()), align_of::<usize>()).cast();
         let tiled_scratch = aligned(stream.wrapping_add(1).cast(), CACHE_LINE);
-        let tiled_bytes = op.outputs.iter().map(|output| worker.tiled_bytes(output.node)).max().unwrap_or(0);
-        let has_room = tiled_scratch.addr() + tiled_bytes <= worker.work.addr() + worker.work_bytes;
+        let tiled_bytes = op.outputs.iter().map(|output| caller.tiled_bytes(output.node)).max().unwrap_or(0);
+        let has_room = tiled_scratch.addr() + tiled_bytes <= caller.work.addr() + caller.work_bytes;
         ensure!(has_room, "the work buffer is too small for cached experts");
-        if worker.thread().number == 0 {
+        if caller.thread().number == 0 {
             let active = step::active_stream();
             let active =
                 active.context("cached experts can only be used to decode: run this tool without --expert-cache")?;
             // SAFETY: the place is within the buffer, and no other thread reads it before a barrier.
             unsafe { stream.write(active) };
         }
-        Ok(Self { worker, stream, tiled_scratch })
+        Ok(Self { caller, stream, tiled_scratch })
     }
 
     /// ggml decides whether to use its tiled kernels, as it would have without the cache. It is shown the expert's slot as
     /// a tensor of one expert.
     fn try_tiled(&self, output: &Output, uses: &[Use], wait: &dyn Fn() -> Option<*const u8>) -> bool {
-        if self.worker.tiled_bytes(output.node) == 0 {
+        if self.caller.tiled_bytes(output.node) == 0 {
             return false;
         }
         let Some(weights) = wait() else { return false };
@@ -54,19 +54,19 @@ impl<'a> Lockstep<'a> {
         let mut op = *output.node;
         op.sources[0] = &raw const expert;
         // SAFETY: the weights are leased, the input has been converted, and `new` has found room for the scratch.
-        unsafe { self.worker.multiply_tiled(&mut op, uses, self.tiled_scratch) }
+        unsafe { self.caller.multiply_tiled(&mut op, uses, self.tiled_scratch) }
     }
 
     fn in_two_halves(&self, first: &dyn Fn(Thread), second: &dyn Fn(Thread, &Stream)) {
-        first(self.worker.thread());
-        self.worker.barrier();
-        second(self.worker.thread(), self.stream());
+        first(self.caller.thread());
+        self.caller.barrier();
+        second(self.caller.thread(), self.stream());
     }
 }
 
 impl HostThreads for Lockstep<'_> {
     fn lead(&mut self, work: &dyn Fn(&Stream)) {
-        if self.worker.thread().number == 0 {
+        if self.caller.thread().number == 0 {
             work(self.stream());
         }
     }
@@ -76,7 +76,7 @@ impl HostThreads for Lockstep<'_> {
     }
 
     fn join(&mut self) {
-        self.worker.barrier();
+        self.caller.barrier();
     }
 
     fn stream(&self) -> &Stream {
@@ -86,11 +86,11 @@ impl HostThreads for Lockstep<'_> {
     }
 
     fn input_memory(&mut self, _: usize) -> *mut u8 {
-        self.worker.work
+        self.caller.work
     }
 
     fn multiply_by_host(&mut self, op: &ExpertOp, is_first_wave: bool) {
-        let input = op.input().at(self.worker.work);
+        let input = op.input().at(self.caller.work);
         let convert = |thread| {
             if is_first_wave {
                 // SAFETY: the op's turn has come, and `new` has found room.

@@ -5,11 +5,11 @@ mod attention_call;
 mod dense;
 mod dispatch;
 mod fast_attention;
+mod ggml_thread;
 mod lockstep;
 mod sum;
-mod worker;
 
 pub(crate) use attention::{attend, attend_to_stretch};
 pub(crate) use dispatch::{compute, fuse};
+pub(crate) use ggml_thread::GgmlThread;
 pub(crate) use sum::Upcoming;
-pub(crate) use worker::Worker;

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::eq;
 
-use super::worker::Worker;
+use super::ggml_thread::GgmlThread;
 use crate::engine::ggml::{Ggml, Tensor};
 use crate::kernels;
 
@@ -79,25 +79,25 @@ fn overlap(one: &Tensor, other: &Tensor) -> bool {
 ///
 /// # Safety
 /// The first node's turn has come, and it multiplies packed rows by a weight each.
-pub(super) unsafe fn compute(worker: &Worker, ggml: &Ggml, upcoming: &Upcoming) -> usize {
+pub(super) unsafe fn compute(caller: &GgmlThread, ggml: &Ggml, upcoming: &Upcoming) -> usize {
     let weighted = upcoming.nodes()[0];
     let [outputs, weights] = [0, 1].map(|index| weighted.operand(index));
     let Some(sum) = sum_after(ggml, upcoming) else { return 0 };
     // The allocator may have given the sum the memory of operands that ggml would be done with by then.
-    if overlap(sum, outputs) || bytes_of(weights) > worker.work_bytes {
+    if overlap(sum, outputs) || bytes_of(weights) > caller.work_bytes {
         return 0;
     }
     let [width, ranks, tokens, _] = weighted.shape;
-    let tokens = worker.thread().share_of(tokens);
+    let tokens = caller.thread().share_of(tokens);
     let mut all_weights = weights.data.cast::<f32>();
     // SAFETY: the tensors have these shapes, the work buffer has room, and each thread keeps to its own tokens.
     unsafe {
         if overlap(sum, weights) {
-            let kept = worker.work.cast::<f32>();
+            let kept = caller.work.cast::<f32>();
             kept.add(tokens.start * ranks)
                 .copy_from_nonoverlapping(all_weights.add(tokens.start * ranks), tokens.len() * ranks);
             all_weights = kept;
-            worker.barrier();
+            caller.barrier();
         }
         for token in tokens {
             kernels::sum_experts(

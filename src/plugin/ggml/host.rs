@@ -8,12 +8,14 @@ use once_cell::sync::OnceCell;
 
 use super::api::BackendApi;
 use super::layout::Layout;
+use super::types::TypesApi;
 use crate::engine::ggml::{Ggml, Lookup, Object, function};
 use crate::os::LoadedLibraries;
 
 pub(crate) struct Host {
     pub ggml: Ggml,
     pub api: BackendApi,
+    pub types: Option<TypesApi>,
     pub layout: &'static Layout,
     _libraries: LoadedLibraries,
 }
@@ -44,7 +46,9 @@ impl Host {
 
     fn find() -> Result<Self> {
         let libraries = LoadedLibraries::with_name("ggml");
-        ensure!(libraries.definitions_of("ggml_op_name") <= 1, "it has loaded more than one copy of ggml");
+        let copies = libraries.definitions_of("ggml_op_name");
+        ensure!(copies > 0, "it is a static build, with no shared library of ggml");
+        ensure!(copies == 1, "it has loaded more than one copy of ggml");
         let lookup = |name: &str| libraries.addresses_of(name).find_map(NonNull::new);
         let api = BackendApi::find(&lookup)?;
         let cpu_registry = find_cpu_registry(&lookup).context("it has loaded no CPU back end")?;
@@ -52,6 +56,7 @@ impl Host {
         let layout = Layout::measure(&api, unsafe { *cpu_registry.cast::<c_int>() })?;
         // SAFETY: the layout is a known one, and the self-test looks at a tensor's fields.
         let ggml = unsafe { Ggml::find(&lookup, cpu_registry) }?;
-        Ok(Self { ggml, api, layout, _libraries: libraries })
+        let types = TypesApi::find(&lookup).ok();
+        Ok(Self { ggml, api, types, layout, _libraries: libraries })
     }
 }

@@ -20,7 +20,6 @@ pub(crate) struct Fingerprint {
 
 /// The slots that we fill and that have moved. The others are named where they are filled.
 pub(crate) struct Layout {
-    hosts: &'static str,
     pub fingerprint: Fingerprint,
     pub get_alignment: usize,
     pub get_alloc_size: usize,
@@ -35,8 +34,8 @@ pub(crate) struct Layout {
 /// `ggml_tensor` and its header. It has been the same in every version.
 const TENSOR_BYTES: usize = 368;
 
+/// Until 8 September 2025. Each layout is named after a build that has it.
 const B5649: Layout = Layout {
-    hosts: "b5649 to b6402",
     fingerprint: Fingerprint {
         version: 1,
         buffer_type: 6,
@@ -52,41 +51,38 @@ const B5649: Layout = Layout {
     type_in_properties: 4,
     accelerator: 2,
 };
-const B6441: Layout = Layout { hosts: "b6441", fingerprint: Fingerprint { backend: 14, ..B5649.fingerprint }, ..B5649 };
-const B7423: Layout = Layout {
-    hosts: "b7423 to b8646",
-    fingerprint: Fingerprint { version: 2, ..B6441.fingerprint },
-    accelerator: 3,
-    ..B6441
-};
+/// Until 11 September 2025.
+const B6441: Layout = Layout { fingerprint: Fingerprint { backend: 14, ..B5649.fingerprint }, ..B5649 };
+/// Until 9 April 2026.
+const B7423: Layout = Layout { fingerprint: Fingerprint { version: 2, ..B6441.fingerprint }, accelerator: 3, ..B6441 };
+/// Until b11327 at least, which includes 0.5.0.
 const B9222: Layout = Layout {
-    hosts: "b9222",
     fingerprint: Fingerprint { buffer: 11, backend: 16, ..B7423.fingerprint },
     clear: 9,
     graph_compute: 12,
     ..B7423
 };
-const PINNED: Layout = Layout {
-    hosts: "the version that `expert-arena setup` builds",
-    fingerprint: Fingerprint { version: 3, buffer_type: 8, buffer: 14, ..B9222.fingerprint },
+/// From b11352 until b11739 at least.
+const B11352: Layout = Layout {
+    fingerprint: Fingerprint { version: 3, buffer_type: 8, ..B9222.fingerprint },
     get_alignment: 3,
     get_alloc_size: 5,
     ..B9222
 };
+/// 1.0.0.
+const PINNED: Layout = Layout { fingerprint: Fingerprint { buffer: 14, ..B11352.fingerprint }, ..B11352 };
+/// The llama runner of ollama 0.24.
 const OLLAMA: Layout = Layout {
-    hosts: "ollama 0.24's llama runner",
     fingerprint: Fingerprint { buffer_type: 7, backend: 17, device: 16, ..B7423.fingerprint },
     type_in_properties: 5,
     ..B7423
 };
 
 /// To support another host, add its layout from its ggml-backend-impl.h. The self-test then says whether that is right.
-const LAYOUTS: [Layout; 6] = [B5649, B6441, B7423, B9222, PINNED, OLLAMA];
+const LAYOUTS: [Layout; 7] = [B5649, B6441, B7423, B9222, B11352, PINNED, OLLAMA];
 
-/// Builds near these are supported too, as long as their tables are the same.
-pub fn supported_hosts() -> String {
-    LAYOUTS.map(|layout| layout.hosts).join("; ")
-}
+/// What those layouts cover. Other builds work too, as long as their tables are the same.
+pub const SUPPORTED_HOSTS: &str = "llama.cpp from b5649 (June 2025) to 1.0.0 (November 2026), and ollama 0.24";
 
 impl fmt::Display for Fingerprint {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {

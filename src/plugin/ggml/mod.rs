@@ -4,8 +4,9 @@ mod api;
 mod cpu;
 mod host;
 mod layout;
+mod types;
 
 pub(super) use api::{ByValue, Word};
 pub(super) use cpu::{Cpu, MAX_NODES};
 pub(super) use host::Host;
-pub use layout::supported_hosts;
+pub use layout::SUPPORTED_HOSTS;

@@ -5,4 +5,4 @@ mod target;
 
 pub(super) use model::PluginModel;
 pub(crate) use target::cached_model;
-pub(super) use target::{claim, finish_loading, for_each_loading_tensor, is_free, read_from_file, release};
+pub(super) use target::{claim, finish_loading, for_each_loading_tensor, is_free, is_mapped, read_from_file, release};

@@ -10,6 +10,7 @@ use crate::engine::ggml::Tensor;
 use crate::engine::kernel_choice::Chooser;
 use crate::engine::load::{CachedModel, Claims, OpenModel, Stated};
 use crate::engine::settings::Settings;
+use crate::gguf::has_unknown_type;
 use crate::gguf::header::MAGIC;
 use crate::os;
 use crate::plugin::ggml::Host;
@@ -31,9 +32,6 @@ struct Target {
 impl Target {
     fn new(found: OpenModel) -> Result<Self> {
         let is_mapped = os::mapped_files().iter().any(|path| found.gguf.paths.contains(path));
-        if is_mapped {
-            log::warn("the host has mapped the model, so it may read every expert as it loads: turn its mmap off");
-        }
         let files = found.open_files(&log::for_library())?;
         Ok(Self { found, files, is_mapped, buffers: Vec::new(), claims: Claims::new(), cached: None })
     }
@@ -45,8 +43,22 @@ pub(crate) fn is_free() -> bool {
     TARGET.lock().is_none()
 }
 
+pub(crate) fn is_mapped() -> bool {
+    TARGET.lock().as_ref().is_some_and(|target| target.is_mapped)
+}
+
 pub(crate) fn cached_model() -> Option<Arc<PluginModel>> {
     TARGET.lock().as_ref()?.cached.clone()
+}
+
+fn open_model_with(loaded: &Tensor) -> Result<OpenModel> {
+    let open = os::open_files_starting_with(MAGIC);
+    if let Some(types) = &Host::get().types {
+        for file in open.iter().filter(|file| has_unknown_type(&file.path)) {
+            types.learn_types_in(&file.path);
+        }
+    }
+    OpenModel::among(&open, loaded)
 }
 
 /// The loader has just given this tensor of experts a place in one of our buffers.
@@ -54,7 +66,7 @@ pub(crate) fn claim(loaded: &Tensor) -> Result<()> {
     let mut target = TARGET.lock();
     let buffer = loaded.buffer.addr();
     if !target.as_ref().is_some_and(|target| target.buffers.contains(&buffer)) {
-        let found = OpenModel::among(&os::open_files_starting_with(MAGIC), loaded)?;
+        let found = open_model_with(loaded)?;
         let is_another = |target: &Target| target.cached.is_some() || target.found.gguf.paths != found.gguf.paths;
         ensure!(!target.as_ref().is_some_and(is_another), "two models are being loaded at once");
         if target.is_none() {

@@ -83,10 +83,19 @@ extern "C" fn init_tensor(_: Object, tensor: &mut Tensor) -> c_int {
     status(logged(|| load::claim(tensor)))
 }
 
+/// A mapping alone proves nothing, since a host maps the file for its large tables whatever its load mode.
+fn warn_of_slow_start() {
+    if load::is_mapped() {
+        log::warn("the host has mapped the model, so it may read every expert as it loads: turn its mmap off");
+    } else {
+        log::warn("this host's loader reads the experts after all, so it starts slowly");
+    }
+}
+
 extern "C" fn set_tensor(_: Object, tensor: &Tensor, from: *const u8, offset: usize, bytes: usize) {
     static WARNING: Once = Once::new();
     if is_hollow(tensor) {
-        WARNING.call_once(|| log::warn("this host's loader reads the experts after all, so it starts slowly"));
+        WARNING.call_once(warn_of_slow_start);
         return;
     }
     // SAFETY: ggml has checked the range against the tensor, which has real memory.

@@ -23,7 +23,7 @@ use crate::cache::{Cache, Key, Routes};
 use crate::error::Result;
 use crate::sizing::one_pass::{self, PassSize, PassVerdict};
 use crate::sizing::pools::Pool;
-use crate::telemetry::{KeySet, LayerStats, Log, PrefetchStats, TierStats};
+use crate::telemetry::{Cost, KeySet, LayerStats, Log, PrefetchStats, TierStats};
 
 /// How much of its pools a new tier takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -269,6 +269,19 @@ impl RamTier {
         self.0.inspect(|state| ReadTimes {
             stalled: state.stalled.elapsed(),
             seconds_per_read: state.read_pace.seconds(),
+        })
+    }
+
+    /// So far, without the bytes read, which this tier does not count. Unlike `counters`, it does not allocate.
+    pub(crate) fn cost(&self) -> Cost {
+        self.0.inspect(|state| {
+            let layers = &state.schedule.layer_stats;
+            Cost {
+                hits: layers.iter().map(|layer| layer.l1_hits + layer.hits).sum(),
+                misses: layers.iter().map(|layer| layer.misses).sum(),
+                bytes_read: 0,
+                stall_seconds: state.stalled.elapsed().as_secs_f64(),
+            }
         })
     }
 

@@ -97,6 +97,10 @@ impl SsdSet {
         self.directories.iter().map(|directory| directory.counters().writes).sum()
     }
 
+    pub(crate) fn bytes_read(&self) -> u64 {
+        self.directories.iter().map(|directory| directory.counters().bytes_read).sum()
+    }
+
     /// The sum over the directories, in which an expert is resident once.
     pub(crate) fn stats(&self) -> Option<SsdStats> {
         let first = self.directories.first()?;

@@ -8,12 +8,13 @@ use expert_arena::internal::sizing::Budget;
 use super::report::{Host, Report};
 use crate::machine::Disk;
 use crate::planning::budgets::Budgets;
-use crate::planning::context::Room;
+use crate::planning::context::{self, Room};
 use crate::planning::server_flags::ServerFlags;
 use crate::planning::sizes::Sizes;
 use crate::plugin_host::prove;
 use crate::process::ask;
 use crate::report::size;
+use crate::team::{self, Addresses, Load, Local, Survey, Team};
 use crate::{cache_dir, gpu_check, programs};
 use expert_arena::internal::gguf::Gguf;
 
@@ -102,7 +103,7 @@ pub(crate) fn host(report: &mut Report, server: Option<&Path>) {
     if has_nvidia_gpu && devices.as_ref().is_some_and(Vec::is_empty) {
         report.note(
             "there is an NVIDIA GPU, and llama-server cannot use it",
-            "run `expert-arena setup -D GGML_CUDA=ON`, or take a CUDA archive",
+            "install the CUDA toolkit and run `expert-arena setup`, or take a CUDA archive",
         );
     }
     report.host =
@@ -148,4 +149,31 @@ pub(crate) fn l1(report: &mut Report, server: &Path, path: &Path) -> Result<()> 
     }
     report.gpu_check = Some(check);
     Ok(())
+}
+
+fn split_among(report: &Report, survey: &Survey, path: &Path) -> Result<team::Report> {
+    let model = Gguf::read_headers(path)?;
+    let sizes = Sizes::of(&model)?;
+    let usage = ServerFlags::default().usage()?;
+    let disk_bytes_per_second = report.disk.context("this machine's disk was not measured")?.bytes_per_second;
+    let local =
+        Local { memory_bytes: report.machine.available_memory_bytes, budget_bytes: None, disk_bytes_per_second };
+    let room = Room { ram: local.memory_bytes.saturating_add(survey.memory_bytes()), vram: None };
+    let load = Load::of(&model, &sizes, &usage, context::choose(&model, &sizes, &usage, room))?;
+    Ok(Team::divide(&load, survey, local, ServerFlags::default())?.report(&load))
+}
+
+pub(crate) fn other_machines(report: &mut Report, server: &Path, others: &Addresses, model: Option<&Path>) {
+    let mut survey = Survey::default();
+    for address in &others.0 {
+        match survey.add(server, address) {
+            Ok(()) => report.answering.push(address.clone()),
+            Err(error) => report.note(format!("{error:#}"), "run this release's `expert-arena worker MODEL` there"),
+        }
+    }
+    let Some(model) = model.filter(|_| !report.answering.is_empty()) else { return };
+    match split_among(report, &survey, model) {
+        Ok(split) => report.split = Some(split),
+        Err(error) => report.note(format!("{error:#}"), "give each worker this model, and the machines more memory"),
+    }
 }

@@ -12,6 +12,7 @@ use crate::machine::{Disk, Machine, lockable_memory, rates};
 use crate::process::ask;
 use crate::programs::Programs;
 use crate::report::{MIB, Output};
+use crate::team::Addresses;
 use crate::version;
 use report::Report;
 
@@ -23,6 +24,9 @@ pub(crate) struct Args {
     /// Also check L1 on the GPU, and race it against stock's placement. `plan` and `serve` then take the winner
     #[arg(long, requires = "model")]
     gpu: bool,
+    /// Also check these machines' workers and, with a model, say whether they would help
+    #[arg(long, value_name = "HOST:PORT,...")]
+    rpc: Option<Addresses>,
     /// Exit with 1 if there is a problem
     #[arg(long)]
     strict: bool,
@@ -48,6 +52,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         host: None,
         model: None,
         gpu_check: None,
+        answering: Vec::new(),
+        split: None,
         problems: Vec::new(),
     };
     checks::machine(&mut report);
@@ -60,6 +66,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         }
     } else if let Some(cache) = cache {
         checks::disk(&mut report, Disk::measure_beside(&cache.join("scratch"), MIB));
+    }
+    if let (Some(server), Some(others)) = (&server, &args.rpc) {
+        checks::other_machines(&mut report, server, others, model.as_deref());
     }
     args.output.print(&report, || report.text())?;
     ensure!(!args.strict || report.problems.is_empty(), "problems found: {}", report.problems.len());

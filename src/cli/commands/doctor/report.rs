@@ -6,6 +6,7 @@ use crate::gpu_check::GpuCheck;
 use crate::machine::{Disk, Machine};
 use crate::planning::sizes::Sizes;
 use crate::report::{counted, or_unknown, rate, size};
+use crate::team;
 
 #[derive(Serialize)]
 pub(crate) struct Problem {
@@ -37,6 +38,9 @@ pub(crate) struct Report {
     pub host: Option<Host>,
     pub model: Option<Sizes>,
     pub gpu_check: Option<GpuCheck>,
+    /// The addresses given to `--rpc` that answer.
+    pub answering: Vec<String>,
+    pub split: Option<team::Report>,
     pub problems: Vec<Problem>,
 }
 
@@ -93,6 +97,10 @@ impl Report {
             ));
         }
         lines.extend(self.gpu_check.as_ref().map(GpuCheck::text));
+        if !self.answering.is_empty() {
+            lines.push(format!("RPC      answering: {}", self.answering.join(", ")));
+        }
+        lines.extend(self.split.as_ref().map(team::Report::text));
         for Problem { problem, remedy } in &self.problems {
             lines.push(format!("\nProblem: {problem}\nRemedy:  {remedy}"));
         }

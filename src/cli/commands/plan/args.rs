@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use expert_arena::internal::typed::Size;
+use expert_arena::internal::typed::{Size, tokens};
 
 use crate::programs::Programs;
 use crate::report::Output;
+use crate::team::Addresses;
 use crate::typed;
 
 /// Say whether a model will be usable here, from its header alone, before you download it
@@ -13,11 +14,11 @@ use crate::typed;
 pub(crate) struct Args {
     /// A GGUF file, whole or partial; OWNER/NAME:QUANT on Hugging Face; or OWNER/NAME, to compare its quantisations
     pub model: PathBuf,
-    /// The context size, in tokens [default: chosen from the model and the memory, as `serve` does]
-    #[arg(long, short = 'c', value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 30))]
+    /// The context size, such as 8192 or 32k [default: chosen from the model and the memory, as `serve` does]
+    #[arg(long, short = 'c', value_name = "N", value_parser = tokens)]
     pub context: Option<u64>,
     /// Predict the first token after a prompt this long [default: 4096, or the context size]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 30))]
+    #[arg(long, value_name = "N", value_parser = tokens)]
     pub prompt_tokens: Option<u64>,
     /// Plan for this much available memory, such as 16G, instead of what there is now
     #[arg(long, value_name = "SIZE", value_parser = typed::size)]
@@ -28,6 +29,9 @@ pub(crate) struct Args {
     /// Take the miss rate from this trace of the model, instead of guessing it
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
+    /// Also plan for sharing the layers with these machines, each of which runs `expert-arena worker`
+    #[arg(long, value_name = "HOST:PORT,...")]
+    pub rpc: Option<Addresses>,
     #[command(flatten)]
     pub programs: Programs,
     #[command(flatten)]

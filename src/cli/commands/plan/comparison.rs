@@ -60,6 +60,10 @@ impl Comparison {
         Self { quantisations }
     }
 
+    pub(super) fn has_one_that_runs(&self) -> bool {
+        self.quantisations.iter().any(|quantisation| quantisation.plan.as_ref().is_some_and(Plan::can_run))
+    }
+
     pub(super) fn text(&self, name: &Name) -> String {
         let first_plan = self.quantisations.iter().find_map(|quantisation| quantisation.plan.as_ref());
         let mut lines = first_plan.map(|plan| machine_lines(&plan.measured)).unwrap_or_default();

@@ -7,19 +7,25 @@ mod report;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use expert_arena::internal::gguf::Gguf;
 
 use crate::hub::{self, Name};
 pub(crate) use args::Args;
 use comparison::Comparison;
 use planner::Planner;
+use report::Plan;
+
+fn show(args: &Args, plan: &Plan) -> Result<()> {
+    args.output.print(plan, || plan.text())?;
+    ensure!(plan.can_run(), "the model does not fit the memory");
+    Ok(())
+}
 
 fn plan_file(args: &Args, mut planner: Planner, path: &Path) -> Result<()> {
     let model = Gguf::read_headers(path)?;
     model.warn_of_holes();
-    let plan = planner.plan(&model, None)?;
-    args.output.print(&plan, || plan.text())
+    show(args, &planner.plan(&model, None)?)
 }
 
 fn plan_name(args: &Args, mut planner: Planner, name: &Name) -> Result<()> {
@@ -35,11 +41,12 @@ fn plan_name(args: &Args, mut planner: Planner, name: &Name) -> Result<()> {
         (previews, _) => previews?,
     };
     if name.quantisation.is_some() {
-        let plan = planner.plan(&previews.all.remove(0).model?, Some(name))?;
-        return args.output.print(&plan, || plan.text());
+        return show(args, &planner.plan(&previews.all.remove(0).model?, Some(name))?);
     }
     let comparison = Comparison::of(&previews.all, &mut planner);
-    args.output.print(&comparison, || comparison.text(name))
+    args.output.print(&comparison, || comparison.text(name))?;
+    ensure!(comparison.has_one_that_runs(), "no quantisation can run here");
+    Ok(())
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {

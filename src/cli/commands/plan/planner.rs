@@ -9,7 +9,7 @@ use expert_arena::internal::sizing::Budget;
 use expert_arena::internal::typed::Size;
 
 use super::args::Args;
-use super::report::{Measured, Plan, Predicted, Source};
+use super::report::{Measured, Plan, Predicted, Source, WithOthers};
 use crate::hub::Name;
 use crate::machine::{Disk, Machine, rates};
 use crate::placement::Gpus;
@@ -18,11 +18,12 @@ use crate::planning::context::{self, Room};
 use crate::planning::first_token::{BATCH_TOKENS, FirstToken, PromptRates};
 use crate::planning::flags::{self, Placement};
 use crate::planning::gpu_speed::{GpuSpeed, HostRates};
-use crate::planning::server_flags::{RAM_ARENA, RPC, ServerFlags, Usage};
+use crate::planning::server_flags::{self, RAM_ARENA, RPC, ServerFlags, Usage};
 use crate::planning::sizes::Sizes;
-use crate::planning::speed::{self, Speed};
+use crate::planning::speed::{self, LIKELY, Limit, Speed};
 use crate::programs;
 use crate::report::MIB;
+use crate::team::{self, Load, Local, Survey, Team};
 use crate::typed;
 
 const USUAL_PROMPT_TOKENS: u64 = 4096;
@@ -36,6 +37,9 @@ struct Rates {
 
 pub(super) struct Planner<'a> {
     args: &'a Args,
+    /// For the server.
+    flags: Vec<String>,
+    survey: Option<Survey>,
     usage: Usage,
     l2_bytes: Option<u64>,
     machine: Machine,
@@ -82,20 +86,25 @@ fn disk_rate(budgets: &Budgets, measured: &Measured) -> Option<f64> {
 
 impl<'a> Planner<'a> {
     pub(super) fn new(args: &'a Args) -> Result<Self> {
-        let given = ServerFlags(&args.flags);
+        let flags = server_flags::with_plain_values(&args.flags)?;
+        let given = ServerFlags(&flags);
         let mut usage = given.usage()?;
         usage.context = usage.context.or(args.context);
         let servers_l2 = given.given(RAM_ARENA).map(|text| typed::size(&text)).transpose().context(RAM_ARENA[0])?;
         let server = args.programs.find()?;
         let gpus_of = |server| Some(Gpus::of(server, programs::devices(server, given.given(RPC).as_deref()).ok()?));
+        let survey_of =
+            |others| Survey::take(server.as_deref().context("--rpc needs `expert-arena setup` first")?, others);
         Ok(Self {
             args,
+            survey: args.rpc.as_ref().map(survey_of).transpose()?,
             usage,
             l2_bytes: servers_l2.or(args.l2_mib).and_then(Size::of_ram),
             machine: Machine::describe(),
             gpus: server.as_deref().and_then(gpus_of),
             server,
             rates: None,
+            flags,
         })
     }
 
@@ -149,7 +158,7 @@ impl<'a> Planner<'a> {
     }
 
     fn command(&self, model: &Gguf, name: Option<&Name>, context: u64, placement: Placement) -> Vec<String> {
-        let given = ServerFlags(&self.args.flags);
+        let given = ServerFlags(&self.flags);
         let program = self.server.as_deref().unwrap_or(Path::new("llama-server"));
         let mut words = match name {
             Some(name) => ["expert-arena", "serve", &name.to_string(), "--"].map(String::from).to_vec(),
@@ -159,8 +168,29 @@ impl<'a> Planner<'a> {
         if let (Some(bytes), None) = (self.l2_bytes, given.given(RAM_ARENA)) {
             words.extend([RAM_ARENA[0].to_owned(), (bytes / MIB).to_string()]);
         }
-        words.extend_from_slice(&self.args.flags);
+        words.extend_from_slice(&self.flags);
         words
+    }
+
+    fn local(&self, disk_bytes_per_second: f64) -> Local {
+        Local { memory_bytes: self.room().ram, budget_bytes: self.l2_bytes, disk_bytes_per_second }
+    }
+
+    /// `compute` is a token's, in seconds. The other machines are taken to compute as fast as this one.
+    fn with_others(&self, model: &Gguf, sizes: &Sizes, disk: Option<Disk>, compute: f64) -> Result<Option<WithOthers>> {
+        let Some(survey) = &self.survey else { return Ok(None) };
+        let local = self.local(disk.context("--rpc needs this machine's disk to be measured")?.bytes_per_second);
+        let room = Room { ram: local.memory_bytes.saturating_add(survey.memory_bytes()), vram: None };
+        let load = Load::of(model, sizes, &self.usage, context::choose(model, sizes, &self.usage, room))?;
+        let split = Team::divide(&load, survey, local, ServerFlags(&self.flags))?.report(&load);
+        let likely_tokens_per_second = LIKELY.overlapped(compute, split.read_seconds_per_token).recip();
+        Ok(Some(WithOthers { split, likely_tokens_per_second }))
+    }
+
+    /// In tokens a second.
+    fn with_twin(&self, model: &Gguf, sizes: &Sizes, usage: &Usage, disk: f64, compute: f64) -> Option<f64> {
+        let load = Load::of(model, sizes, usage, usage.context?).ok()?;
+        Some(LIKELY.overlapped(compute, team::reads_with_twin(&load, self.local(disk))?).recip())
     }
 
     /// `name` is for a model that has not been downloaded.
@@ -185,16 +215,27 @@ impl<'a> Planner<'a> {
         let no_gpus = Gpus::default();
         let gpus = self.gpus.as_ref().unwrap_or(&no_gpus);
         let room_for_experts = gpus.room_for_experts(model, &sizes, &usage, context);
-        let choice = gpus.choose(model, &sizes, ServerFlags(&self.args.flags), room_for_experts);
+        let choice = gpus.choose(model, &sizes, ServerFlags(&self.flags), room_for_experts);
         let with_gpu = disk_rate.filter(|_| !gpus.listed.is_empty() && sizes.experts > 0).map(|disk| {
             let link = gpus.check.as_ref().and_then(|check| check.link_bytes_per_second);
             let rates = HostRates { products: product_bytes_per_second, disk, link };
             GpuSpeed::predict(&sizes, room_for_experts, budgets.share_cached, rates)
         });
+        let with_others = self.with_others(model, &sizes, measured.disk, compute)?;
+        let waits_for_disk = tokens_per_second.as_ref().is_some_and(|speed| matches!(speed.limit, Limit::Disk));
+        let with_twin =
+            disk_rate.filter(|_| waits_for_disk).and_then(|disk| self.with_twin(model, &sizes, &usage, disk, compute));
         Ok(Plan {
             model: sizes,
             measured,
-            predicted: Predicted { budgets, tokens_per_second, first_token, with_gpu },
+            predicted: Predicted {
+                budgets,
+                tokens_per_second,
+                first_token,
+                with_gpu,
+                with_others,
+                tokens_per_second_with_twin: with_twin,
+            },
             command: self.command(model, name, context, choice.placement),
             why_so_placed: choice.why,
         })

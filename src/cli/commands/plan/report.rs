@@ -9,6 +9,7 @@ use crate::planning::gpu_speed::GpuSpeed;
 use crate::planning::sizes::Sizes;
 use crate::planning::speed::{Limit, Speed};
 use crate::report::{command_line, or_unknown, percent, rate, size};
+use crate::team;
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,6 +39,16 @@ pub(crate) struct Predicted {
     pub tokens_per_second: Option<Speed>,
     pub first_token: Option<FirstToken>,
     pub with_gpu: Option<GpuSpeed>,
+    pub with_others: Option<WithOthers>,
+    /// With a second machine like this one, if the disk is the limit.
+    pub tokens_per_second_with_twin: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct WithOthers {
+    #[serde(flatten)]
+    pub split: team::Report,
+    pub likely_tokens_per_second: f64,
 }
 
 #[derive(Serialize)]
@@ -119,7 +130,21 @@ fn gpu_lines(speed: &GpuSpeed) -> Vec<String> {
 }
 
 impl Plan {
+    pub(crate) fn can_run(&self) -> bool {
+        self.predicted.with_others.as_ref().map_or(self.predicted.budgets.fits, |others| others.split.fits)
+    }
+
     pub(crate) fn text(&self) -> String {
+        let Some(WithOthers { split, likely_tokens_per_second }) = &self.predicted.with_others else {
+            return self.text_for_this_machine();
+        };
+        let speed =
+            format!("Together they should give about {likely_tokens_per_second:.1} tokens/s, under `serve --rpc`");
+        let speed = if split.fits { &speed } else { "" };
+        format!("{}\n\n{}\n{speed}", self.text_for_this_machine(), split.text())
+    }
+
+    fn text_for_this_machine(&self) -> String {
         let budgets = &self.predicted.budgets;
         let speed = self.predicted.tokens_per_second.as_ref();
         let mut lines = model_lines(&self.model);
@@ -142,6 +167,9 @@ impl Plan {
         lines.push(format!("  RAM arena      {}, which holds {share} of the experts", size(budgets.l2_bytes)));
         lines.push(format!("  decode         {}", or_unknown(speed, speed_text)));
         lines.push(format!("  limit          {}", or_unknown(speed, limit_text)));
+        if let Some(speed) = self.predicted.tokens_per_second_with_twin {
+            lines.push(format!("  two machines   likely {speed:.1} tokens/s, with a worker like this machine"));
+        }
         lines.push(format!("  first token    {}", or_unknown(self.predicted.first_token.as_ref(), first_token_text)));
         lines.extend(self.predicted.with_gpu.iter().flat_map(gpu_lines));
         lines.push(format!("Command\n  {}", command_line(&self.command)));

@@ -17,7 +17,7 @@ use crate::programs::Programs;
 use crate::report::Output;
 use crate::server::Server;
 use expert_arena::internal::gguf::Gguf;
-use report::{Profile, PromptProfile, Stage};
+use report::{DraftProfile, Profile, PromptProfile, Stage};
 
 /// Show where a generated token's time goes, and a prompt's, beside the least that each part could take here
 #[derive(clap::Args)]
@@ -121,6 +121,13 @@ impl Measurement {
         Ok(stages)
     }
 
+    /// Over the warming answer too, as a verdict needs more steps than one short answer may have.
+    fn drafts(&self) -> Option<DraftProfile> {
+        let drafts = &self.counters.after["drafts"];
+        let speed = drafts["plain_seconds"].as_f64()? / drafts["seconds"].as_f64()?;
+        Some(DraftProfile { speed, are_losing: drafts["are_losing"].as_bool()? })
+    }
+
     /// `products` and `disk` are in bytes a second.
     fn as_decode(&self, sizes: &Sizes, products: f64, disk: Option<f64>) -> Result<Profile> {
         let tokens = self.timing("predicted_n")?;
@@ -131,6 +138,7 @@ impl Measurement {
             seconds_per_token: self.seconds()? / tokens,
             hit_rate: self.counters.hit_rate().unwrap_or(0.0),
             stages: self.stages(tokens, &Bounds { expert_bytes, dense_bytes, products, disk })?,
+            drafts: self.drafts(),
             prompt: None,
         })
     }

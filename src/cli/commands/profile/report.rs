@@ -31,11 +31,19 @@ pub(super) struct PromptProfile {
 }
 
 #[derive(Serialize)]
+pub(super) struct DraftProfile {
+    /// An estimate, as a multiple of the speed without them.
+    pub speed: f64,
+    pub are_losing: bool,
+}
+
+#[derive(Serialize)]
 pub(super) struct Profile {
     pub tokens: f64,
     pub seconds_per_token: f64,
     pub hit_rate: f64,
     pub stages: Vec<Stage>,
+    pub drafts: Option<DraftProfile>,
     pub prompt: Option<PromptProfile>,
 }
 
@@ -61,6 +69,12 @@ impl Profile {
             format!("{speed:.1} tokens a second, with a hit rate of {}. All measured.\n", percent(self.hit_rate)),
             stage_table("Per token", &self.stages, self.seconds_per_token),
         ];
+        if let Some(DraftProfile { speed, are_losing }) = self.drafts {
+            let verdict = if are_losing { "Drafts are losing. " } else { "" };
+            parts.push(format!(
+                "{verdict}Steps with a draft give tokens at about {speed:.2} times the speed without one.\n"
+            ));
+        }
         if let Some(PromptProfile { tokens, seconds, reads_of_experts, stages }) = &self.prompt {
             parts.push(format!(
                 "A prompt of {tokens} tokens takes {seconds:.1} s, and reads {reads_of_experts:.2} times the experts' bytes.\n"

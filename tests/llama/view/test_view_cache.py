@@ -1,62 +1,20 @@
-"""The live page, in a real Chromium."""
+"""What the live page shows of the cache."""
 
 import re
-import shutil
 import signal
 
 import pytest
+from live_page import NO_ANSWER, visit
 from models import Shape, write_model
-from places import GRANITE, HOST
-from playwright.sync_api import expect, sync_playwright
-from serving import Server, cached, prompt
-
-import harness.server
+from playwright.sync_api import expect
+from serving import cached, prompt
 
 NAME = "<img src=x onerror=document.title='broken'><b>model</b>"
-KEY = "it\u2019s-secret"
-NO_ANSWER = "The server is not answering."
 DRAWN_COLUMNS = """() => {
     const canvas = document.getElementById("map");
     const row = canvas.getContext("2d").getImageData(32, 2, canvas.width - 32, 1).data;
     return row.filter((value, at) => at % 4 === 3 && value > 0).length;
 }"""
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("there is no chromium")
-    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-
-
-@pytest.fixture
-def page(browser):
-    errors = []
-    opened = browser.new_page(has_touch=True, viewport={"width": 1600, "height": 1000})
-    opened.on("pageerror", errors.append)
-    yield opened
-    opened.close()
-    assert not errors
-
-
-@pytest.fixture
-def one_port(monkeypatch):
-    """So that a second server takes the place of the first."""
-    port = harness.server.free_port()
-    monkeypatch.setattr(harness.server, "free_port", lambda: port)
-
-
-def visit(page, server, path="/expert-cache/view"):
-    return page.goto(f"http://127.0.0.1:{server.port}{path}")
-
-
-def give_key(page, key):
-    page.fill("#key", key)
-    page.press("#key", "Enter")
 
 
 def contrast(*colours):
@@ -72,6 +30,7 @@ def test_a_wide_map_in_both_schemes(page, tmp_path):
     def colours(selector, name):
         return page.eval_on_selector_all(selector, f"all => all.map(item => getComputedStyle(item).{name})")
 
+    page.set_viewport_size({"width": 2200, "height": 1000})
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     model = write_model(tmp_path / "model.gguf", Shape(experts=1024, top_k=10, width=64, expert_width=32))
@@ -94,25 +53,12 @@ def test_a_wide_map_in_both_schemes(page, tmp_path):
     assert all(url.startswith(f"http://127.0.0.1:{server.port}") for url in requests)
 
 
-def test_the_key_outlasts_a_reload_and_a_server_that_was_down(page, tiny, one_port):
-    with cached(tiny, 2, "--api-key", KEY) as server:
-        assert server.call("/expert-cache/map")[0] == 401
-        visit(page, server, "/")
-        expect(page.locator("#status")).to_have_text("This server needs its API key.")
-        give_key(page, "\u201cwrong\u201d")
-        expect(page.locator("#status")).to_have_text("That API key was refused.")
-    give_key(page, f" {KEY} ")
-    expect(page.locator("#status")).to_have_text(NO_ANSWER)
-    with cached(tiny, 2, "--api-key", KEY):
-        expect(page.locator("#live")).to_be_visible()
-        page.reload()
-        expect(page.locator("#live")).to_be_visible()
-
-
 def test_the_verdict_the_curve_and_the_last_answer(page, tiny):
     with cached(tiny, 3) as server:
         visit(page, server)
-        expect(page.locator("#size")).to_have_text("The arena is 3.0 MiB, and the experts are 9.6 MiB")
+        expect(page.locator("#size")).to_have_text(
+            "The arena, which is the cache's RAM, is 3.0 MiB. The experts are 9.6 MiB"
+        )
         expect(page.locator("#verdict")).to_contain_text("too early")
         expect(page.locator("#hits")).to_have_text("idle")
         assert page.get_attribute("#hits-line", "d") == "" and "0 to 100%" in page.inner_text("#hits-scale")
@@ -126,6 +72,22 @@ def test_the_verdict_the_curve_and_the_last_answer(page, tiny):
         assert page.get_attribute("#curve-line", "d").count("L") == len(stats["outlook"]["curve"]) - 1
 
 
+@pytest.mark.parametrize("second_prompt", [prompt(40, seed=1), prompt(40)], ids=["new", "repeated"])
+def test_the_last_answer_is_only_that_even_if_the_page_opens_later(page, tiny, second_prompt):
+    with cached(tiny, 3, "--no-expert-cache-prefetch") as server:
+        server.complete(prompt(40), 16, cache_prompt=True)
+        before = server.stats()
+        server.complete(second_prompt, 24, cache_prompt=True)
+        after = server.stats()
+        hits, misses = (after["l2"][name] - before["l2"][name] for name in ("hits", "misses"))
+        read = after["source"]["bytes_read"] - before["source"]["bytes_read"]
+        assert [after["last_answer"][name] for name in ("hits", "misses", "bytes_read")] == [hits, misses, read]
+        visit(page, server)
+        expect(page.locator("#hits-when")).to_have_text("in the last answer")
+        expect(page.locator("#hits")).to_have_text(f"{hits / (hits + misses):.1%}")
+
+
+@pytest.mark.full
 def test_a_hung_server_has_no_rates_and_a_new_one_starts_afresh(page, tiny, one_port):
     with cached(tiny, 2, "--alias", "old") as server:
         visit(page, server)
@@ -136,11 +98,14 @@ def test_a_hung_server_has_no_rates_and_a_new_one_starts_afresh(page, tiny, one_
         try:
             expect(page.locator("#status")).to_have_text(NO_ANSWER)
             expect(page.locator("#hits-when")).to_have_text("not known")
+            expect(page.locator("#live")).to_have_css("opacity", "0.35")
+            expect(page.locator("#status")).to_be_in_viewport(ratio=1)
         finally:
             server.process.send_signal(signal.SIGCONT)
     with cached(tiny, 2, "--alias", "new"):
         expect(page.locator("#model")).to_have_text("new")
         expect(page.locator("#read")).to_have_text("idle")
+        expect(page.locator("#live")).to_have_css("opacity", "1")
         assert page.get_attribute("#hits-line", "d") == ""
 
 
@@ -159,56 +124,3 @@ def test_cells_by_mouse_touch_and_keyboard_after_a_warm_start(page, tiny, tmp_pa
         expect(page.locator("#pointed")).to_contain_text("Layer 2, expert 1: ")
         page.hover("#map")
         expect(page.locator("#explanation")).to_contain_text("Each row is a layer")
-
-
-def test_every_way_to_the_page(page, tiny):
-    server = cached(tiny, 2, "--api-prefix", "/llm")
-    server.is_ready = lambda: "model loaded" in server.log
-    with server:
-        for path in ("/llm/", "/llm/expert-cache/", "/llm/expert-cache/view/"):
-            visit(page, server, path)
-            assert page.url.endswith("/llm/expert-cache/view")
-            expect(page.locator("#live")).to_be_visible()
-
-
-@pytest.mark.parametrize("flags", [["--expert-cache", "--no-ui"], []])
-def test_the_root_is_left_alone_without_the_cache_or_a_ui(tiny, flags):
-    with Server(HOST, tiny, *flags) as server:
-        assert server.call("/")[0] == 404
-
-
-def test_multi_model_serving_lists_its_models(page, tiny, tmp_path):
-    for name in ("one", "t&o"):
-        shutil.copyfile(tiny, tmp_path / f"{name}.gguf")
-    with Server(HOST, None, "--models-dir", tmp_path, "--expert-cache", "-n", 4) as router:
-        visit(page, router, "/")
-        expect(page.locator("#status")).to_have_text("Choose a model.")
-        page.click("text=t&o")
-        expect(page.locator("#status")).to_contain_text("not loaded")
-        router.complete(prompt(3), model="t&o")
-        expect(page.locator("#live")).to_be_visible()
-        expect(page.locator("#models li")).to_have_text(["one (unloaded)", "t&o (loaded)"])
-        visit(page, router, "/expert-cache/view/?model=one")
-        expect(page.locator("#model")).to_have_text("one")
-
-
-def test_chat(page):
-    def ask(question):
-        page.fill("#message", question)
-        page.press("#message", "Enter")
-
-    with cached(GRANITE, 700, "--temp", 0, "-c", 512) as server:
-        visit(page, server, "/")
-        ask("What is the capital of <b>France</b>? One word.")
-        expect(page.locator("#messages .note").last).to_contain_text("a second")
-        assert "Paris" in page.inner_text(".assistant") and not page.query_selector("b")
-        with page.expect_request("**/chat/completions") as asked:
-            ask("Write a long story about it.")
-        assert [message["role"] for message in asked.value.post_data_json["messages"]] == ["user", "assistant", "user"]
-        expect(page.locator(".assistant").last).not_to_be_empty()
-        page.click("#stop")
-        expect(page.locator("#messages .note").last).to_have_text("Stopped.")
-        page.click("#forget")
-        ask("word " * 600)
-        expect(page.locator("#messages")).to_contain_text("exceeds the available context")
-        expect(page.locator("#message")).to_have_value(("word " * 600).strip())

@@ -15,7 +15,7 @@ type MathFn = extern "C" fn(f32) -> f32;
 
 /// A reference to one is only ever the host's, within an op.
 #[repr(C)]
-pub(crate) struct Worker {
+pub(crate) struct GgmlThread {
     number: c_int,
     count: c_int,
     /// The threads share it. It was sized for ggml's own op.
@@ -36,9 +36,9 @@ pub(crate) struct Worker {
 }
 
 // SAFETY: it is only read, and only by its own thread.
-unsafe impl Sync for Worker {}
+unsafe impl Sync for GgmlThread {}
 
-impl Worker {
+impl GgmlThread {
     pub(super) fn thread(&self) -> Thread {
         Thread { number: self.number as usize, count: self.count as usize }
     }
