@@ -37,7 +37,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [linux-cpu, linux-cuda, linux-vulkan, linux-wheel, windows-cpu, windows-cuda, windows-vulkan, windows-wheel]
+        # A wheel's target also writes the CPU archive that it is made from.
+        target: [linux-wheel, linux-cuda, linux-vulkan, windows-wheel, windows-cuda, windows-vulkan]
     runs-on: ubuntu-24.04
     # Debian 12 sets the oldest glibc that the Linux archives run on.
     container: rust:1.95.0-bookworm
@@ -66,8 +67,39 @@ jobs:
           name: archive-${{ matrix.target }}
           path: dist/expert?arena-*
           compression-level: 0
-  draft:
+  image:
     needs: package
+    if: ${{ !cancelled() }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { kind: cpu, target: linux-wheel }
+          - { kind: cuda, target: linux-cuda }
+    runs-on: ubuntu-24.04
+    env:
+      KIND: ${{ matrix.kind }}
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@d3f86a106a0bac45b974a628896c90dbdf5c8093 # v4.3.0
+        with:
+          name: archive-${{ matrix.target }}
+          path: dist
+      - run: |
+          name=$(basename dist/expert-arena-*.tar.gz .tar.gz)
+          tar -xzf "dist/$name.tar.gz" -C dist
+          docker build -t "expert-arena:$KIND" -f "docker/$KIND.Dockerfile" "dist/$name"
+          docker run --rm --entrypoint llama-server "expert-arena:$KIND" --version
+          docker save "expert-arena:$KIND" | gzip >"$name-image.tar.gz"
+      - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
+        with:
+          name: archive-${{ matrix.kind }}-image
+          path: expert-arena-*-image.tar.gz
+          compression-level: 0
+  draft:
+    needs: [package, image]
     # The draft has every archive that passed its gates.
     if: ${{ !cancelled() }}
     runs-on: ubuntu-24.04
