@@ -18,7 +18,7 @@ from places import HOST
 from remote import Device, Worker, split
 from serving import cached, completion_request, conversation, prompt, refusal, stock, wait_until
 
-from harness.server import free_port
+from harness.server import STOP_PATIENCE_S, free_port
 
 IMPATIENT = ("--expert-cache-stall-timeout", 2)
 HELLO, ALLOCATE, GET_BASE, REQUEST, ORDER = 14, 0, 3, 0xEA, 0xEB
@@ -58,7 +58,7 @@ def test_a_worker_that_dies_or_hangs_fails_requests_until_it_is_back(tiny, halve
             events = [stream.readline()]
         worker.process.send_signal(end)
         if end != signal.SIGSTOP:
-            assert worker.process.wait() == (0 if end == signal.SIGTERM else -end)
+            assert worker.process.wait(STOP_PATIENCE_S) == (0 if end == signal.SIGTERM else -end)
         if moment == "generating":
             with stream:
                 *tokens, last = [json.loads(line.split(b":", 1)[1]) for line in events + list(stream) if line.strip()]

@@ -15,7 +15,7 @@ namespace {
 
 // Global: signals are the process's.
 std::mutex stop_mutex;
-bool       can_stop = false;
+bool       can_stop = true;
 
 void stop_if_in_scope(const stop_handler & stop, int signal) {
     std::lock_guard<std::mutex> lock(stop_mutex);

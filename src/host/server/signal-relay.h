@@ -8,7 +8,7 @@ namespace expert_cache {
 
 using stop_handler = std::function<void(int)>;
 
-// The result is safe to call in a signal handler. Its first call has `stop` run on a thread of its own, unless the
+// The result is safe to call in a signal handler. Its first call has `stop` run on a thread of its own, unless a
 // stop_scope has ended. It is empty if no pipe can be had.
 stop_handler relay_to_own_thread(const stop_handler & stop);
 
