@@ -7,14 +7,13 @@ import json
 import shutil
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 from typing import Any
 
-from harness.shell import ROOT, Failure, run, say
+from harness.shell import Failure, run, say
 
 from . import components, cuda_dll, cuda_stand_in, gates, llama_build, rust, staging, ui, unpacked, wheel, wheel_check
-from .target import NAMES, Target, builder
+from .target import NAMES, Target, builder, crate
 
 PROGRAMS = ["llama-server", "llama-cli", "llama-expert-worker", "ggml-rpc-server"]
 WINDOWS_CUDA = Target("windows-cuda")
@@ -73,7 +72,7 @@ def write_sums(out: Path) -> None:
 
 
 def staged_folder(target: Target, is_trial: bool) -> Path:
-    version = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]["version"]
+    version = crate()["version"]
     return target.work / "staged" / f"expert-arena-{version}-{target.name}{'-trial' if is_trial else ''}"
 
 

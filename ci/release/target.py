@@ -2,6 +2,7 @@
 
 import json
 import os
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,10 @@ def cuda_architectures(usual: str = CUDA_ARCHITECTURES) -> str:
 
 def pin() -> Any:
     return json.loads((ROOT / "vendor/pin.json").read_text(encoding="utf-8"))
+
+
+def crate() -> Any:
+    return tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]
 
 
 def builder() -> str:

@@ -2,13 +2,12 @@
 
 import base64
 import hashlib
-import tomllib
 import zipfile
 from pathlib import Path
 
 from harness.shell import ROOT
 
-from .target import Target
+from .target import Target, crate
 
 # As for the archives, which are built on the same system.
 LINUX_TAG = "py3-none-manylinux_2_36_x86_64"
@@ -23,7 +22,7 @@ def record_line(name: str, content: bytes) -> str:
 
 def write(target: Target, staged: Path, out: Path) -> Path:
     """`staged` is the archive's folder."""
-    package = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["package"]
+    package = crate()
     stem = f"expert_arena-{package['version']}"
     tag = WINDOWS_TAG if target.is_windows else LINUX_TAG
     information = {
