@@ -10,7 +10,7 @@ use crate::process::ask;
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Programs {
-    /// The folder that has llama-server [default: the one beside this command, or else the one from `setup`]
+    /// The folder that has llama-server [default: this archive's, or else the one from `setup`, or else the wheel's]
     #[arg(long = "programs", value_name = "DIR", env = "EXPERT_ARENA_HOST")]
     folder: Option<PathBuf>,
 }
@@ -35,9 +35,30 @@ fn is_current(server: &Path) -> bool {
     library::is_ours(&server.with_file_name(library::file_name()))
 }
 
-/// The llama-server on PATH, or else the `llama`, if it can have the cache one way or the other.
-fn usable_on_path() -> Option<PathBuf> {
-    let server = which::which("llama-server").or_else(|_| which::which("llama")).ok()?;
+fn beside_this_command() -> Option<PathBuf> {
+    let folder = std::env::current_exe().ok()?.with_file_name("");
+    server_in(&folder).ok().filter(|server| is_current(server))
+}
+
+fn from_setup() -> Option<PathBuf> {
+    server_in(&expert_arena::internal::cache_directory()?.join("host/bin")).ok()
+}
+
+/// The wheel's server is for the CPU, and comes with the command whether or not the user has a better one.
+fn is_the_wheels(server: &Path) -> bool {
+    server.ancestors().nth(2).is_some_and(|package| package.join("__init__.py").is_file())
+}
+
+fn on_path() -> Option<PathBuf> {
+    which::which("llama-server").or_else(|_| which::which("llama")).ok()
+}
+
+fn has_gpu(server: &Path) -> bool {
+    devices(server, None).is_ok_and(|listed| !listed.is_empty())
+}
+
+/// `server`, if it can have the cache one way or the other.
+fn if_usable(server: PathBuf) -> Option<PathBuf> {
     if is_patched(&server) {
         return Some(server);
     }
@@ -50,19 +71,22 @@ impl Programs {
         if let Some(folder) = &self.folder {
             return server_in(folder).map(Some);
         }
-        if let Ok(beside) = server_in(&std::env::current_exe()?.with_file_name(""))
-            && is_current(&beside)
-        {
-            return Ok(Some(beside));
-        }
-        let Some(cache) = expert_arena::internal::cache_directory() else { return Ok(None) };
-        Ok(server_in(&cache.join("host/bin")).ok())
+        Ok(match beside_this_command() {
+            Some(server) if is_the_wheels(&server) => from_setup().or(Some(server)),
+            Some(server) => Some(server),
+            None => from_setup(),
+        })
     }
 
-    /// As `obtain`, but the llama.cpp that the user already has comes before a build. It says which it is.
+    /// As `obtain`, but the llama.cpp that the user already has comes before a build, and before the wheel's if it has
+    /// a GPU. It says which it is.
     pub(crate) fn obtain_any(&self) -> Result<PathBuf> {
-        let on_path = if self.find()?.is_none() { usable_on_path() } else { None };
-        let server = on_path.map_or_else(|| self.obtain(), Ok)?;
+        let users_own = match self.find()? {
+            None => on_path(),
+            Some(server) if self.folder.is_none() && is_the_wheels(&server) => on_path().filter(|own| has_gpu(own)),
+            Some(_) => None,
+        };
+        let server = users_own.and_then(if_usable).map_or_else(|| self.obtain(), Ok)?;
         if is_patched(&server) {
             eprintln!("Using {}, which has the cache built in", server.display());
         } else {
