@@ -29,7 +29,9 @@ def run(tmp_path_factory):
     return counts_and_log
 
 
-@pytest.mark.parametrize("pin_bytes", [PLENTY, RING_BYTES + 200_000, RING_BYTES, 0])
+@pytest.mark.parametrize(
+    "pin_bytes", [PLENTY, RING_BYTES + 200_000, pytest.param(RING_BYTES, marks=pytest.mark.full), 0]
+)
 @pytest.mark.parametrize(("arena_flags", "tier_flags"), [(0, 0), (0, DEMOTE), (0, NO_PINNED_L2), (ELASTIC, DEMOTE)])
 def test_compute_always_finds_its_bytes(run, arena_flags, tier_flags, pin_bytes):
     for seed in range(6):

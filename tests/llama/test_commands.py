@@ -188,6 +188,7 @@ def test_bench_refuses_a_busy_machine(tiny):
             spinner.wait()
 
 
+@pytest.mark.full
 def test_profile(tiny):
     found = report("profile", tiny, "--tokens", 16, "--", "--expert-cache-l2-mib", 1, "--no-expert-cache-prefetch")
     disk, upload, experts, rest = found["stages"]

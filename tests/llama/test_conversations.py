@@ -40,7 +40,11 @@ def truth(model):
 
 @pytest.mark.parametrize(
     ("host", "mib", "flags"),
-    [(cached, None, []), (cached, 220, ["--no-expert-cache-elastic"]), (PluginServer, None, [])],
+    [
+        (cached, None, []),
+        pytest.param(cached, 220, ["--no-expert-cache-elastic"], marks=pytest.mark.full),
+        (PluginServer, None, []),
+    ],
     ids=["elastic", "fixed", "plug-in"],
 )
 def test_the_arena_makes_way_and_the_page_says_so(model, truth, host, mib, flags):

@@ -68,6 +68,7 @@ def test_a_long_prompt(tiny, flags):
     assert_invariant(tiny, 600, *flags, settings=[*SETTINGS, separate_caches], small_mib=2)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", NAMED)
 def test_architectures(generator, tmp_path, name):
     (model,) = generate(generator, tmp_path, f"^{name}$")

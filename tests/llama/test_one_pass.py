@@ -170,6 +170,7 @@ def assert_orders(models, names):
     assert not wrong
 
 
+@pytest.mark.full
 def test_architectures(models):
     assert_orders(models, [*NAMED, "gemma4", "inkling2"])
 
@@ -241,7 +242,9 @@ def start_prompt(server, tokens, **more):
     return server.open("/completion", completion_request(tokens, cache_prompt=True, stream=True, **more))
 
 
-@pytest.mark.parametrize("name", ["qwen3moe", "qwen35moe", "gpt-oss", "deepseek4"])
+@pytest.mark.parametrize(
+    "name", ["qwen3moe", "qwen35moe", "gpt-oss", pytest.param("deepseek4", marks=pytest.mark.full)]
+)
 def test_a_cancel_stops_the_pass_and_keeps_the_conversation(models, fault, name):
     model = models(name)
     start = prompt(30)

@@ -138,7 +138,9 @@ def llama_cpp_python_of_the_pin(venv):
         shutil.copy(library, package / "lib")
 
 
-@pytest.mark.parametrize("install", [llama_cpp_python_of_the_pin, llama_cpp_python_from_conda])
+@pytest.mark.parametrize(
+    "install", [llama_cpp_python_of_the_pin, pytest.param(llama_cpp_python_from_conda, marks=pytest.mark.full)]
+)
 def test_the_wheel_with_llama_cpp_python(model, tmp_path, install):
     install(tmp_path / "venv")
     programs = tmp_path / "venv/bin"

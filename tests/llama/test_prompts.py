@@ -45,6 +45,7 @@ def flags_for(architecture):
     return [*longer, "-ub", 64, "-t", 1, "--fit", "off", "--no-warmup"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("architecture", "flags"),
     [

@@ -29,6 +29,7 @@ def test_it_has_the_archives_programs_and_licences_and_serves_with_no_compiler(s
     wheel_check.serve_from(built)
 
 
+@pytest.mark.full
 def test_its_server_gives_way_to_a_build_from_setup_and_to_a_gpu_on_path(staged, tiny, tmp_path):
     packages = tmp_path / "packages"
     built = wheel.write(TARGET, staged, tmp_path)

@@ -83,6 +83,7 @@ def test_with_llama_servers_own_defaults_the_workers_take_every_layer(deep):
         assert list(machines(server)) == [one.address, two.address]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "flags", [["-fa", "off"], ["-ctk", "q8_0", "-ctv", "q8_0"], ["-np", 2, "-kvu"], ["--check-tensors"]], ids=str
 )
@@ -98,6 +99,7 @@ def test_with_an_adapter(deep, tmp_path):
         assert talk(server) == on_plain_servers(deep, [5], *lora)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["gpt-oss", "qwen35moe", "deepseek4"])
 def test_other_architectures(generator, tmp_path, name):
     model, *_ = generate(generator, tmp_path, f"^{name}$", deep=True)

@@ -68,7 +68,7 @@ def command_for(way, model):
 
 
 @pytest.mark.parametrize("memory", ["plenty", "limited"])
-@pytest.mark.parametrize("way", ["serve", "run", "patched"])
+@pytest.mark.parametrize("way", ["serve", "run", pytest.param("patched", marks=pytest.mark.full)])
 def test_a_working_day(day, way, memory):
     with contextlib.ExitStack() as stack:
         wrapper = stack.enter_context(limited_to(day.limit_mib)).wrapper if memory == "limited" else []

@@ -68,6 +68,7 @@ class Chat:
         return self.page.locator("#messages").evaluate("box => box.scrollHeight > box.clientHeight")
 
 
+@pytest.mark.full
 def test_a_conversation_and_its_draft_outlast_a_reload(page, chat):
     chat.ask("What is the capital of <b>France</b>? One word.")
     expect(chat.note).to_contain_text("a second")
@@ -195,6 +196,7 @@ def test_thoughts_are_shown_apart_and_fold_away_as_the_answer_begins(page):
         expect_last_line_in_sight(thought)
 
 
+@pytest.mark.full
 def test_the_whole_map_is_in_sight_beside_an_answer(page, chat):
     chat.ask("Count.", grammar=saying(numbers(35)))
     expect(page.locator("#verdict")).to_contain_text("More memory would help")
