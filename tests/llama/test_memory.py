@@ -95,6 +95,7 @@ def test_it_wakes_with_a_smaller_arena_and_recovers(model, expected, group):
         assert beside_the_neighbour < at_first * 2 / 3 < at_last
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("flags", "neighbour_mib", "cause"),
     [((), 740, "cannot wake, even with the smallest arena"), (("--no-expert-cache-elastic",), 400, "does not fit")],

@@ -36,7 +36,7 @@ def stocks_answers(model, device):
 
 
 @pytest.mark.parametrize("programs", [HOST, STOCK], ids=["patched", "plug-in"])
-@pytest.mark.parametrize("spare_mib", [8, 40, 45, 50, 2000])
+@pytest.mark.parametrize("spare_mib", [8, 40, pytest.param(45, marks=pytest.mark.full), 50, 2000])
 def test_serve_gives_stocks_answers_on_a_device_of_any_size(model, tmp_path, spare_mib, programs):
     with DeviceSize(tmp_path, MARGIN_MIB + spare_mib).device() as device:
         truth = stocks_answers(model, device)

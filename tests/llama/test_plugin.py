@@ -166,15 +166,15 @@ def assert_exact(model, budget_names):
         assert conversation(server) != truth, "a wrong expert changes nothing"
 
 
-@pytest.mark.parametrize("is_every", [False, pytest.param(True, marks=pytest.mark.full)], ids=["some", "all"])
-def test_architectures(generator, tmp_path, is_every):
-    models = generate(generator, tmp_path, ".*" if is_every else "|".join(SOME_ARCHITECTURES))
+@pytest.mark.full
+def test_architectures(generator, tmp_path):
+    models = generate(generator, tmp_path, ".*")
     models = {model.name.removesuffix("-moe.gguf"): model for model in models}
     assert SOME_ARCHITECTURES <= set(models)
     failures = {}
     for name in sorted(set(models) - set(LEFT_OUT)):
         try:
-            assert_exact(models[name], ["smallest", "half"] if is_every else ["smallest"])
+            assert_exact(models[name], ["smallest", "half"])
         except (Failure, AssertionError) as error:
             failures[name] = str(error)[-600:]
         models[name].unlink()

@@ -56,6 +56,7 @@ def test_plan_fails_for_a_model_that_cannot_run(tiny):
     assert done.returncode == 1 and not json.loads(done.stdout)["predicted"]["fits"]
 
 
+@pytest.mark.full
 def test_each_of_several_models_has_its_own_plan(tiny, tmp_path):
     shutil.copyfile(tiny, tmp_path / "first.gguf")
     write_model(tmp_path / "second.gguf", Shape(context=2048))
